@@ -1,0 +1,245 @@
+"""The JSON that travels between client and server."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
+
+from sqlverdict.verdict import DEFAULT_SCORES, TASK_FAULTS, CompareMode, Finding, Status
+
+#: Requests that carry the same value here share one turn in the server's queue.
+CLIENT_HEADER = "X-Sqlverdict-Client"
+
+_COUNT_CUSTOMERS = "SELECT count(*) FROM customers"
+_PROBLEMS_SHOWN = 5
+
+
+def _expecting(description: str) -> WrapValidator:
+    """Report a bad union once, in words, instead of once per member."""
+
+    def validate(value: object, handler: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(f"expected {description}") from None
+
+    return WrapValidator(validate)
+
+
+class _Request(BaseModel):
+    # A misspelt field would otherwise change rewards without a word.
+    model_config = ConfigDict(extra="forbid")
+
+
+class ContentPart(BaseModel):
+    type: str = "text"
+    text: str | None = None
+
+
+class Message(BaseModel):
+    """A chat message. Fields that are not named here are ignored."""
+
+    role: str = "assistant"
+    content: str | list[ContentPart] | None = None
+
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "".join(part.text or "" for part in self.content if part.type.endswith("text"))
+        return self.content or ""
+
+
+class GoldItem(_Request):
+    db_id: str = Field(description="A name from GET /databases.")
+    gold_sql: Annotated[
+        str | Annotated[list[str], Field(min_length=1)],
+        _expecting("a query, or a list of at least one query"),
+    ] = Field(description="The right query, or a list of accepted queries.")
+
+    def golds(self) -> tuple[str, ...]:
+        return (self.gold_sql,) if isinstance(self.gold_sql, str) else tuple(self.gold_sql)
+
+
+class Item(GoldItem):
+    """One candidate to judge. It has either `sql` or `completion`."""
+
+    sql: str | None = Field(None, description="A query, run as it is.")
+    completion: Annotated[
+        str | list[Message] | None, _expecting("text, or a list of {role, content} messages")
+    ] = Field(None, description="Model text or chat messages; the SQL is extracted.")
+    ordered: StrictBool | None = Field(
+        None, description="Whether row order counts. By default the gold query decides."
+    )
+
+    @model_validator(mode="after")
+    def _has_one_candidate(self) -> Self:
+        if (self.sql is None) == (self.completion is None):
+            raise ValueError("give exactly one of `sql` and `completion`")
+        return self
+
+    def candidate(self) -> str:
+        """The query, the completion's text, or the text of its last assistant message."""
+        if self.sql is not None:
+            return self.sql
+        if isinstance(self.completion, list):
+            replies = [message for message in self.completion if message.role == "assistant"]
+            return replies[-1].text() if replies else ""
+        return self.completion or ""
+
+
+class RewardOptions(_Request):
+    """How a batch is judged and paid."""
+
+    compare: CompareMode = Field(CompareMode.FAIR, description="The comparison rule.")
+    variants: int = Field(
+        0, ge=0, le=0, strict=True, description="Generated databases to check on; only 0 so far."
+    )
+    scores: dict[Status, Annotated[float, Field(strict=True, ge=-1e9, le=1e9)]] = Field(
+        default_factory=dict, description="Rewards that replace the defaults, by status."
+    )
+    partial_credit: float = Field(
+        0.0,
+        ge=0,
+        lt=1,
+        strict=True,
+        description="The most that a mismatch can earn, as a share of the way up to a match.",
+    )
+    keep_distinct: StrictBool = Field(False, description="In `spider` mode, keep DISTINCT.")
+
+    @field_validator("scores")
+    @classmethod
+    def _task_faults_stay_null(cls, scores: dict[Status, float]) -> dict[Status, float]:
+        if faults := sorted(TASK_FAULTS.intersection(scores)):
+            raise ValueError(f"{faults[0]} is the task's fault and always null; remove it")
+        return scores
+
+    @model_validator(mode="after")
+    def _credit_stays_below_a_match(self) -> Self:
+        if self.partial_credit:
+            scores = DEFAULT_SCORES | self.scores
+            if scores[Status.MISMATCH] >= scores[Status.MATCH]:
+                raise ValueError("partial_credit needs `scores` that pay a match above a mismatch")
+        return self
+
+
+class RewardRequest(RewardOptions):
+    items: list[Item]
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "items": [
+                        {"db_id": "shop", "gold_sql": _COUNT_CUSTOMERS, **candidate}
+                        for candidate in (
+                            {"sql": "SELECT count(id) FROM customers"},
+                            {"completion": "I cannot tell."},
+                        )
+                    ],
+                    "scores": {"mismatch": 0.1},
+                }
+            ]
+        }
+    )
+
+
+class Result(BaseModel):
+    status: Status
+    reward: float | None = Field(description="Null when the task is at fault.")
+    sql: str | None = Field(description="The query that was judged.")
+    detail: str | None = Field(description="Why it is not a match.")
+
+
+class RewardResponse(BaseModel):
+    rewards: list[float | None]
+    results: list[Result]
+
+
+class AuditRequest(_Request):
+    items: list[GoldItem]
+    slow_s: float = Field(
+        10.0, gt=0, le=1e6, strict=True, description="CPU seconds that make a gold too slow."
+    )
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"items": [{"db_id": "shop", "gold_sql": _COUNT_CUSTOMERS}]}]
+        }
+    )
+
+
+class AuditResponse(BaseModel):
+    findings: list[dict[Finding, str]] = Field(description="Per item: each finding and its detail.")
+
+
+class ExecuteRequest(_Request):
+    db_id: str
+    sql: str
+    max_rows: int = Field(100, ge=0, le=1_000_000, strict=True)
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"db_id": "shop", "sql": _COUNT_CUSTOMERS, "max_rows": 10}]}
+    )
+
+
+#: Blobs travel as `x'00ff'` and infinities as `Inf` or `-Inf`, since JSON has neither.
+Cell = int | float | str | None
+
+
+class ExecuteResponse(BaseModel):
+    status: str = Field(description="`ok`, or rejected, error, timeout or limit.")
+    detail: str | None = None
+    columns: list[str] = []
+    rows: list[list[Cell]] = []
+    truncated: bool = Field(False, description="Whether there were more than `max_rows` rows.")
+
+
+class DatabaseList(BaseModel):
+    databases: list[str]
+
+
+class Column(BaseModel):
+    name: str
+    type: str = Field(description="As declared; may be empty.")
+    primary_key: bool
+    not_null: bool
+    samples: list[Cell] = Field(description="A few distinct short values from the first rows.")
+
+
+class ForeignKey(BaseModel):
+    columns: list[str]
+    table: str
+    references: list[str]
+
+
+class Table(BaseModel):
+    name: str
+    kind: str = Field(description="table, view or virtual.")
+    sql: str = Field(description="The CREATE statement as stored.")
+    columns: list[Column]
+    foreign_keys: list[ForeignKey]
+
+
+class DatabaseSchema(BaseModel):
+    db_id: str
+    tables: list[Table]
+
+
+def describe_problems(problems: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors on one line, such as `items[3].gold_sql: Field required`."""
+    lines = []
+    for problem in problems:
+        place = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in problem["loc"])
+        message = problem["msg"].removeprefix("Value error, ")
+        lines.append(f"{place.removeprefix('.')}: {message}" if place else message)
+    hidden = len(lines) - _PROBLEMS_SHOWN
+    return "; ".join(lines[:_PROBLEMS_SHOWN]) + (f"; and {hidden} more" if hidden > 0 else "")

@@ -1,0 +1,1 @@
+"""Task files in, records out; prompts, scoring and the audit."""

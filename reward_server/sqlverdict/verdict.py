@@ -1,0 +1,51 @@
+"""What can be said of a candidate query or a task, and what it is worth."""
+
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    MATCH = "match"
+    MISMATCH = "mismatch"
+    COINCIDENCE = "coincidence"
+    NO_SQL = "no_sql"
+    REJECTED = "rejected"
+    ERROR = "error"
+    TIMEOUT = "timeout"
+    LIMIT = "limit"
+    GOLD_ERROR = "gold_error"
+    UNKNOWN_DB = "unknown_db"
+
+
+class CompareMode(StrEnum):
+    FAIR = "fair"
+    LOOSE = "loose"
+    BIRD = "bird"
+    SPIDER = "spider"
+
+
+class Finding(StrEnum):
+    """Something that the audit found about a task."""
+
+    UNKNOWN_DB = "unknown_db"
+    EMPTY_DB = "empty_db"
+    GOLD_ERROR = "gold_error"
+    GOLD_TOO_SLOW = "gold_too_slow"
+    EMPTY_RESULT = "empty_result"
+    ONLY_NULL = "only_null"
+    ALL_ROWS_TIE = "all_rows_tie"
+    READS_CLOCK = "reads_clock"
+    DUPLICATE = "duplicate"
+    CONFLICTING_GOLD = "conflicting_gold"
+    CUT_TIE = "cut_tie"
+    BROKEN_ALTERNATIVE = "broken_alternative"
+
+
+#: Findings that leave a task usable.
+NOTES = frozenset({Finding.CUT_TIE, Finding.BROKEN_ALTERNATIVE})
+
+#: The task is at fault, so the candidate is neither paid nor punished: its reward is null.
+TASK_FAULTS = frozenset({Status.GOLD_ERROR, Status.UNKNOWN_DB})
+
+DEFAULT_SCORES = {
+    status: float(status is Status.MATCH) for status in Status if status not in TASK_FAULTS
+}
