@@ -1,0 +1,1 @@
+"""Writes the `shop` database and its tasks. Run `python -m data.generator`."""
