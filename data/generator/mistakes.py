@@ -19,6 +19,7 @@ _REWRITES = (
     (r" / 100\.0", ""),
     (r"(SELECT price|unit_price\)) / 100\.0", r"\1 / 100"),
     (r"(price [<>]=? \d+)00\b", r"\1"),
+    (r"price ([<>]=? \d)", r"price / 100.0 \1"),
     (r"BETWEEN (\d+)00 AND (\d+)00\b", r"BETWEEN \1 AND \2"),
     # What an order line is worth.
     (r"unit_price", "(SELECT price FROM products AS listed WHERE listed.id = product_id)"),
@@ -41,9 +42,9 @@ _ONLY_SALES = f"WITH orders AS (SELECT * FROM main.orders WHERE {IS_SALE}) "
 
 def likely_mistakes(gold: str) -> Iterator[str]:
     for pattern, replacement in _REWRITES:
-        wrong, count = re.subn(pattern, replacement, gold)
-        if count:
-            yield wrong
+        # One place at a time, or a boundary that matters would cover for one that does not.
+        for found in re.finditer(pattern, gold):
+            yield gold[: found.start()] + found.expand(replacement) + gold[found.end() :]
     # The sales rule applied where the question is about all orders.
     if "FROM orders" in gold and not re.search(r"status (=|IN) |shipped_on", gold):
         yield _ONLY_SALES + gold
