@@ -41,7 +41,7 @@ class Finding(StrEnum):
 
 
 #: Findings that leave a task usable.
-NOTES = frozenset({Finding.CUT_TIE, Finding.BROKEN_ALTERNATIVE})
+NOTES = frozenset({Finding.CONFLICTING_GOLD, Finding.CUT_TIE, Finding.BROKEN_ALTERNATIVE})
 
 #: The task is at fault, so the candidate is neither paid nor punished: its reward is null.
 TASK_FAULTS = frozenset({Status.GOLD_ERROR, Status.UNKNOWN_DB})

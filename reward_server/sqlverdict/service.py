@@ -1,0 +1,98 @@
+"""The one verdict path: validated requests in, JSON-ready replies out.
+
+The server's routes and `Verifier` both end here. It runs no SQL and no parser itself.
+"""
+
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any
+
+from sqlverdict.errors import DatabaseError, UnknownDatabaseError
+from sqlverdict.protocol import AuditRequest, ExecuteRequest, ExecuteResponse, RewardRequest
+from sqlverdict.samples import sample_databases
+from sqlverdict.settings import VerifierSettings
+from sqlverdict.verdict import DEFAULT_SCORES, Finding, Status
+from sqlverdict.verify.catalog import Catalog
+from sqlverdict.verify.failure import OUT_OF_TIME, printable
+from sqlverdict.verify.messages import Operation
+from sqlverdict.verify.pool import Pool
+
+Reply = dict[str, Any]
+
+
+class Service:
+    def __init__(self, databases: Sequence[Path], settings: VerifierSettings) -> None:
+        """No databases means the bundled samples. Raises InputError for a bad path."""
+        roots = [path.expanduser().absolute() for path in databases] or sample_databases()
+        self.database_count = Catalog(roots, follow_symlinks=settings.follow_symlinks).check()
+        self.pool = Pool(
+            roots, settings.limits(), workers=settings.workers, stall_limit_s=settings.stall_limit_s
+        )
+
+    async def reward(self, request: RewardRequest, client: Hashable) -> Reply:
+        cases = [
+            (item.db_id, item.golds(), item.ordered, item.candidate(), item.sql is None)
+            for item in request.items
+        ]
+        rules = (request.compare.value, request.keep_distinct, request.partial_credit > 0)
+        answers = await self._run_distinct(Operation.JUDGE, rules, cases, client)
+
+        scores = DEFAULT_SCORES | request.scores
+        headroom = request.partial_credit * (scores[Status.MATCH] - scores[Status.MISMATCH])
+        results = []
+        for item, answer in zip(request.items, answers, strict=True):
+            if isinstance(answer, list):
+                answer = (answer[0], item.sql and printable(item.sql), answer[1], 0.0)
+            status, sql, detail, overlap = answer
+            reward = scores[status] + headroom * overlap if overlap else scores.get(status)
+            results.append({"status": status, "reward": reward, "sql": sql, "detail": detail})
+        return {"rewards": [result["reward"] for result in results], "results": results}
+
+    async def audit(self, request: AuditRequest, client: Hashable) -> Reply:
+        tasks = [(item.db_id, item.golds()) for item in request.items]
+        answers = await self._run_distinct(Operation.AUDIT, request.slow_s, tasks, client)
+        return {"findings": [_as_findings(answer) for answer in answers]}
+
+    async def execute(self, request: ExecuteRequest, client: Hashable) -> Reply:
+        item = (request.db_id, request.sql)
+        (answer,) = await self.pool.run(Operation.EXECUTE, request.max_rows, [item], client)
+        reply = ExecuteResponse(status="ok").model_dump()
+        if isinstance(answer, dict):
+            return reply | answer
+        if answer[0] in (Status.UNKNOWN_DB, Status.GOLD_ERROR):
+            raise _database_error(*answer)
+        return reply | {"status": answer[0], "detail": answer[1]}
+
+    async def databases(self, client: Hashable) -> Reply:
+        (names,) = await self.pool.run(Operation.NAMES, None, [("",)], client)
+        if isinstance(names, list):
+            raise DatabaseError(f"the databases cannot be listed: {names[1]}")
+        return {"databases": list(names)}
+
+    async def schema(self, db_id: str, client: Hashable) -> Reply:
+        (answer,) = await self.pool.run(Operation.SCHEMA, None, [(db_id,)], client)
+        if isinstance(answer, dict):
+            return answer
+        raise _database_error(*answer)
+
+    async def _run_distinct(
+        self, operation: Operation, options: object, items: list[Any], client: Hashable
+    ) -> list[Any]:
+        """Run each distinct item once, beside the others of its database and its gold."""
+        distinct = sorted(dict.fromkeys(items), key=lambda item: item[:2])
+        answers = await self.pool.run(operation, options, distinct, client)
+        return list(map(dict(zip(distinct, answers, strict=True)).get, items))
+
+
+def _as_findings(answer: dict[str, str] | list[str]) -> dict[str, str]:
+    if isinstance(answer, dict):
+        return answer
+    status, detail = answer
+    if status == Status.UNKNOWN_DB:
+        return {Finding.UNKNOWN_DB.value: detail}
+    slow = {Finding.GOLD_TOO_SLOW.value: detail} if detail.endswith(OUT_OF_TIME) else {}
+    return {Finding.GOLD_ERROR.value: detail} | slow
+
+
+def _database_error(status: str, detail: str) -> DatabaseError:
+    return UnknownDatabaseError(detail) if status == Status.UNKNOWN_DB else DatabaseError(detail)

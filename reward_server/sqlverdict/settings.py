@@ -1,0 +1,114 @@
+"""The one table of settings. Each is a flag of `serve` and a `SQLVERDICT_` variable."""
+
+import dataclasses
+import os
+from datetime import UTC, datetime
+from typing import Any, Self
+
+from pydantic import Field, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from sqlverdict.errors import InputError
+from sqlverdict.protocol import describe_problems
+from sqlverdict.verify.limits import Limits
+
+ENV_PREFIX = "SQLVERDICT_"
+
+_MOST_DEFAULT_WORKERS = 8
+
+
+def _default_workers() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_DEFAULT_WORKERS)
+
+
+class VerifierSettings(BaseSettings):
+    """What decides a verdict, and what it may cost."""
+
+    model_config = SettingsConfigDict(
+        env_prefix=ENV_PREFIX, env_ignore_empty=True, extra="forbid", allow_inf_nan=False
+    )
+
+    workers: int = Field(
+        default_factory=_default_workers,
+        ge=1,
+        le=1024,
+        description="Processes that run SQL. By default one per core, at most 8.",
+    )
+    step_floor: int = Field(
+        30_000_000, ge=10_000, description="SQLite VM steps that every candidate may take."
+    )
+    cpu_floor_s: float = Field(
+        2.0, ge=0.01, le=1e6, description="CPU seconds that every candidate may take."
+    )
+    gold_cost_ratio: float = Field(
+        20.0, ge=0, description="On top of the floors, a candidate gets this times gold's cost."
+    )
+    max_cpu_s: float = Field(
+        90.0, ge=0.01, le=1e6, description="CPU seconds that no query may pass, gold included."
+    )
+    stall_limit_s: float = Field(
+        30.0, gt=0, description="Seconds without CPU use after which a busy worker is replaced."
+    )
+    max_sql_chars: int = Field(100_000, ge=1, description="Length of a candidate query.")
+    max_rows: int = Field(2_000_000, ge=1, description="Rows in one result.")
+    max_result_mb: int = Field(256, ge=1, description="Memory that one result may fill.")
+    max_value_mb: int = Field(32, ge=1, le=950, description="Size of one string or blob.")
+    max_heap_mb: int = Field(
+        512, ge=1, le=1 << 20, description="Memory that SQLite may use for one query."
+    )
+    cache_mb: int = Field(64, ge=0, description="Cached gold results and verdicts, per worker.")
+    max_open_databases: int = Field(128, ge=1, description="Open database files, per worker.")
+    now: datetime = Field(
+        datetime(2026, 1, 1, tzinfo=UTC),
+        description="The time that SQL sees as 'now' (ISO 8601; UTC unless it names a zone).",
+    )
+    follow_symlinks: bool = Field(
+        False, description="Serve links in a database folder that lead out of it."
+    )
+
+    @field_validator("now")
+    @classmethod
+    def _in_utc(cls, now: datetime) -> datetime:
+        return now if now.tzinfo else now.replace(tzinfo=UTC)
+
+    @classmethod
+    def load(cls, **given: Any) -> Self:
+        """Given values over the environment over the defaults. None counts as not given."""
+        try:
+            return cls(**{name: value for name, value in given.items() if value is not None})
+        except ValidationError as error:
+            name = str(error.errors()[0]["loc"][0])
+            where = f"--{name.replace('_', '-')} or {ENV_PREFIX}{name.upper()}"
+            cure = f"check {where}" if name in cls.model_fields else "see docs/settings.md"
+            raise InputError(f"bad setting {describe_problems(error.errors())}; {cure}") from None
+
+    def limits(self) -> Limits:
+        values: dict[str, Any] = self.model_dump() | {"now_unix_s": self.now.timestamp()}
+        return Limits(**{field.name: values[field.name] for field in dataclasses.fields(Limits)})
+
+
+class ServerSettings(VerifierSettings):
+    host: str = Field("127.0.0.1", description="Address to listen on.")
+    port: int = Field(8000, ge=0, le=65535, description="Port to listen on; 0 picks a free one.")
+    api_key: str | None = Field(
+        None,
+        repr=False,
+        pattern=r"^[!-~]+$",
+        description="Bearer token for the routes that show data or run SQL.",
+    )
+    max_body_mb: int = Field(64, ge=1, description="Size of a request; beyond it, 413.")
+    max_items: int = Field(16_384, ge=1, description="Items in a request; beyond it, 413.")
+    max_queued_items: int = Field(
+        65_536, ge=1, description="Items in all unanswered requests; beyond it, 503."
+    )
+    max_queued_mb: int = Field(
+        256, ge=1, description="Size of all unanswered requests; beyond it, 503."
+    )
+    body_timeout_s: float = Field(
+        60.0, gt=0, description="Seconds that a request's body may take to arrive; then 408."
+    )
+    drain_s: int = Field(
+        100, ge=0, description="Seconds that SIGTERM waits for unanswered requests."
+    )
+    log_every_s: float = Field(60.0, gt=0, description="Seconds between summary lines in the log.")

@@ -1,0 +1,152 @@
+"""Which file a `db_id` names. The disk is asked afresh, so databases can come and go."""
+
+import difflib
+import os
+import time
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from sqlverdict.errors import InputError, UnknownDatabaseError
+
+SUFFIXES = (".sqlite", ".db", ".sqlite3")
+
+_NEIGHBOURS = 20
+_SUGGESTIONS_LAST_S = 2.0
+_LONGEST_NAME = 255
+
+
+class Catalog:
+    def __init__(self, roots: Sequence[Path], *, follow_symlinks: bool = False) -> None:
+        roots = list(dict.fromkeys(root.absolute() for root in roots))
+        self._folders = [root.resolve() for root in roots if root.is_dir()]
+        self._files = [root for root in roots if not root.is_dir()]
+        self._follow_symlinks = follow_symlinks
+        self._spellings: _Spellings | None = None
+
+    def check(self) -> int:
+        """Refuse a configuration that cannot be what was meant. Returns how many there are."""
+        for file in self._files:
+            if not file.is_file():
+                raise InputError(f"--db {file} does not exist; give a SQLite file or a folder")
+        for folder in self._folders:
+            if not os.access(folder, os.R_OK | os.X_OK):
+                raise InputError(f"--db {folder} cannot be read; check its permissions")
+        seen: dict[str, Path] = {}
+        for name, path in self._entries():
+            first = seen.setdefault(name, path)
+            if first != path and not first.samefile(path):
+                raise InputError(
+                    f"two databases are named {name!r}: {first} and {path}; rename one"
+                )
+        return len(seen)
+
+    def names(self) -> list[str]:
+        return sorted({name for name, _ in self._entries()})
+
+    def find(self, db_id: str) -> Path:
+        """The database's file. Raises UnknownDatabaseError, naming close ones."""
+        for file in self._files:
+            if file.stem == db_id and _is_file(file):
+                return file
+        if _is_plain_name(db_id):
+            for folder in self._folders:
+                for path in _flat(folder, db_id) + _flat(folder / db_id, db_id):
+                    if not _is_file(path):
+                        continue
+                    if self._is_inside(path):
+                        return path
+                    raise UnknownDatabaseError(
+                        f"database {db_id!r} is a link that leads out of the served folders; "
+                        "serve with --follow-symlinks to allow that"
+                    )
+        raise UnknownDatabaseError(self._unknown(db_id[:_LONGEST_NAME]))
+
+    def suite(self, path: Path) -> list[Path]:
+        """The further databases beside a nested `x/x.sqlite`."""
+        if path.parent.name != path.stem or path.parent.parent not in self._folders:
+            return []
+        return [
+            other
+            for other in sorted(_children(path.parent))
+            if other != path and self._is_database(other)
+        ]
+
+    def _entries(self) -> Iterator[tuple[str, Path]]:
+        yield from ((file.stem, file) for file in self._files if _is_file(file))
+        for folder in self._folders:
+            for child in _children(folder):
+                paths = [child] if self._is_database(child) else _flat(child, child.name)
+                yield from ((path.stem, path) for path in paths if self._is_database(path))
+
+    def _is_database(self, path: Path) -> bool:
+        return (
+            path.suffix in SUFFIXES
+            and _is_plain_name(path.stem)
+            and _is_file(path)
+            and self._is_inside(path)
+        )
+
+    def _is_inside(self, path: Path) -> bool:
+        # The folders are resolved, so only the last two parts can be links.
+        if self._follow_symlinks or not (path.is_symlink() or path.parent.is_symlink()):
+            return True
+        target = path.resolve()
+        return any(target.is_relative_to(folder) for folder in self._folders)
+
+    def _unknown(self, db_id: str) -> str:
+        if self._spellings is None or time.monotonic() > self._spellings.stale_at:
+            self._spellings = _Spellings(self.names())
+        close = self._spellings.close_to(db_id)
+        cure = f"close names: {', '.join(close)}" if close else "none is close; check --db"
+        return f"no database is named {db_id!r}; {cure}"
+
+
+class _Spellings:
+    """Suggests names in a time that does not grow with their number."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._names = {name.casefold(): name for name in names}
+        self._forwards = sorted(self._names)
+        self._backwards = sorted(name[::-1] for name in self._names)
+        self.stale_at = time.monotonic() + _SUGGESTIONS_LAST_S
+
+    def close_to(self, name: str) -> list[str]:
+        folded = name.casefold()
+        # One slip leaves either the start or the end of a name intact.
+        nearby = {
+            *_around(self._forwards, folded),
+            *(other[::-1] for other in _around(self._backwards, folded[::-1])),
+        }
+        return [self._names[close] for close in difflib.get_close_matches(folded, nearby)]
+
+
+def _around(names: list[str], name: str) -> list[str]:
+    at = bisect_left(names, name)
+    return names[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS]
+
+
+def _is_plain_name(name: str) -> bool:
+    """Whether joining it to a folder stays in the folder. macOS litters folders with `._x`."""
+    return (
+        name not in ("", ".", "..")
+        and len(name) <= _LONGEST_NAME
+        and not name.startswith("._")
+        and not any(char in "/\0" or "\ud800" <= char <= "\udfff" for char in name)
+    )
+
+
+def _flat(folder: Path, name: str) -> list[Path]:
+    return [folder / f"{name}{suffix}" for suffix in SUFFIXES]
+
+
+def _is_file(path: Path) -> bool:
+    # Path.is_file raises on a name that is too long and on a folder that is closed to us.
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+def _children(folder: Path) -> list[Path]:
+    try:
+        return list(folder.iterdir())
+    except OSError:
+        return []

@@ -1,0 +1,152 @@
+"""Whether a candidate's rows fill the places of an expected result, under some column order."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
+from typing import NamedTuple
+
+from sqlverdict.verify.compare.columns import Side, column_orders
+from sqlverdict.verify.compare.numbers import Clusters, cluster_numbers, same_value
+from sqlverdict.verify.compare.pairing import pair_off
+from sqlverdict.verify.sandbox import Row
+
+# Above this many rows that are all nearly equal, they are paired in sorted order only.
+_MOST_ROWS_PAIRED_FREELY = 300
+
+
+class Expected(NamedTuple):
+    """Groups of interchangeable rows, laid end to end. Each group fills so many places."""
+
+    rows: Sequence[Row]
+    sizes: Sequence[int]
+    places: Sequence[int]
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Row]) -> "Expected":
+        ones = [1] * len(rows)
+        return cls(rows, ones, ones)
+
+    @classmethod
+    def of_groups(cls, groups: Sequence[Sequence[Row]], places: Sequence[int]) -> "Expected":
+        return cls(list(chain.from_iterable(groups)), [len(group) for group in groups], places)
+
+
+def fits_exactly(expected: Expected, rows: Sequence[Row], *, ordered: bool) -> bool:
+    """With the columns as they stand and no tolerance."""
+    if len(rows) != sum(expected.places):
+        return False
+    if ordered:
+        if len(expected.sizes) == len(expected.rows):
+            return list(expected.rows) == list(rows)
+        return _within(
+            zip(_numbered(expected.places), rows, strict=True),
+            zip(_numbered(expected.sizes), expected.rows, strict=True),
+        )
+    if len(rows) == len(expected.rows) or len(expected.sizes) == 1:
+        return _within(rows, expected.rows)
+    return _fills_cut_ends(expected, rows)
+
+
+def fits(expected: Expected, rows: Sequence[Row], *, ordered: bool, tolerant: bool) -> bool:
+    """Under some choice and order of the candidate's columns, one for each of gold's."""
+    if len(rows) != sum(expected.places):
+        return False
+    if not rows:
+        return True
+    if len(rows[0]) == len(expected.rows[0]) and fits_exactly(expected, rows, ordered=ordered):
+        return True
+    if next(_arrangements(expected, rows, rows, ordered), None):
+        return True
+    if not tolerant:
+        return False
+    clusters = cluster_numbers(expected.rows, rows)
+    if not clusters.stand_in:
+        return False
+    blurred = expected._replace(rows=clusters.apply(expected.rows))
+    return any(
+        clusters.tight or _pairs_within_tolerance(expected, _pick(rows, order), clusters, ordered)
+        for order in _arrangements(blurred, clusters.apply(rows), rows, ordered)
+    )
+
+
+def _arrangements(
+    expected: Expected, rows: Sequence[Row], raw_rows: Sequence[Row], ordered: bool
+) -> Iterator[list[int]]:
+    """The column orders under which `rows` fit exactly."""
+    if len(rows[0]) == 1:
+        orders: Iterable[list[int]] = [[0]]
+    else:
+        first_seen: dict[Row, int] = {}
+        raw_columns = zip(*raw_rows, strict=True)
+        twins = [first_seen.setdefault(column, at) for at, column in enumerate(raw_columns)]
+        gold = _side(expected.rows, expected.sizes, ordered)
+        orders = column_orders(gold, _side(rows, expected.places, ordered), twins)
+    for order in orders:
+        if fits_exactly(expected, _pick(rows, order), ordered=ordered):
+            yield order
+
+
+def _side(rows: Sequence[Row], counts: Sequence[int], ordered: bool) -> Side:
+    return Side(list(zip(*rows, strict=True)), _labels(counts, ordered))
+
+
+def _labels(counts: Sequence[int], ordered: bool) -> list[int]:
+    return list(_numbered(counts)) if ordered else [0] * sum(counts)
+
+
+def _numbered(counts: Sequence[int]) -> Iterator[int]:
+    """Each group's number, once for each of its rows."""
+    return chain.from_iterable(map(repeat, range(len(counts)), counts))
+
+
+def _pick(rows: Sequence[Row], order: list[int]) -> list[Row]:
+    columns = list(zip(*rows, strict=True))
+    return list(zip(*(columns[at] for at in order), strict=True))
+
+
+def _within(part: Iterable[object], whole: Iterable[object]) -> bool:
+    some, all_ = Counter(part), Counter(whole)
+    if some.total() == all_.total():
+        return some.items() == all_.items()
+    return all(count <= all_[row] for row, count in some.items())
+
+
+def _fills_cut_ends(expected: Expected, rows: Sequence[Row]) -> bool:
+    """In any order: all of the middle groups, and the right number from the first and the last."""
+    head_end, tail_start = expected.sizes[0], len(expected.rows) - expected.sizes[-1]
+    head, tail = Counter(expected.rows[:head_end]), Counter(expected.rows[tail_start:])
+    rest = Counter(rows)
+    rest.subtract(expected.rows[head_end:tail_start])
+    if not all(0 <= count <= head[row] + tail[row] for row, count in rest.items()):
+        return False
+    return (rest - tail).total() <= expected.places[0] <= (rest & head).total()
+
+
+def _pairs_within_tolerance(
+    expected: Expected, rows: Sequence[Row], clusters: Clusters, ordered: bool
+) -> bool:
+    """Nearness is not transitive, so rows that share their clusters must still pair off."""
+    alike: defaultdict[object, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
+    for side, (table, counts) in enumerate(
+        [(expected.rows, expected.sizes), (rows, expected.places)]
+    ):
+        keys = zip(_labels(counts, ordered), clusters.apply(table), strict=True)
+        for key, row in zip(keys, table, strict=True):
+            alike[key][side].append(row)
+    return all(_pair_rows(sorted(gold), sorted(got)) for gold, got in alike.values())
+
+
+def _pair_rows(gold: list[Row], got: list[Row]) -> bool:
+    def same(one: Row, other: Row) -> bool:
+        return all(map(same_value, one, other))
+
+    unused = iter(gold)
+    if all(any(same(row, other) for other in unused) for row in got):
+        return True
+    if len(gold) > _MOST_ROWS_PAIRED_FREELY:
+        return False
+    choices = {
+        at: [place for place, other in enumerate(gold) if same(row, other)]
+        for at, row in enumerate(got)
+    }
+    return pair_off(choices) is not None

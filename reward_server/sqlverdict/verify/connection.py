@@ -1,0 +1,118 @@
+"""A SQLite connection that can only read: the open flags, the authorizer and the pinned clock."""
+
+import contextlib
+import os
+from urllib.parse import quote
+
+import apsw
+
+from sqlverdict.errors import DatabaseError
+from sqlverdict.verify.limits import MEGABYTE, Limits
+from sqlverdict.verify.snapshot import Snapshot
+
+_UNIX_EPOCH_AS_JULIAN_MS = 210_866_760_000_000
+_BUSY_TIMEOUT_MS = 5000
+
+_DENIED_FUNCTIONS = {
+    "random": "random() would make the verdict a matter of luck",
+    "randomblob": "randomblob() would make the verdict a matter of luck",
+    "load_extension": "load_extension() is not allowed",
+    "fts3_tokenizer": "fts3_tokenizer() is not allowed",
+}
+_ALWAYS_ALLOWED = frozenset({apsw.SQLITE_READ, apsw.SQLITE_SELECT, apsw.SQLITE_RECURSIVE})
+# The full-text modules ask these of their own database while they answer a query.
+_MODULE_PRAGMAS = frozenset({"data_version", "page_size"})
+
+
+class Clock(apsw.VFS):
+    """The default file system with a clock that stands still."""
+
+    NAME = "sqlverdict"
+
+    def __init__(self, now_unix_s: float) -> None:
+        super().__init__(self.NAME, base="")
+        self._julian_ms = _UNIX_EPOCH_AS_JULIAN_MS + round(now_unix_s * 1000)
+        self.was_read = False
+
+    def xCurrentTimeInt64(self) -> int:  # noqa: N802
+        self.was_read = True
+        return self._julian_ms
+
+
+class Authorizer:
+    """Allows reading and nothing else, and remembers why it last refused."""
+
+    def __init__(self) -> None:
+        self.refusal: str | None = None
+
+    def authorize(
+        self, action: int, first: str | None, second: str | None, _db: object, _view: object
+    ) -> int:
+        if action in _ALWAYS_ALLOWED:
+            return 0  # SQLITE_OK; this runs for every column of every query
+        if action == apsw.SQLITE_FUNCTION:
+            if second not in _DENIED_FUNCTIONS:
+                return apsw.SQLITE_OK
+            self.refusal = _DENIED_FUNCTIONS[second]
+        elif action == apsw.SQLITE_PRAGMA and first in _MODULE_PRAGMAS and second is None:
+            return apsw.SQLITE_OK
+        else:
+            name = str(apsw.mapping_authorizer_function[action]).removeprefix("SQLITE_")
+            self.refusal = f"{name.replace('_', ' ')} is not allowed in a read-only query"
+        return apsw.SQLITE_DENY
+
+
+def open_read_only(snapshot: Snapshot, limits: Limits) -> apsw.Connection:
+    """Open with the schema loaded, so that a query's step count never includes loading it."""
+    # `immutable` takes no locks and creates no -shm or -wal file, but it would ignore a journal.
+    # The caller checks afterwards that the file stood still.
+    mode = "mode=ro" if snapshot.has_journal else "mode=ro&immutable=1"
+    try:
+        connection = apsw.Connection(
+            f"file:{quote(os.fsencode(snapshot.real_path))}?{mode}",
+            flags=apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI | apsw.SQLITE_OPEN_NOMUTEX,
+            vfs=Clock.NAME,
+            statementcachesize=0,  # a reused statement carries its step count over
+        )
+        _configure(connection, limits)
+        _connect_virtual_tables(connection)
+    except (apsw.Error, UnicodeDecodeError, MemoryError) as error:
+        raise unreadable(snapshot, error) from None
+    return connection
+
+
+def unreadable(snapshot: Snapshot, error: Exception) -> DatabaseError:
+    if isinstance(error, apsw.CorruptError | apsw.NotADBError):
+        cure = "replace it with a sound SQLite file"
+    elif snapshot.has_journal:
+        cure = "it has a journal; run `PRAGMA wal_checkpoint(TRUNCATE)` on it with write access"
+    else:
+        cure = "check the file and its permissions"
+    return DatabaseError(f"{snapshot.name} cannot be read ({error}); {cure}")
+
+
+def quote_name(name: str) -> str:
+    # Backticks, because a double-quoted name that does not exist turns into a string.
+    return "`" + name.replace("`", "``") + "`"
+
+
+def _configure(connection: apsw.Connection, limits: Limits) -> None:
+    connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
+    connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+    connection.config(apsw.SQLITE_DBCONFIG_DQS_DML, 1)  # a fifth of Spider's golds need it
+    connection.limit(apsw.SQLITE_LIMIT_ATTACHED, 0)
+    connection.limit(apsw.SQLITE_LIMIT_LENGTH, limits.max_value_mb * MEGABYTE)
+    connection.set_busy_timeout(_BUSY_TIMEOUT_MS)
+    # Sorts stay in memory, where the heap limit holds; on disk they grow by 500 MB a second.
+    connection.execute("PRAGMA temp_store = MEMORY; PRAGMA query_only = ON")
+
+
+def _connect_virtual_tables(connection: apsw.Connection) -> None:
+    """Modules prepare writes as they connect, which the authorizer would refuse."""
+    tables = connection.execute(
+        "SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage = 0"
+    ).fetchall()
+    for (name,) in tables:
+        # A table whose module is missing must not take the others with it.
+        with contextlib.suppress(apsw.SQLError):
+            connection.execute(f"SELECT 1 FROM {quote_name(str(name))} LIMIT 0")

@@ -1,0 +1,36 @@
+"""Kills this process when it overspends, and leaves word of what it was doing.
+
+Some SQLite functions never reach the progress handler and ignore `interrupt()`. Only a signal's
+default action stops them. The note is in shared memory, so the pool can read it afterwards.
+"""
+
+import mmap
+import signal
+import struct
+from enum import IntEnum
+
+NOTE = struct.Struct("qq")
+NO_ITEM = -1
+
+
+class Phase(IntEnum):
+    GOLD = 0
+    CANDIDATE = 1
+
+
+class Fuse:
+    def __init__(self, note: mmap.mmap, longest_s: float) -> None:
+        self._note = memoryview(note).cast("q")
+        self._longest_s = longest_s
+
+    def begin_item(self, index: int) -> None:
+        self._note[0] = index
+        self.relax()
+
+    def arm(self, phase: Phase, cpu_s: float) -> None:
+        self._note[1] = phase
+        signal.setitimer(signal.ITIMER_PROF, cpu_s)
+
+    def relax(self) -> None:
+        """Between queries the fuse stays lit, only longer: extraction and comparison are timed."""
+        self.arm(Phase.CANDIDATE, self._longest_s)

@@ -1,0 +1,190 @@
+"""One candidate's way from text to verdict: extract, run, compare."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from sqlverdict.verdict import CompareMode, Status
+from sqlverdict.verify.compare import bird, fair, spider
+from sqlverdict.verify.compare.credit import overlap
+from sqlverdict.verify.compare.rows import Expected
+from sqlverdict.verify.compare.wording import other_count
+from sqlverdict.verify.extract import extract_sql
+from sqlverdict.verify.failure import QueryError, describe_gold_failure
+from sqlverdict.verify.fuse import Phase
+from sqlverdict.verify.gold import Golds
+from sqlverdict.verify.limits import Budget, Limits
+from sqlverdict.verify.messages import Case, Rules
+from sqlverdict.verify.outline import outline_of
+from sqlverdict.verify.sandbox import Answer, Row, RowFilter, Sandbox
+from sqlverdict.verify.snapshot import Snapshot
+
+# Rows fetched beyond the most that could match, so that `detail` can usually give the count.
+_SPARE_ROWS = 100
+# A result this many times the size of gold's would earn next to no credit.
+_CREDIT_HORIZON = 10
+_VERDICT_BYTES = 600
+
+
+class Verdict(NamedTuple):
+    status: Status
+    detail: str | None = None
+    overlap: float = 0.0
+
+
+class _Gold(NamedTuple):
+    snapshot: Snapshot
+    sql: str
+    answer: Answer
+
+
+_MATCH = Verdict(Status.MATCH)
+
+
+class Judge:
+    def __init__(self, sandbox: Sandbox, golds: Golds, limits: Limits, cache_bytes: int) -> None:
+        self._sandbox = sandbox
+        self._golds = golds
+        self._limits = limits
+        self._verdicts: LRUCache[object, tuple[Verdict, int]] = LRUCache(
+            cache_bytes, getsizeof=lambda entry: entry[1]
+        )
+
+    def judge(
+        self, snapshots: tuple[Snapshot, ...], case: Case, rules: Rules
+    ) -> tuple[str | None, Verdict]:
+        """The SQL that was judged, and the verdict. It must pass on every snapshot."""
+        sql = extract_sql(case.text) if case.is_completion else case.text
+        key = (snapshots, case.golds, case.ordered, sql, rules)
+        if known := self._verdicts.get(key):
+            return sql, known[0]
+        verdict = self._decide(snapshots, case, sql, rules)
+        size = _VERDICT_BYTES + sum(map(len, (*case.golds, sql or "", verdict.detail or "")))
+        size += 8 * len(snapshots)
+        if size <= self._verdicts.maxsize:
+            self._verdicts[key] = verdict, size
+        return sql, verdict
+
+    def _decide(
+        self, snapshots: Sequence[Snapshot], case: Case, sql: str | None, rules: Rules
+    ) -> Verdict:
+        # Gold comes first, so that a broken task is null for every candidate of its group.
+        accepted: list[list[_Gold]] = []
+        failures = []
+        for gold_sql in case.golds:
+            gold_sql = _as_run(gold_sql, rules)
+            try:
+                accepted.append(
+                    [_Gold(on, gold_sql, self._golds.answer(on, gold_sql)) for on in snapshots]
+                )
+            except QueryError as error:
+                failures.append(describe_gold_failure(error.status, error.detail))
+        if not accepted:
+            return Verdict(Status.GOLD_ERROR, failures[0])
+        if sql is None:
+            return Verdict(Status.NO_SQL, "the completion holds no SQL")
+        if sql in case.golds and _as_run(sql, rules) in (golds[0].sql for golds in accepted):
+            return _MATCH
+
+        budget = self._limits.budget_beside(
+            max(gold.answer.steps for golds in accepted for gold in golds),
+            max(gold.answer.cpu_s for golds in accepted for gold in golds),
+        )
+        misses = []
+        try:
+            self._limits.check_length(sql)
+            sql = _as_run(sql, rules)
+            for golds in accepted:
+                verdict = self._on_every_database(golds, sql, budget, case.ordered, rules)
+                if verdict is _MATCH:
+                    return verdict
+                misses.append(verdict)
+        except QueryError as error:
+            return Verdict(error.status, error.detail)
+        return max(misses, key=lambda miss: miss.overlap)
+
+    def _on_every_database(
+        self, golds: list[_Gold], sql: str, budget: Budget, ordered: bool | None, rules: Rules
+    ) -> Verdict:
+        for gold in golds:
+            rows, difference = self._compare(gold, sql, budget, ordered, rules)
+            if difference is None:
+                continue
+            if gold is not golds[0]:
+                difference += f" (on {gold.snapshot.name} of the test suite)"
+            if not rules.partial_credit:
+                return Verdict(Status.MISMATCH, difference)
+            wanted = gold.answer.rows
+            if rules.compare == CompareMode.BIRD:
+                wanted = list(dict.fromkeys(wanted))
+            return Verdict(Status.MISMATCH, difference, overlap(wanted, rows))
+        return _MATCH
+
+    def _compare(
+        self, gold: _Gold, sql: str, budget: Budget, ordered: bool | None, rules: Rules
+    ) -> tuple[list[Row], str | None]:
+        """The rows that can earn credit, and how they differ from gold's (None for a match)."""
+
+        def fetch(keep: RowFilter) -> Answer:
+            return self._sandbox.run(gold.snapshot, sql, budget, Phase.CANDIDATE, keep)
+
+        wanted = gold.answer
+        cap = len(wanted.rows) * (_CREDIT_HORIZON if rules.partial_credit else 1) + _SPARE_ROWS
+        if rules.compare == CompareMode.BIRD:
+            got = fetch(lambda rows: islice(_distinct(rows), cap))
+            complete = len(got.rows) < cap
+            return got.rows if complete else [], bird.difference(wanted, got, complete=complete)
+
+        got = fetch(lambda rows: islice(rows, cap))
+        credited = got.rows if len(got.rows) < cap else []
+        too_many = other_count(cap, len(wanted.rows), "row", at_least=True)
+        if rules.compare == CompareMode.SPIDER:
+            if len(got.rows) == cap:
+                return credited, too_many
+            ordered = spider.is_ordered(gold.sql) if ordered is None else ordered
+            return credited, spider.difference(wanted, got, ordered=ordered)
+
+        loose = rules.compare == CompareMode.LOOSE
+        if difference := fair.width_difference(wanted, got, loose=loose):
+            return credited, difference
+        if got.rows == wanted.rows:
+            return credited, None
+        outline = outline_of(gold.sql)
+        # An item that asks for an order that gold does not name means gold's own.
+        ties_count = outline.ordered or not ordered
+        if len(got.rows) == cap:
+            ties = outline.limited and self._golds.ties(*gold)
+            if not ties or ties.most_rows < cap:
+                return credited, too_many
+            got = fetch(lambda rows: islice(rows, ties.most_rows + 1))
+            if len(got.rows) > ties.most_rows:
+                return credited, too_many
+
+        def tied_results() -> list[Expected]:
+            ties = self._golds.ties(*gold) if ties_count else None
+            return ties.accepting(len(got.rows)) if ties else []
+
+        return credited, fair.row_difference(
+            wanted.rows,
+            got.rows,
+            loose=loose,
+            ordered=outline.ordered if ordered is None else ordered,
+            limited=outline.limited,
+            tied_results=tied_results,
+        )
+
+
+def _as_run(sql: str, rules: Rules) -> str:
+    if rules.compare == CompareMode.SPIDER:
+        return spider.rewrite(sql, keep_distinct=rules.keep_distinct)
+    return sql
+
+
+def _distinct(rows: Iterator[Row]) -> Iterator[Row]:
+    seen: set[Row] = set()
+    for row in rows:
+        if row not in seen:
+            seen.add(row)
+            yield row

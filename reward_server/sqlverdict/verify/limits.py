@@ -1,0 +1,51 @@
+"""The settings that a worker needs, without pydantic, which would double its start-up time."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sqlverdict.verdict import Status
+from sqlverdict.verify.failure import QueryError
+
+MEGABYTE = 1 << 20
+
+
+class Budget(NamedTuple):
+    """What one query may spend. Steps decide; CPU time catches work that takes few steps."""
+
+    steps: float
+    cpu_s: float
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each field is described in `sqlverdict.settings`."""
+
+    step_floor: int
+    cpu_floor_s: float
+    gold_cost_ratio: float
+    max_cpu_s: float
+    max_sql_chars: int
+    max_rows: int
+    max_result_mb: int
+    max_value_mb: int
+    max_heap_mb: int
+    cache_mb: int
+    max_open_databases: int
+    follow_symlinks: bool
+    now_unix_s: float
+
+    @property
+    def gold_budget(self) -> Budget:
+        return Budget(float("inf"), self.max_cpu_s)
+
+    def budget_beside(self, gold_steps: int, gold_cpu_s: float) -> Budget:
+        """The budget of a candidate whose gold cost this much."""
+        steps = self.step_floor + self.gold_cost_ratio * gold_steps
+        cpu_s = self.cpu_floor_s + self.gold_cost_ratio * gold_cpu_s
+        # Time keeps pace with steps, so that a fast run of gold cannot make time the judge.
+        cpu_s = max(cpu_s, self.cpu_floor_s * steps / self.step_floor)
+        return Budget(steps, min(cpu_s, self.max_cpu_s))
+
+    def check_length(self, sql: str) -> None:
+        if len(sql) > self.max_sql_chars:
+            raise QueryError(Status.LIMIT, f"the query is over {self.max_sql_chars:,} characters")

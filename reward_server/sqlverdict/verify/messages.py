@@ -1,0 +1,49 @@
+"""What the pool and its workers say to each other.
+
+Messages are marshalled plain values behind a length. Unlike pickle, reading one runs no code.
+"""
+
+import marshal
+import struct
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+LENGTH = struct.Struct("!Q")
+
+
+class Operation(StrEnum):
+    """Every item starts with a `db_id`. Judged and audited items have their golds second."""
+
+    JUDGE = "judge"
+    AUDIT = "audit"
+    EXECUTE = "execute"
+    SCHEMA = "schema"
+    NAMES = "names"
+
+
+class Case(NamedTuple):
+    db_id: str
+    golds: tuple[str, ...]
+    ordered: bool | None
+    text: str
+    is_completion: bool
+
+
+class Rules(NamedTuple):
+    compare: str
+    keep_distinct: bool
+    partial_credit: bool
+
+
+#: An item that ended before its operation could answer, as `[status, detail]`. Answers are never
+#: lists, which tells the two apart.
+Fault = list[str]
+
+
+def encode(message: Any) -> bytes:
+    body = marshal.dumps(message)
+    return LENGTH.pack(len(body)) + body
+
+
+def decode(body: bytes) -> Any:
+    return marshal.loads(body)

@@ -1,0 +1,140 @@
+"""What a worker does with a chunk of items."""
+
+import time
+from collections.abc import Callable, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from cachetools import LRUCache
+
+from sqlverdict.errors import DatabaseError, UnknownDatabaseError
+from sqlverdict.verdict import CompareMode, Status
+from sqlverdict.verify.catalog import Catalog
+from sqlverdict.verify.failure import QueryError, printable
+from sqlverdict.verify.fuse import Fuse, Phase
+from sqlverdict.verify.gold import Golds
+from sqlverdict.verify.inspection import inspect_task
+from sqlverdict.verify.judge import Judge
+from sqlverdict.verify.limits import MEGABYTE, Budget, Limits
+from sqlverdict.verify.messages import Case, Fault, Operation, Rules
+from sqlverdict.verify.sandbox import Sandbox
+from sqlverdict.verify.schema import as_json, describe_tables
+from sqlverdict.verify.snapshot import Snapshot, take_snapshot
+
+Item = tuple[Any, ...]
+Snapshots = tuple[Snapshot, ...]
+
+# A worker hands back what it has not begun after this long, so that other clients get a turn.
+_TURN_S = 0.05
+_TRIES_ON_A_CHANGING_FILE = 3
+_LONGEST_DETAIL = 1000
+# With no gold to measure against, a query gets what this many cheap candidates would.
+_EXECUTE_BUDGETS = 5
+
+
+class Operations:
+    def __init__(self, roots: Sequence[Path], limits: Limits, fuse: Fuse) -> None:
+        self._limits = limits
+        self._fuse = fuse
+        self._catalog = Catalog(roots, follow_symlinks=limits.follow_symlinks)
+        self._sandbox = Sandbox(limits, fuse)
+        quarter = limits.cache_mb * MEGABYTE // 4
+        self._golds = Golds(self._sandbox, limits, 3 * quarter)
+        self._judge = Judge(self._sandbox, self._golds, limits, quarter)
+        self._snapshots: LRUCache[str, Snapshot] = LRUCache(4096)
+
+    def perform(self, operation: str, options: Any, items: list[Item]) -> list[Any]:
+        """Answers for the first items: at least one, and as many as fit in a turn."""
+        if operation == Operation.NAMES:
+            self._fuse.begin_item(0)
+            return [tuple(self._catalog.names())]
+        handlers: dict[str, Callable[[Snapshots, Item, Any], Any]] = {
+            Operation.JUDGE: self._verdict,
+            Operation.AUDIT: self._findings,
+            Operation.EXECUTE: self._rows,
+            Operation.SCHEMA: self._schema,
+        }
+        with_suite = False
+        if operation == Operation.JUDGE:
+            options = Rules(*options)
+            with_suite = options.compare == CompareMode.SPIDER
+        handle = handlers[operation]
+        turn_ends = time.monotonic() + _TURN_S
+
+        def on_one_database(first: int, snapshots: Snapshots) -> list[Any]:
+            answers: list[Any] = []
+            for index in range(first, len(items)):
+                if items[index][0] != items[first][0] or (answers and time.monotonic() > turn_ends):
+                    break
+                self._fuse.begin_item(index)
+                try:
+                    answers.append(handle(snapshots, items[index], options))
+                except DatabaseError as error:
+                    answers.append(_fault(error))
+            return answers
+
+        done: list[Any] = []
+        while len(done) < len(items) and not (done and time.monotonic() > turn_ends):
+            self._fuse.begin_item(len(done))
+            db_id = items[len(done)][0]
+            try:
+                for _ in range(_TRIES_ON_A_CHANGING_FILE):
+                    snapshots = self._take_snapshots(db_id, with_suite)
+                    answers = on_one_database(len(done), snapshots)
+                    if all(snapshot.is_current() for snapshot in snapshots):
+                        break
+                else:
+                    raise DatabaseError(f"{snapshots[0].name} keeps changing; serve a copy of it")
+            except DatabaseError as error:
+                answers = [_fault(error)]
+            done += answers
+        return done
+
+    def _take_snapshots(self, db_id: str, with_suite: bool) -> Snapshots:
+        main = self._snapshots.get(db_id)
+        if main is None or main.nonce or not main.is_current():
+            main = self._snapshots[db_id] = take_snapshot(self._catalog.find(db_id))
+        if not with_suite:
+            return (main,)
+        return main, *map(take_snapshot, self._catalog.suite(Path(main.path)))
+
+    def _verdict(self, snapshots: Snapshots, item: Item, rules: Rules) -> Any:
+        sql, (status, detail, overlap) = self._judge.judge(snapshots, Case(*item), rules)
+        return status.value, sql and printable(sql), detail and _brief(detail), overlap
+
+    def _findings(self, snapshots: Snapshots, item: Item, slow_s: float) -> Any:
+        findings = inspect_task(snapshots[0], item[1], self._golds, self._limits, slow_s)
+        return {kind.value: _brief(detail) for kind, detail in findings.items()}
+
+    def _rows(self, snapshots: Snapshots, item: Item, max_rows: int) -> Any:
+        limits = self._limits
+        budget = Budget(
+            limits.step_floor * _EXECUTE_BUDGETS,
+            min(limits.cpu_floor_s * _EXECUTE_BUDGETS, limits.max_cpu_s),
+        )
+        try:
+            limits.check_length(item[1])
+            answer = self._sandbox.run(
+                snapshots[0], item[1], budget, Phase.CANDIDATE, lambda r: islice(r, max_rows + 1)
+            )
+        except QueryError as error:
+            return [error.status.value, _brief(error.detail)]
+        return {
+            "columns": answer.columns,
+            "rows": [list(map(as_json, row)) for row in answer.rows[:max_rows]],
+            "truncated": len(answer.rows) > max_rows,
+        }
+
+    def _schema(self, snapshots: Snapshots, item: Item, _options: None) -> Any:
+        tables = describe_tables(snapshots[0], self._sandbox, self._limits)
+        return {"db_id": item[0], "tables": tables}
+
+
+def _fault(error: DatabaseError) -> Fault:
+    status = Status.UNKNOWN_DB if isinstance(error, UnknownDatabaseError) else Status.GOLD_ERROR
+    return [status.value, _brief(str(error))]
+
+
+def _brief(detail: str) -> str:
+    return printable(detail[:_LONGEST_DETAIL])

@@ -1,0 +1,189 @@
+"""Keeps worker processes alive and fed, and settles who pays when one dies."""
+
+import asyncio
+import logging
+import signal
+import time
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlverdict.errors import ServiceError
+from sqlverdict.verdict import Status
+from sqlverdict.verify.backlog import Backlog, Job
+from sqlverdict.verify.failure import OUT_OF_TIME, describe_gold_failure
+from sqlverdict.verify.fuse import NO_ITEM, Phase
+from sqlverdict.verify.limits import Limits
+from sqlverdict.verify.messages import Operation
+from sqlverdict.verify.process import WorkerProcess
+
+log = logging.getLogger(__name__)
+
+_CRASHES = {-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGILL, -signal.SIGFPE}
+# A crash is the item's own doing only if it happens again and again.
+_CRASHES_TO_BLAME = 3
+_DEATHS_TO_GIVE_UP = 20
+_WATCH_EVERY_S = 0.25
+_RESTART_PAUSE_S = 1.0
+_FAILED_STARTS_TO_GIVE_UP = 5
+
+
+@dataclass
+class _Assignment:
+    job: Job
+    chunk: list[int]
+    started: float
+
+
+class Pool:
+    def __init__(
+        self, roots: Sequence[Path], limits: Limits, *, workers: int, stall_limit_s: float
+    ) -> None:
+        self._roots = roots
+        self._limits = limits
+        self._size = workers
+        self._stall_limit_s = stall_limit_s
+        self._backlog = Backlog(workers)
+        self._workers: dict[WorkerProcess, _Assignment | None] = {}
+        self._tasks: list[asyncio.Task[None]] = []
+        self._failed_starts = 0
+        self.restarts: Counter[str] = Counter()
+
+    @property
+    def live_workers(self) -> int:
+        return len(self._workers)
+
+    @property
+    def ready(self) -> bool:
+        """A worker that is being replaced does not count against this; one that cannot be does."""
+        return bool(self._tasks) and bool(self._workers or not self._failed_starts)
+
+    async def start(self) -> None:
+        starts = (WorkerProcess.start(self._roots, self._limits) for _ in range(self._size))
+        started = await asyncio.gather(*starts, return_exceptions=True)
+        self._workers = {worker: None for worker in started if isinstance(worker, WorkerProcess)}
+        for error in started:
+            if isinstance(error, BaseException):
+                await self.close()
+                raise error
+        self._tasks = [asyncio.create_task(self._keep(worker)) for worker in self._workers]
+        self._tasks.append(asyncio.create_task(self._watch()))
+
+    async def close(self) -> None:
+        tasks, self._tasks = self._tasks, []
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        while self._workers:
+            await self._workers.popitem()[0].close()
+        for job in self._backlog.jobs():
+            job.fail(ServiceError("the verifier is shutting down"))
+
+    async def run(
+        self, operation: Operation, options: Any, items: list[tuple[Any, ...]], client: Hashable
+    ) -> list[Any]:
+        """An answer or a Fault for each item. Cancelling it drops the work that is left."""
+        if not self._tasks:
+            raise ServiceError("the verifier is not running")
+        if not items:
+            return []
+        done = asyncio.get_running_loop().create_future()
+        job = Job(operation.value, options, items, client, done)
+        self._backlog.add(job)
+        try:
+            return await job.done
+        finally:
+            self._backlog.remove(job)
+
+    async def _keep(self, worker: WorkerProcess) -> None:
+        """Feed one worker, and each that takes its place."""
+        while True:
+            feeding = asyncio.create_task(self._feed(worker))
+            try:
+                status = await worker.wait()
+            finally:
+                feeding.cancel()
+            await asyncio.wait([feeding])
+            if assignment := self._workers.pop(worker):
+                self._settle(assignment, status, *worker.last_words())
+            self.restarts["cpu_limit" if status == -signal.SIGPROF else "other"] += 1
+            await worker.close()
+            worker = await self._replacement()
+            self._workers[worker] = None
+            self._failed_starts = 0
+
+    async def _replacement(self) -> WorkerProcess:
+        while True:
+            try:
+                return await WorkerProcess.start(self._roots, self._limits)
+            except ServiceError as error:
+                log.error("%s; trying again", error)
+                self._failed_starts += 1
+                if self._failed_starts >= _FAILED_STARTS_TO_GIVE_UP and not self._workers:
+                    for job in self._backlog.jobs():
+                        job.fail(ServiceError(str(error)))
+                await asyncio.sleep(_RESTART_PAUSE_S)
+
+    async def _feed(self, worker: WorkerProcess) -> None:
+        while True:
+            job, chunk = await self._backlog.take()
+            started = time.monotonic()
+            self._workers[worker] = _Assignment(job, chunk, started)
+            try:
+                answers = await worker.ask(
+                    (job.operation, job.options, [job.items[index] for index in chunk])
+                )
+            except (EOFError, OSError):
+                return  # `_keep` learns how it died
+            self._workers[worker] = None
+            self._backlog.charge(job, time.monotonic() - started)
+            if isinstance(answers, str):
+                log.error("a worker failed:\n%s", answers)
+                job.fail(ServiceError(f"internal error: {answers.splitlines()[-1]!a}"))
+                continue
+            for index, answer in zip(chunk, answers, strict=False):
+                job.answer(index, answer)
+            self._backlog.put_back(job, chunk[len(answers) :])
+
+    def _settle(self, assignment: _Assignment, status: int, at: int, phase: Phase) -> None:
+        """Charge the death to the one item that caused it, if any did, and redo the others."""
+        job, chunk = assignment.job, assignment.chunk
+        self._backlog.charge(job, time.monotonic() - assignment.started)
+        self._backlog.put_back(job, chunk)
+        if at == NO_ITEM or job.done.done():
+            return
+        culprit = chunk[at]
+        job.deaths[culprit, status] += 1
+        deaths = job.deaths[culprit, status]
+        if status == -signal.SIGPROF:
+            verdict, detail = Status.TIMEOUT, OUT_OF_TIME
+        elif status in _CRASHES and deaths >= _CRASHES_TO_BLAME:
+            verdict, detail = Status.ERROR, f"it crashes SQLite ({signal.Signals(-status).name})"
+        else:
+            log.warning("a worker ended with status %d; its work will be redone", status)
+            if deaths >= _DEATHS_TO_GIVE_UP:
+                job.fail(ServiceError("workers keep being killed; is the server out of memory?"))
+            return
+        charged = {culprit}
+        if phase is Phase.GOLD:
+            verdict, detail = Status.GOLD_ERROR, describe_gold_failure(verdict, detail)
+            charged = {index for index in job.waiting if job.share_gold(index, culprit)}
+        for index in charged:
+            job.waiting.remove(index)
+            job.answer(index, [verdict.value, detail])
+
+    async def _watch(self) -> None:
+        """Kill a worker that is blocked, or that toils on for a request that is gone."""
+        while True:
+            await asyncio.sleep(_WATCH_EVERY_S)
+            for worker, assignment in self._workers.items():
+                if assignment is None:
+                    continue
+                busy_s = time.monotonic() - assignment.started
+                if worker.stalled_s() > self._stall_limit_s:
+                    log.warning("a worker used no CPU for %g s; killing it", self._stall_limit_s)
+                    worker.kill()
+                elif assignment.job.done.done() and busy_s > self._limits.cpu_floor_s:
+                    worker.kill()

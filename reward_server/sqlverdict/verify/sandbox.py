@@ -1,0 +1,204 @@
+"""Runs one untrusted query within its budget."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from operator import length_hint
+from typing import Any
+
+import apsw
+
+from sqlverdict.verdict import Status
+from sqlverdict.verify.connection import Authorizer, Clock, open_read_only, unreadable
+from sqlverdict.verify.failure import OUT_OF_TIME, QueryError
+from sqlverdict.verify.fuse import Fuse, Phase
+from sqlverdict.verify.limits import MEGABYTE, Budget, Limits
+from sqlverdict.verify.snapshot import Snapshot
+from sqlverdict.verify.statement import single_query
+
+Row = tuple[Any, ...]
+#: Chooses which rows to keep and when to stop fetching.
+RowFilter = Callable[[Iterator[Row]], Iterable[Row]]
+
+_STEPS_PER_CHECK = 10_000
+# The progress handler stops a query a little before the fuse would, which saves the worker.
+_GENTLE_SHARE = 0.9
+_ROW_BYTES, _CELL_BYTES = 56, 32
+_PAGE_CACHES_BYTES = 32 * MEGABYTE
+
+_FILE_FAULTS = (
+    apsw.BusyError,
+    apsw.CantOpenError,
+    apsw.CorruptError,
+    apsw.IOError,
+    apsw.LockedError,
+    apsw.NotADBError,
+    apsw.PermissionsError,
+    apsw.ProtocolError,
+)
+
+
+@dataclass(slots=True)
+class Answer:
+    """What a query returned and what it cost."""
+
+    columns: list[str]
+    rows: list[Row]
+    size_bytes: int
+    steps: int
+    cpu_s: float
+    read_clock: bool
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
+
+
+class Sandbox:
+    def __init__(self, limits: Limits, fuse: Fuse) -> None:
+        self._limits = limits
+        self._fuse = fuse
+        self._clock = Clock(limits.now_unix_s)
+        self._authorizer = Authorizer()
+        self._open: OrderedDict[str, tuple[Snapshot, apsw.Connection]] = OrderedDict()
+        self._columns: list[str] = []
+        self._steps = 0
+        self._step_limit = self._stop_at_cpu_s = 0.0
+
+    def run(
+        self, snapshot: Snapshot, sql: str, budget: Budget, phase: Phase, keep: RowFilter = iter
+    ) -> Answer:
+        """Raises QueryError for the query's faults and DatabaseError for the file's."""
+        query = single_query(sql)
+        connection = self._connection(snapshot)
+        self._authorizer.refusal = None
+        self._clock.was_read = False
+        self._columns = []
+        # Counted from what is in use now, so that other databases' caches cost this query nothing.
+        apsw.hard_heap_limit(apsw.memory_used() + self._limits.max_heap_mb * MEGABYTE)
+        try:
+            return self._fetch(connection, query, budget, phase, keep)
+        except _FILE_FAULTS as error:
+            raise unreadable(snapshot, error) from None
+        except (apsw.Error, MemoryError, UnicodeError) as error:
+            raise self._blame(error, budget) from None
+        finally:
+            apsw.hard_heap_limit(0)
+            apsw.soft_heap_limit(0)  # the hard limit had lowered it
+            self._fuse.relax()
+
+    def _fetch(
+        self, connection: apsw.Connection, query: str, budget: Budget, phase: Phase, keep: RowFilter
+    ) -> Answer:
+        cursor = connection.cursor()
+        try:
+            try:
+                started = self._start(budget, phase)
+                cursor.exec_trace = self._inspect
+                rows, size = self._collect(keep(cursor.execute(query)))
+            except UnicodeDecodeError:
+                if not self._columns:
+                    raise
+                cursor.close(True)
+                cursor = connection.cursor()
+                started = self._start(budget, phase)
+                rows, size = self._collect(keep(_bytewise(cursor, query, len(self._columns))))
+        finally:
+            cursor.close(True)
+        cpu_s = time.process_time() - started
+        return Answer(self._columns, rows, size, self._steps, cpu_s, self._clock.was_read)
+
+    def _start(self, budget: Budget, phase: Phase) -> float:
+        self._fuse.arm(phase, budget.cpu_s)
+        started = time.process_time()
+        self._steps = 0
+        self._step_limit = budget.steps
+        self._stop_at_cpu_s = started + budget.cpu_s * _GENTLE_SHARE
+        return started
+
+    def _is_spent(self) -> bool:
+        self._steps += _STEPS_PER_CHECK
+        return self._steps > self._step_limit or time.process_time() > self._stop_at_cpu_s
+
+    def _inspect(self, cursor: apsw.Cursor, _sql: str, _bindings: object) -> bool:
+        """Runs between preparing and executing: SQLite's own word on the statement's shape."""
+        columns = [name for name, _ in cursor.get_description()]
+        if self._columns or not columns or not cursor.is_readonly or cursor.is_explain:
+            raise QueryError(Status.REJECTED, "not exactly one read-only query")
+        self._columns = columns
+        return True
+
+    def _collect(self, source: Iterable[Row]) -> tuple[list[Row], int]:
+        limits = self._limits
+        max_rows, max_bytes = limits.max_rows, limits.max_result_mb * MEGABYTE
+        overhead = _ROW_BYTES + _CELL_BYTES * len(self._columns)
+        rows: list[Row] = []
+        size = 0
+        for row in source:
+            size += sum(map(length_hint, row), overhead)
+            if size > max_bytes:
+                raise QueryError(Status.LIMIT, f"the result is over {limits.max_result_mb} MB")
+            rows.append(row)
+            if len(rows) > max_rows:
+                raise QueryError(Status.LIMIT, f"the result is over {max_rows:,} rows")
+        return rows, size
+
+    def _blame(self, error: Exception, budget: Budget) -> QueryError:
+        limits = self._limits
+        if self._authorizer.refusal:
+            return QueryError(Status.REJECTED, self._authorizer.refusal)
+        if isinstance(error, apsw.InterruptError):
+            if self._steps > budget.steps:
+                return QueryError(Status.TIMEOUT, f"over its budget of {budget.steps:,.0f} steps")
+            return QueryError(Status.TIMEOUT, OUT_OF_TIME)
+        if isinstance(error, apsw.TooBigError):
+            return QueryError(Status.LIMIT, f"a value is over {limits.max_value_mb} MB")
+        if isinstance(error, MemoryError | apsw.NoMemError | apsw.FullError):
+            return QueryError(Status.LIMIT, f"needs over {limits.max_heap_mb} MB of memory")
+        if isinstance(error, apsw.BindingsError):
+            return QueryError(Status.ERROR, "the query has a parameter with no value")
+        if isinstance(error, UnicodeError):
+            return QueryError(Status.ERROR, "a name or a message from SQLite is not valid UTF-8")
+        return QueryError(Status.ERROR, str(error))
+
+    def _connection(self, snapshot: Snapshot) -> apsw.Connection:
+        known = self._open.get(snapshot.path)
+        if known and known[0] == snapshot:
+            self._open.move_to_end(snapshot.path)
+            return known[1]
+        if known:
+            self._open.pop(snapshot.path)[1].close(True)
+        while self._open and (
+            len(self._open) >= self._limits.max_open_databases
+            or apsw.memory_used() > _PAGE_CACHES_BYTES
+        ):
+            _, (_, oldest) = self._open.popitem(last=False)
+            oldest.close(True)
+        connection = open_read_only(snapshot, self._limits)
+        connection.authorizer = self._authorizer.authorize
+        connection.set_progress_handler(self._is_spent, _STEPS_PER_CHECK)
+        self._open[snapshot.path] = snapshot, connection
+        return connection
+
+
+def _bytewise(cursor: apsw.Cursor, query: str, width: int) -> Iterator[Row]:
+    """Fetch text as bytes, for a result that apsw cannot decode. No byte is lost."""
+    marker = cursor.execute("SELECT CAST('a' AS BLOB)").get
+    encoding = {b"a": "utf-8", b"a\0": "utf-16-le", b"\0a": "utf-16-be"}[marker]
+    errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+    names = [f"c{index}" for index in range(width)]
+    cells = ", ".join(
+        f"typeof({name}) = 'text', iif(typeof({name}) = 'text', CAST({name} AS BLOB), {name})"
+        for name in names
+    )
+    # The comment closes one that the query left open.
+    wrapped = (
+        f"WITH sqlverdict_rows({', '.join(names)}) AS MATERIALIZED ({query}\n/**/) "
+        f"SELECT {cells} FROM sqlverdict_rows"
+    )
+    for row in cursor.execute(wrapped):
+        yield tuple(
+            value.decode(encoding, errors) if is_text else value
+            for is_text, value in zip(row[::2], row[1::2], strict=True)
+        )
