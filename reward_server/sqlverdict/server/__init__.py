@@ -1,0 +1,1 @@
+"""The HTTP service. The only package that imports FastAPI."""

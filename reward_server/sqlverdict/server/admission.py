@@ -1,0 +1,143 @@
+"""Lets a request in only if there is room for it, and says no before doing any work."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from fastapi import HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ValidationError
+from starlette.requests import ClientDisconnect
+
+from sqlverdict.errors import OverloadedError, RequestTooLargeError
+from sqlverdict.protocol import CLIENT_HEADER
+from sqlverdict.settings import ServerSettings
+from sqlverdict.verify.limits import MEGABYTE
+
+Model = TypeVar("Model", bound=BaseModel)
+
+# Most requests are answered sooner, and need no task to watch for a hang-up.
+_WATCH_AFTER_S = 0.1
+
+
+class Ticket:
+    """One request's hold on the queue."""
+
+    def __init__(self, request: Request, admission: "Admission") -> None:
+        self._request = request
+        self._admission = admission
+        self._settings = admission.settings
+        self.client: Hashable = request.headers.get(CLIENT_HEADER) or request.scope.get("client")
+        self.items = self.bytes = 0
+
+    async def read(self, model: type[Model]) -> Model:
+        fields = _parse(await self._body())
+        items = fields.get("items")
+        count = len(items) if isinstance(items, list) else 1
+        if count > self._settings.max_items:
+            raise RequestTooLargeError(
+                f"{count:,} items are over the limit of {self._settings.max_items:,} a request; "
+                "send fewer, or raise --max-items"
+            )
+        self._admission.hold_items(self, max(count, 1))
+        try:
+            return model.model_validate(fields)
+        except ValidationError as error:
+            problems = error.errors(include_url=False, include_input=False, include_context=False)
+            raise RequestValidationError(problems) from None
+
+    async def _body(self) -> bytearray:
+        declared = self._request.headers.get("content-length", "")
+        if declared.isdecimal():
+            self._check_size(int(declared))
+        body = bytearray()
+        try:
+            async with asyncio.timeout(self._settings.body_timeout_s):
+                async for chunk in self._request.stream():
+                    self._check_size(len(body) + len(chunk))
+                    self._admission.hold_bytes(self, len(chunk))
+                    body += chunk
+        except TimeoutError:
+            raise HTTPException(408, "the body came too slowly", {"Connection": "close"}) from None
+        return body
+
+    def _check_size(self, size: int) -> None:
+        if size > self._settings.max_body_mb * MEGABYTE:
+            raise RequestTooLargeError(
+                f"the body is over the limit of {self._settings.max_body_mb} MB; "
+                "send fewer items, or raise --max-body-mb"
+            )
+
+
+class Admission:
+    def __init__(self, settings: ServerSettings) -> None:
+        self.settings = settings
+        self.items = self.bytes = 0
+        self._items_of: Counter[Hashable] = Counter()
+
+    @asynccontextmanager
+    async def admit(self, request: Request) -> AsyncIterator[Ticket]:
+        ticket = Ticket(request, self)
+        try:
+            yield ticket
+        finally:
+            self.items -= ticket.items
+            self.bytes -= ticket.bytes
+            self._items_of[ticket.client] -= ticket.items
+            if not self._items_of[ticket.client]:
+                del self._items_of[ticket.client]
+
+    def hold_items(self, ticket: Ticket, count: int) -> None:
+        limit, held = self.settings.max_queued_items, self._items_of[ticket.client]
+        # An empty queue takes any request, and one client's further requests get only half of it.
+        if (self.items and self.items + count > limit) or (held and held + count > limit // 2):
+            raise OverloadedError("the queue is full; try again, or raise --max-queued-items")
+        ticket.items += count
+        self.items += count
+        self._items_of[ticket.client] += count
+
+    def hold_bytes(self, ticket: Ticket, count: int) -> None:
+        others = self.bytes > ticket.bytes
+        if others and self.bytes + count > self.settings.max_queued_mb * MEGABYTE:
+            raise OverloadedError("the queue is full; try again, or raise --max-queued-mb")
+        ticket.bytes += count
+        self.bytes += count
+
+
+@asynccontextmanager
+async def until_hang_up(request: Request) -> AsyncIterator[None]:
+    """Cancels the block if the client goes away. The body must have been read."""
+    loop = asyncio.get_running_loop()
+    watchers: list[asyncio.Task[None]] = []
+
+    async def watch() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        block.reschedule(loop.time())
+
+    timer = loop.call_later(_WATCH_AFTER_S, lambda: watchers.append(loop.create_task(watch())))
+    try:
+        async with asyncio.timeout(None) as block:
+            yield
+    except TimeoutError:
+        raise ClientDisconnect from None
+    finally:
+        timer.cancel()
+        for watcher in watchers:
+            watcher.cancel()
+
+
+def _parse(body: bytearray) -> dict[str, Any]:
+    # The standard parser takes a lone surrogate, which is one item's fault and not the batch's.
+    try:
+        fields = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        problem = f"the body is not valid JSON: {error}"
+    else:
+        if isinstance(fields, dict):
+            return fields
+        problem = "the body must be a JSON object; /docs has an example"
+    raise RequestValidationError([{"type": "json_invalid", "loc": (), "msg": problem}])

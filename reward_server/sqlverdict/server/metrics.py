@@ -1,0 +1,76 @@
+"""What the server has done, for Prometheus and for the log."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from sqlverdict.server.admission import Admission
+from sqlverdict.verdict import Status
+from sqlverdict.verify.pool import Pool
+
+log = logging.getLogger(__name__)
+
+_BUCKETS_S = (0.001, 0.005, 0.025, 0.1, 0.5, 2, 10, 60, 300)
+_QUIET_S = 10.0
+
+
+class Metrics(Collector):
+    def __init__(self, pool: Pool, admission: Admission) -> None:
+        self._pool = pool
+        self._admission = admission
+        self._items: Counter[str] = Counter(dict.fromkeys(Status, 0))
+        self._items_logged: Counter[str] = Counter()
+        self._refusals: Counter[int] = Counter()
+        self._quiet_until: dict[int, float] = {}
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        self._seconds = Histogram(
+            "sqlverdict_reward_seconds",
+            "Time to answer a /reward request.",
+            buckets=_BUCKETS_S,
+            registry=self._registry,
+        )
+
+    def count_batch(self, statuses: Iterable[str], seconds: float) -> None:
+        self._items.update(statuses)
+        self._seconds.observe(seconds)
+
+    def count_refusal(self, status: int, reason: str) -> None:
+        self._refusals[status] += 1
+        if time.monotonic() >= self._quiet_until.get(status, 0):
+            self._quiet_until[status] = time.monotonic() + _QUIET_S
+            # repr keeps a client's text from forging lines.
+            log.warning("answered %d: %.300r", status, reason)
+
+    def log_summary(self) -> None:
+        """One line on the items since the last, if there were any."""
+        recent, self._items_logged = self._items - self._items_logged, self._items.copy()
+        if recent:
+            counts = ", ".join(f"{count:,} {status}" for status, count in recent.most_common())
+            log.info("judged %s items: %s", f"{recent.total():,}", counts)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        for name, meaning, label, counts in (
+            ("items", "Items judged by /reward.", "status", self._items),
+            ("refusals", "Requests that got no verdicts.", "code", self._refusals),
+            ("worker_restarts", "Workers replaced.", "cause", self._pool.restarts),
+        ):
+            family = CounterMetricFamily(f"sqlverdict_{name}", meaning, labels=[label])
+            for key, count in counts.items():
+                family.add_metric([str(key)], count)
+            yield family
+        for name, meaning, value in (
+            ("workers", "Workers that are running.", self._pool.live_workers),
+            ("queued_items", "Items in unanswered requests.", self._admission.items),
+            ("queued_bytes", "Bytes in unanswered requests.", self._admission.bytes),
+        ):
+            yield GaugeMetricFamily(f"sqlverdict_{name}", meaning, value=value)

@@ -1,0 +1,92 @@
+"""How results and errors become HTTP."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from starlette.requests import ClientDisconnect
+
+from sqlverdict.errors import (
+    AuthenticationError,
+    DatabaseError,
+    OverloadedError,
+    RequestTooLargeError,
+    ServiceError,
+    UnknownDatabaseError,
+)
+from sqlverdict.protocol import describe_problems
+from sqlverdict.server.metrics import Metrics
+from sqlverdict.verify.failure import printable
+
+_PROBLEMS_LISTED = 20
+_LONGEST_FIELD_NAME = 100
+_CLIENT_CLOSED = 499
+_ERRORS: dict[type[Exception], tuple[int, dict[str, str]]] = {
+    AuthenticationError: (401, {"WWW-Authenticate": "Bearer"}),
+    UnknownDatabaseError: (404, {}),
+    DatabaseError: (409, {}),
+    RequestTooLargeError: (413, {}),
+    OverloadedError: (503, {"Retry-After": "1"}),
+    ServiceError: (500, {}),
+}
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
+
+
+class Refusal(BaseModel):
+    detail: str = Field(description="The cause and the cure.")
+
+
+class Problem(BaseModel):
+    loc: list[str | int]
+    msg: str
+    type: str
+
+
+class Malformed(BaseModel):
+    message: str = Field(description="The problems on one line, each with its item and field.")
+    detail: list[Problem]
+
+
+def json_reply(
+    content: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    """Encoded directly: FastAPI's own path would walk and validate every result again."""
+    body = _encode(content).encode(errors="replace")
+    return Response(body, status, headers, media_type="application/json")
+
+
+def handle_errors(app: FastAPI, metrics: Metrics) -> None:
+    async def refuse(_: Request, error: Exception) -> Response:
+        status, headers = next(_ERRORS[kind] for kind in type(error).__mro__ if kind in _ERRORS)
+        metrics.count_refusal(status, str(error))
+        return json_reply({"detail": str(error)}, status, headers)
+
+    async def malformed(_: Request, error: Any) -> Response:
+        problems = [
+            {
+                "loc": list(map(_short, problem["loc"])),
+                "msg": problem["msg"],
+                "type": problem["type"],
+            }
+            for problem in error.errors()
+        ]
+        message = describe_problems(problems)
+        metrics.count_refusal(422, message)
+        listed = [{**one, "loc": ["body", *one["loc"]]} for one in problems[:_PROBLEMS_LISTED]]
+        return json_reply({"message": message, "detail": listed}, 422)
+
+    async def hung_up(_: Request, _error: Exception) -> Response:
+        metrics.count_refusal(_CLIENT_CLOSED, "the client hung up; its work was dropped")
+        return Response(status_code=_CLIENT_CLOSED)
+
+    for kind in _ERRORS:
+        app.add_exception_handler(kind, refuse)
+    app.add_exception_handler(RequestValidationError, malformed)
+    app.add_exception_handler(ClientDisconnect, hung_up)
+
+
+def _short(place: str | int) -> str | int:
+    return printable(place[:_LONGEST_FIELD_NAME]) if isinstance(place, str) else place

@@ -1,0 +1,92 @@
+"""Runs the server until it is told to stop."""
+
+import gc
+import ipaddress
+import logging
+import signal
+import socket
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import uvicorn
+import uvloop
+
+from sqlverdict.errors import InputError
+from sqlverdict.server.app import create_app
+from sqlverdict.service import Service
+from sqlverdict.settings import ServerSettings
+
+log = logging.getLogger(__name__)
+
+# Longer than the client's, so that it is the client that closes an idle connection.
+_KEEP_ALIVE_S = 75
+_BACKLOG = 2048
+
+
+def serve(
+    databases: Sequence[Path], settings: ServerSettings, on_ready: Callable[[str], None]
+) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%F %T")
+    logging.getLogger("sqlverdict").setLevel(logging.INFO)
+    service = Service(databases, settings)
+    server = uvicorn.Server(
+        uvicorn.Config(
+            create_app(service, settings),
+            http="httptools",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_S,
+            timeout_graceful_shutdown=settings.drain_s,
+        )
+    )
+    # uvicorn raises the signal again after it has drained. A drained stop is a clean one.
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: setattr(server, "should_exit", True))
+
+    async def run(listener: socket.socket) -> None:
+        await service.pool.start()
+        try:
+            listener.listen(_BACKLOG)
+            on_ready(_announce(listener, service, settings))
+            await server.serve([listener])
+        finally:
+            await service.pool.close()
+        log.info("stopped")
+
+    # A batch is thousands of short-lived objects, none in a cycle.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    with _bind(settings.host, settings.port) as listener:
+        uvloop.run(run(listener))
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = min(addresses, key=lambda found: found[0])
+        listener = socket.socket(family, kind, protocol)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except (OSError, UnicodeError) as error:
+        raise InputError(
+            f"cannot listen on {host}:{port} ({error}); choose another --host or --port"
+        ) from None
+    return listener
+
+
+def _announce(listener: socket.socket, service: Service, settings: ServerSettings) -> str:
+    host, port = listener.getsockname()[:2]
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    count = service.database_count
+    log.info("serving on %s (databases: %d, workers: %d)", url, count, settings.workers)
+    if not count:
+        log.warning("found no database yet; expected x.sqlite, x.db, x.sqlite3 or x/x.sqlite")
+    if not settings.api_key and not ipaddress.ip_address(host).is_loopback:
+        log.warning(
+            "listening beyond loopback with no API key: whoever reaches this port can read "
+            "every database; set SQLVERDICT_API_KEY"
+        )
+    return url

@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.servers import running_server
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+SHARED = Path(os.environ.get("SQLVERDICT_TEST_DATA") or ROOT.parent / "shared").resolve()
+
+# A developer's own settings must not decide what the tests see.
+for name in [name for name in os.environ if name.startswith("SQLVERDICT_")]:
+    del os.environ[name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+        report.longrepr = f"no test may be skipped in CI: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "cases").is_dir():
+        pytest.skip(f"no test data in {SHARED}; set SQLVERDICT_TEST_DATA")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def sample_server():
+    with running_server() as server:
+        yield server.url
