@@ -1,0 +1,22 @@
+"""Result-match rewards for text-to-SQL."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
+from sqlverdict.verdict import Status
+
+if TYPE_CHECKING:
+    from sqlverdict.client import Client
+    from sqlverdict.verifier import Verifier
+
+__all__ = ["Client", "InputError", "ServiceError", "SqlVerdictError", "Status", "Verifier"]
+
+_LOADED_ON_USE = {"Client": "sqlverdict.client", "Verifier": "sqlverdict.verifier"}
+
+
+def __getattr__(name: str) -> Any:
+    # Every worker imports this package, and must not pay for httpx and pydantic.
+    if name in _LOADED_ON_USE:
+        return getattr(import_module(_LOADED_ON_USE[name]), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

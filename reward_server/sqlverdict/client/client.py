@@ -1,0 +1,151 @@
+"""The client, and how it turns a batch of any size into requests."""
+
+import asyncio
+import json
+import os
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from pydantic import BaseModel
+
+from sqlverdict.client.batching import group_by_prompt, pack
+from sqlverdict.client.transport import Endpoint, Transport, normalise_url
+from sqlverdict.errors import InputError, RequestTooLargeError, ServiceError
+from sqlverdict.protocol import (
+    AuditRequest,
+    AuditResponse,
+    DatabaseList,
+    DatabaseSchema,
+    ExecuteRequest,
+    ExecuteResponse,
+    GoldItem,
+    RewardRequest,
+    RewardResponse,
+)
+from sqlverdict.scorer import Backend, Scorer
+
+Reply = TypeVar("Reply", bound=BaseModel)
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+
+class Client(Scorer):
+    """Calls a sqlverdict server. An outage is retried and then raised; it is never a reward.
+
+    `deadline_s` bounds each request, with all its retries. A batch is sent in requests of about
+    `batch_size` items, `concurrency` at a time. `api_key` defaults to SQLVERDICT_API_KEY.
+    """
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        *,
+        api_key: str | None = None,
+        deadline_s: float = 300.0,
+        batch_size: int = 1024,
+        concurrency: int = 4,
+    ) -> None:
+        super().__init__()
+        sizes = {"deadline_s": deadline_s, "batch_size": batch_size, "concurrency": concurrency}
+        for name, value in sizes.items():
+            if not value > 0:
+                raise InputError(f"{name} must be above 0, not {value!r}")
+        api_key = (api_key or os.environ.get("SQLVERDICT_API_KEY", "")).strip()
+        if not re.fullmatch(r"[!-~]*", api_key):
+            raise InputError("the API key may hold only printable ASCII and no spaces")
+        self._endpoint = Endpoint(normalise_url(url), api_key, deadline_s)
+        self._batch_size = batch_size
+        self._concurrency = concurrency
+
+    @property
+    def url(self) -> str:
+        return self._endpoint.url
+
+    def check(self, deadline_s: float = 5.0) -> None:
+        """Raise soon unless a sqlverdict server answers here and takes our key."""
+        with Client(self.url, api_key=self._endpoint.api_key, deadline_s=deadline_s) as brief:
+            brief.reward([])
+
+    def _open(self) -> AbstractAsyncContextManager[Backend]:
+        return _connected(self._endpoint, self._batch_size, self._concurrency)
+
+
+@asynccontextmanager
+async def _connected(
+    endpoint: Endpoint, batch_size: int, concurrency: int
+) -> AsyncIterator[Backend]:
+    transport = Transport(endpoint)
+    try:
+        yield _OverHttp(transport, batch_size, concurrency)
+    finally:
+        await transport.close()
+
+
+class _OverHttp:
+    def __init__(self, transport: Transport, batch_size: int, concurrency: int) -> None:
+        self._transport = transport
+        self._batch_size = batch_size
+        self._concurrency = concurrency
+
+    async def reward(self, request: RewardRequest) -> RewardResponse:
+        results = await self._in_parts("/reward", request, RewardResponse, "results")
+        rewards = [result.reward for result in results]
+        return RewardResponse.model_construct(rewards=rewards, results=results)
+
+    async def audit(self, request: AuditRequest) -> AuditResponse:
+        findings = await self._in_parts("/audit", request, AuditResponse, "findings")
+        return AuditResponse.model_construct(findings=findings)
+
+    async def execute(self, request: ExecuteRequest) -> ExecuteResponse:
+        body = json.dumps(request.model_dump())
+        return await self._transport.call("/execute", ExecuteResponse, body)
+
+    async def databases(self) -> DatabaseList:
+        return await self._transport.call("/databases", DatabaseList)
+
+    async def schema(self, db_id: str) -> DatabaseSchema:
+        # Dots are escaped too, or ".." would be taken as a step in the path.
+        name = quote(db_id, safe="", errors="replace").replace(".", "%2E")
+        return await self._transport.call(f"/databases/{name}", DatabaseSchema)
+
+    async def _in_parts(
+        self, path: str, request: RewardRequest | AuditRequest, reply: type[Reply], field: str
+    ) -> list[Any]:
+        """One answer per item, in the items' order, or an error: never some of them."""
+        fields = request.model_dump(exclude_none=True)
+        items: Sequence[GoldItem] = request.items
+        answers: list[Any] = [None] * len(items)
+        turns = asyncio.Semaphore(self._concurrency)
+
+        async def send(groups: list[list[int]]) -> None:
+            indexes = [index for group in groups for index in group]
+            # The standard encoder escapes a lone surrogate, where pydantic's refuses the batch.
+            body = json.dumps(fields | {"items": [fields["items"][index] for index in indexes]})
+            try:
+                part = getattr(await self._transport.call(path, reply, body), field)
+            except RequestTooLargeError:
+                if len(groups) <= 1:
+                    raise
+                await send(groups[: len(groups) // 2])
+                await send(groups[len(groups) // 2 :])
+                return
+            if len(part) != len(indexes):
+                raise ServiceError(f"the server gave {len(part)} answers to {len(indexes)} items")
+            for index, answer in zip(indexes, part, strict=True):
+                answers[index] = answer
+
+        async def send_in_turn(groups: list[list[int]]) -> None:
+            async with turns:
+                await send(groups)
+
+        parts = pack(items, group_by_prompt(items), self._batch_size)
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for groups in parts:
+                    tasks.create_task(send_in_turn(groups))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        return answers
