@@ -1,0 +1,3 @@
+from sqlverdict.cli.main import main
+
+main()

@@ -1,0 +1,73 @@
+"""`sqlverdict audit`."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sqlverdict.cli.options import AsJson, Databases, Server, check_output, open_scorer
+from sqlverdict.cli.output import print_note, print_result, print_table, progress
+from sqlverdict.tasks.audit import AuditReport, audit_tasks
+from sqlverdict.tasks.files import read_tasks, write_tasks
+from sqlverdict.verdict import NOTES, Finding
+
+
+def audit(
+    tasks_file: Annotated[
+        Path, typer.Argument(metavar="TASKS", help="Spider or BIRD JSON, a gold file, or JSONL.")
+    ],
+    db: Databases = None,
+    server: Server = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the usable tasks (.json or .jsonl).")
+    ] = None,
+    examples: Annotated[int, typer.Option(min=0, help="Examples shown of each finding.")] = 2,
+    slow_s: Annotated[float, typer.Option(help="CPU seconds that make a gold too slow.")] = 10.0,
+    as_json: AsJson = False,
+) -> None:
+    """Find the tasks that would teach nothing or the wrong thing."""
+    check_output(out, tasks_file, *(db or []))
+    tasks = read_tasks(tasks_file, need_questions=False)
+    with open_scorer(db, server) as scorer, progress("auditing", len(tasks)) as advance:
+        report = audit_tasks(tasks, scorer, advance=advance, slow_s=slow_s)
+    usable, counts = report.usable(), report.counts()
+    shown = {kind: _examples(report, kind, examples) for kind in counts}
+    if as_json:
+        summary = {"total": len(tasks), "usable": len(usable), "findings": counts}
+        print_result(json.dumps(summary | {"examples": shown}, indent=2))
+    else:
+        print_result(f"{len(usable):,} of {len(tasks):,} tasks are usable.")
+        _print_findings(counts, shown)
+    if out:
+        write_tasks(out, usable)
+        print_note(f"wrote {len(usable):,} tasks to {out}")
+
+
+def _examples(report: AuditReport, kind: Finding, count: int) -> list[dict[str, Any]]:
+    return [
+        {
+            "source": task.source,
+            "db_id": task.db_id,
+            "question": task.question,
+            "gold_sql": task.golds[0],
+            "detail": detail,
+        }
+        for task, detail in report.examples(kind)[:count]
+    ]
+
+
+def _print_findings(counts: dict[Finding, int], shown: dict[Finding, list[dict[str, Any]]]) -> None:
+    if counts:
+        print_result("")
+        print_table(
+            ["finding", "tasks", "effect"],
+            [(kind, n, "noted" if kind in NOTES else "unusable") for kind, n in counts.items()],
+        )
+    for kind, examples in shown.items():
+        if examples:
+            print_result(f"\n{kind}")
+        for example in examples:
+            print_result(f"  {example['source']} ({example['db_id']}): {example['detail']}")
+            for line in filter(None, (example["question"], example["gold_sql"])):
+                print_result(f"    {' '.join(line.split())}")

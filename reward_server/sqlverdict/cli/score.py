@@ -1,0 +1,119 @@
+"""`sqlverdict score`."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sqlverdict.cli.options import AsJson, Databases, Server, check_output, open_scorer
+from sqlverdict.cli.output import print_result, print_table, progress
+from sqlverdict.errors import InputError
+from sqlverdict.protocol import Result
+from sqlverdict.tasks.files import read_tasks, write_records
+from sqlverdict.tasks.predictions import read_predictions
+from sqlverdict.tasks.records import Task
+from sqlverdict.tasks.scoring import Tally, tally, tally_by
+from sqlverdict.verdict import TASK_FAULTS, CompareMode
+
+_ITEMS_A_STEP = 512
+_CAUSES_SHOWN = 5
+_EASIEST_FIRST = ("easy", "simple", "medium", "moderate", "hard", "challenging", "extra")
+
+
+def score(
+    tasks_file: Annotated[
+        Path, typer.Argument(metavar="TASKS", help="Spider or BIRD JSON, a gold file, or JSONL.")
+    ],
+    predictions_file: Annotated[
+        Path, typer.Argument(metavar="PREDICTIONS", help="A query a line, BIRD's JSON, or JSONL.")
+    ],
+    db: Databases = None,
+    server: Server = None,
+    compare: Annotated[CompareMode, typer.Option(help="The comparison rule.")] = CompareMode.FAIR,
+    keep_distinct: Annotated[
+        bool, typer.Option("--keep-distinct", help="In spider mode, keep DISTINCT.")
+    ] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write each item's verdict, as JSONL.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Execution accuracy of a prediction file."""
+    check_output(out, tasks_file, predictions_file, *(db or []))
+    tasks = read_tasks(tasks_file, need_questions=False)
+    published = compare in (CompareMode.BIRD, CompareMode.SPIDER)
+    candidates = read_predictions(predictions_file, tasks, cut_at_tab=published)
+    items = [task.item(**candidate) for task, candidate in zip(tasks, candidates, strict=True)]
+    results: list[Result] = []
+    with open_scorer(db, server) as scorer, progress("scoring", len(items)) as advance:
+        for start in range(0, len(items), _ITEMS_A_STEP):
+            some = items[start : start + _ITEMS_A_STEP]
+            results += scorer.reward(some, compare=compare, keep_distinct=keep_distinct).results
+            advance(len(some))
+
+    whole = tally(results)
+    by_difficulty = tally_by(lambda task: task.difficulty, tasks, results)
+    groups = {
+        "database": dict(sorted(tally_by(lambda task: task.db_id, tasks, results).items())),
+        "difficulty": {
+            name: by_difficulty[name]
+            for name in (*_EASIEST_FIRST, *by_difficulty)
+            if name in by_difficulty
+        },
+    }
+    if as_json:
+        by_group = {
+            f"by_{kind}": {name: part.as_json() for name, part in parts.items()}
+            for kind, parts in groups.items()
+        }
+        print_result(json.dumps({"compare": compare} | whole.as_json() | by_group, indent=2))
+    else:
+        _print_tables(compare, whole, groups, results)
+    if out:
+        write_records(out, map(_item_record, range(len(tasks)), tasks, results))
+    if not whole.scored:
+        raise InputError(f"no task could be scored ({results[0].detail}); check --db")
+
+
+def _item_record(index: int, task: Task, result: Result) -> dict[str, Any]:
+    return {
+        "index": index,
+        "db_id": task.db_id,
+        "question": task.question,
+        "difficulty": task.difficulty,
+        "gold_sql": task.golds[0] if len(task.golds) == 1 else task.golds,
+        **result.model_dump(),
+    }
+
+
+def _print_tables(
+    compare: CompareMode, whole: Tally, groups: dict[str, dict[str, Tally]], results: list[Result]
+) -> None:
+    print_result(
+        f"Execution accuracy ({compare}): {_percent(whole)} "
+        f"({whole.matches:,} of {whole.scored:,} scored; {whole.total:,} tasks)\n"
+    )
+    print_table(
+        ["status", "items", "share"],
+        [(status, n, f"{n / whole.total:.1%}") for status, n in whole.statuses.most_common()],
+    )
+    for kind, parts in groups.items():
+        if parts:
+            print_result("")
+            print_table(
+                [kind, "tasks", "scored", "matches", "accuracy"],
+                [(name, p.total, p.scored, p.matches, _percent(p)) for name, p in parts.items()],
+            )
+    causes = Counter((r.status, r.detail) for r in results if r.status in TASK_FAULTS)
+    if causes:
+        print_result(f"\nNot scored, and left out of the accuracy: {causes.total():,}")
+        for (status, detail), count in causes.most_common(_CAUSES_SHOWN):
+            print_result(f"  {count:,} {status}: {detail}")
+        if len(causes) > _CAUSES_SHOWN:
+            print_result(f"  and {len(causes) - _CAUSES_SHOWN:,} more causes; --out lists all")
+
+
+def _percent(part: Tally) -> str:
+    return "-" if part.accuracy is None else f"{part.accuracy:.1%}"

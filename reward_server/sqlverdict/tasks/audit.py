@@ -1,0 +1,84 @@
+"""Finds the tasks that would teach nothing, or the wrong thing."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlverdict.scorer import Scorer
+from sqlverdict.tasks.records import Task
+from sqlverdict.verdict import NOTES, Finding, Status
+
+_CANNOT_RUN = frozenset({Finding.UNKNOWN_DB, Finding.GOLD_ERROR})
+_TASKS_A_STEP = 512
+
+
+@dataclass(frozen=True)
+class AuditReport:
+    tasks: Sequence[Task]
+    #: For each task, what was found and its detail.
+    findings: list[dict[Finding, str]]
+
+    def counts(self) -> dict[Finding, int]:
+        """Tasks by finding. A task with two findings counts twice."""
+        counts = Counter(kind for found in self.findings for kind in found)
+        return {kind: counts[kind] for kind in Finding if counts[kind]}
+
+    def examples(self, kind: Finding) -> list[tuple[Task, str]]:
+        return [(task, found[kind]) for task, found in self._pairs() if kind in found]
+
+    def usable(self) -> list[Task]:
+        return [task for task, found in self._pairs() if NOTES.issuperset(found)]
+
+    def runnable(self) -> list[Task]:
+        """All that can be scored, which is the set that published figures use."""
+        return [task for task, found in self._pairs() if _CANNOT_RUN.isdisjoint(found)]
+
+    def _pairs(self) -> list[tuple[Task, dict[Finding, str]]]:
+        return list(zip(self.tasks, self.findings, strict=True))
+
+
+def audit_tasks(
+    tasks: Sequence[Task],
+    scorer: Scorer,
+    *,
+    advance: Callable[[int], None] = lambda count: None,
+    **options: Any,
+) -> AuditReport:
+    """`advance` is told of each few tasks done. `options` are those of `POST /audit`."""
+    findings: list[dict[Finding, str]] = []
+    for start in range(0, len(tasks), _TASKS_A_STEP):
+        some = tasks[start : start + _TASKS_A_STEP]
+        items = [{"db_id": task.db_id, "gold_sql": list(task.golds)} for task in some]
+        findings += scorer.audit(items, **options)
+        advance(len(some))
+    _mark_duplicates(tasks, findings, scorer)
+    return AuditReport(tasks, findings)
+
+
+def _mark_duplicates(
+    tasks: Sequence[Task], findings: list[dict[Finding, str]], scorer: Scorer
+) -> None:
+    """Of tasks that ask the same, the first usable one stays."""
+    first_asked: dict[object, int] = {}
+    rivals = []
+    for index in sorted(range(len(tasks)), key=lambda at: not NOTES.issuperset(findings[at])):
+        task = tasks[index]
+        key = (task.db_id, _wording(task.question), _wording(task.evidence or ""))
+        first = first_asked.setdefault(key, index)
+        if first != index and task.question:
+            findings[index][Finding.DUPLICATE] = f"same question as {tasks[first].source}"
+            if task.golds != tasks[first].golds and _CANNOT_RUN.isdisjoint(findings[index]):
+                rivals.append((first, index))
+    if not rivals:
+        return
+    items = [tasks[first].item(sql=tasks[second].golds[0]) for first, second in rivals]
+    for (first, second), result in zip(rivals, scorer.reward(items).results, strict=True):
+        if result.status is Status.MISMATCH:
+            for one, other in ((first, second), (second, first)):
+                detail = f"same question as {tasks[other].source}, with another answer"
+                findings[one][Finding.CONFLICTING_GOLD] = detail
+
+
+def _wording(question: str) -> str:
+    return " ".join(question.casefold().split()).rstrip(" ?.!？。！")

@@ -1,0 +1,88 @@
+"""Reads a user's file as text or JSON, however their editor saved it."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sqlverdict.errors import InputError
+
+# UTF-32 first: its little-endian mark begins like UTF-16's.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
+
+
+def read_text(path: Path) -> str:
+    """The file's text with `\\n` line ends."""
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}; check the path") from None
+    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), None)
+    if encoding is None:
+        encoding = json.detect_encoding(raw)  # also knows UTF-16 with no mark
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{path}, line {line}: the text is not UTF-8; save it as UTF-8") from None
+    if "\0" in text[:1000]:
+        raise InputError(f"{path} is not a text file; check the order of the arguments")
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def looks_like_json(path: Path, text: str) -> bool:
+    return path.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith(("{", "["))
+
+
+def json_records(path: Path, text: str) -> list[tuple[str, Any]]:
+    """The members of one JSON array, or a series of JSON values, each with where it stands."""
+    values = list(_json_values(path, text))
+    if len(values) == 1 and isinstance(values[0][1], list):
+        return [(f"{path}, item {at}", item) for at, item in enumerate(values[0][1], start=1)]
+    return values
+
+
+def _json_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
+    line, counted, end = 1, 0, 0
+    while (gap := _BETWEEN_VALUES.match(text, end)) and (start := gap.end()) < len(text):
+        line += text.count("\n", counted, start)
+        counted = start
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise InputError(
+                f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}); "
+                "expected a JSON array, or one JSON object a line"
+            ) from None
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path}, from line {line}: {error}") from None
+        yield f"{path}, line {line}", value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        seen: set[str] = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise ValueError(f"the key {key!r} stands twice in one object; keep one")
+            seen.add(key)
+    return record
+
+
+def fields_of(record: dict[str, Any]) -> dict[str, Any]:
+    """The record's non-null fields by lower-case name. Of `sql` and `SQL`, the text wins."""
+    fields: dict[str, Any] = {}
+    for name, value in record.items():
+        if value is not None and not isinstance(fields.get(name.strip().lower()), str):
+            fields[name.strip().lower()] = value
+    return fields
