@@ -1,0 +1,116 @@
+"""From tasks to the rows that a model trains or is tested on, counting all that is left out."""
+
+import logging
+import random
+from collections.abc import Callable, Sequence
+from typing import Literal, TypedDict
+
+from sqlverdict import Client
+from sqlverdict.errors import InputError
+from sqlverdict.tasks.audit import audit_tasks
+from sqlverdict.tasks.prompts import Messages, PromptBuilder, PromptSettings, encodable
+from sqlverdict.tasks.records import Task
+from sqlverdict.verdict import Finding
+from sqlverdict_train.progress import working_on
+
+log = logging.getLogger(__name__)
+
+
+class Example(TypedDict):
+    """A dataset row, with the columns that `SqlReward` reads by default."""
+
+    prompt: Messages
+    question: str
+    db_id: str
+    gold_sql: list[str]
+    ordered: bool | None
+
+
+class TaskCounts(TypedDict):
+    read: int
+    #: What the audit saw, by kind. A task can have several findings, and not every kind drops it.
+    findings: dict[str, int]
+    dropped: int
+    too_long: int
+    used: int
+
+
+class ExampleMaker:
+    """Audits tasks, writes their prompts, and leaves out those over `token_limit`."""
+
+    def __init__(
+        self,
+        client: Client,
+        settings: PromptSettings,
+        count_tokens: Callable[[Messages], int],
+        token_limit: int,
+    ) -> None:
+        self._client = client
+        self._prompts = PromptBuilder(client.schema, settings)
+        self._count_tokens = count_tokens
+        self._token_limit = token_limit
+
+    def make(
+        self,
+        name: str,
+        tasks: Sequence[Task],
+        keep: Literal["usable", "runnable"],
+        *,
+        max_tasks: int = 0,
+        seed: int = 0,
+    ) -> tuple[list[Example], TaskCounts]:
+        with working_on(f"Checking the {len(tasks)} tasks of {name}"):
+            report = audit_tasks(tasks, self._client)
+            kept = report.usable() if keep == "usable" else report.runnable()
+            sized = [(row, self._count_tokens(row["prompt"])) for row in map(self._example, kept)]
+        findings = {kind.value: count for kind, count in report.counts().items() if count}
+        if not kept:
+            raise InputError(_nothing_left(name, keep, findings))
+        examples = [example for example, size in sized if size <= self._token_limit]
+        if not examples:
+            raise InputError(
+                f"every prompt of {name} is over the limit of {self._token_limit} tokens (the "
+                f"shortest has {min(size for _, size in sized)}): raise prompt.max_tokens, choose "
+                "a shorter prompt.schema_style, or use a model with a longer context"
+            )
+        too_long = len(kept) - len(examples)
+        if 0 < max_tasks < len(examples):
+            # Task files are often sorted by database, so a prefix would be a biased sample.
+            examples = random.Random(seed).sample(examples, max_tasks)
+        counts = TaskCounts(
+            read=len(tasks),
+            findings=findings,
+            dropped=len(tasks) - len(kept),
+            too_long=too_long,
+            used=len(examples),
+        )
+        log.info(
+            "%s: using %d of %d tasks; %d not %s, %d with a prompt over %d tokens%s",
+            *(name, len(examples), len(tasks), counts["dropped"], keep),
+            *(too_long, self._token_limit, _list_findings(findings)),
+        )
+        return examples, counts
+
+    def _example(self, task: Task) -> Example:
+        return Example(
+            prompt=self._prompts.messages(task.db_id, task.question, task.evidence),
+            question=encodable(task.question),
+            db_id=task.db_id,
+            gold_sql=list(task.golds),
+            ordered=task.ordered,
+        )
+
+
+def _list_findings(findings: dict[str, int]) -> str:
+    listed = ", ".join(f"{kind} {count}" for kind, count in findings.items())
+    return f" (audit: {listed})" if listed else ""
+
+
+def _nothing_left(name: str, keep: str, findings: dict[str, int]) -> str:
+    if Finding.UNKNOWN_DB in findings:
+        cure = "give the server their databases (data.databases in a recipe, --db elsewhere)"
+    elif keep == "usable":
+        cure = "see `sqlverdict audit`; data.keep=runnable keeps every task whose gold runs"
+    else:
+        cure = "see `sqlverdict audit`"
+    return f"no task of {name} is {keep}{_list_findings(findings)}: {cure}"

@@ -1,0 +1,25 @@
+"""What has to be settled before torch and the Hugging Face libraries are imported."""
+
+import os
+from importlib.util import find_spec
+
+from sqlverdict.errors import InputError
+
+_TRAIN_EXTRA = ("torch", "transformers", "trl", "datasets", "peft", "accelerate")
+
+
+def require_train_extra() -> None:
+    if missing := [name for name in _TRAIN_EXTRA if find_spec(name) is None]:
+        raise InputError(
+            f"this command needs the training libraries (missing: {', '.join(missing)}). "
+            "In a clone, run: pip install '.[train]'. "
+            "Without one: pip install 'sqlverdict[train] @ git+URL', with the repository's URL."
+        )
+
+
+def set_library_environment() -> None:
+    """The libraries read these once, on import. Child processes inherit them."""
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL's telemetry goes through the hub's.
+    # Bars that redraw themselves are unreadable in a log; progress is reported in lines.
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")

@@ -1,0 +1,57 @@
+"""Progress as whole lines, which read as well in a log file as on a terminal."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 5.0
+_SECONDS_BETWEEN_HEARTBEATS = 30.0
+
+
+def _duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{seconds:02}"
+
+
+class Progress:
+    """Reports the first advance, the last, and one every few seconds between them."""
+
+    def __init__(self, label: str, total: int, done: int = 0) -> None:
+        self._label = label
+        self._total = total
+        self._done_at_start = done
+        self._started = time.monotonic()
+        self._reported = float("-inf")
+
+    def reach(self, done: int, detail: str = "") -> None:
+        now = time.monotonic()
+        if done < self._total and now - self._reported < _SECONDS_BETWEEN_LINES:
+            return
+        self._reported = now
+        elapsed = now - self._started
+        left = elapsed / max(done - self._done_at_start, 1) * (self._total - done)
+        clock = f"{_duration(left)} left" if done < self._total else f"took {_duration(elapsed)}"
+        log.info("  ".join(filter(None, (f"{self._label} {done}/{self._total}", detail, clock))))
+
+
+@contextmanager
+def working_on(label: str) -> Iterator[None]:
+    """Announce work that cannot count its own progress, and keep saying that it is alive."""
+    finished = threading.Event()
+    started = time.monotonic()
+
+    def beat() -> None:
+        while not finished.wait(_SECONDS_BETWEEN_HEARTBEATS):
+            log.info("%s (%s so far)", label, _duration(time.monotonic() - started))
+
+    log.info(label)
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()

@@ -1,0 +1,1 @@
+"""The bundled recipes, and how a recipe is read."""

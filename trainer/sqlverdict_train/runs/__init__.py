@@ -1,0 +1,1 @@
+"""The run folder and the process that supervises a run. Nothing here imports torch."""
