@@ -1,0 +1,1 @@
+"""The training commands. `sqlverdict --help` imports them, so they import torch late."""

@@ -1,0 +1,78 @@
+"""`sqlverdict ask`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from sqlverdict.cli.options import AsJson, Databases
+from sqlverdict.cli.output import print_note, print_result, print_table
+from sqlverdict.errors import InputError, SqlVerdictError
+from sqlverdict_train.cli.session import (
+    ModelArgument,
+    ServerOption,
+    check_one_source,
+    training_session,
+)
+
+
+def ask(
+    model: ModelArgument,
+    question: Annotated[str, typer.Argument(help="A question about the database.")],
+    server: ServerOption = None,
+    databases: Databases = None,
+    db_id: Annotated[
+        str | None, typer.Option(help="Which database to ask, where there are several.")
+    ] = None,
+    evidence: Annotated[str | None, typer.Option(help="A hint to put in the prompt.")] = None,
+    max_rows: Annotated[int, typer.Option(min=0, max=1_000_000, help="Rows to show.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Answer one question with a model's SQL and the rows that it returns."""
+    with training_session():
+        from sqlverdict.tasks.prompts import PromptBuilder
+        from sqlverdict_train.answers import run_completion
+        from sqlverdict_train.runs.saved_models import TrainedWith, locate_model, saved_settings
+        from sqlverdict_train.service import connect
+
+        check_one_source(server, databases)
+        if not question.strip():
+            raise InputError("the question is empty: give it in quotes after the model")
+        name = locate_model(model)
+        trained = saved_settings(name) or TrainedWith()
+        with connect(server, databases or ()) as client:
+            db_id = db_id or _only_database(client.databases())
+            prompt = PromptBuilder(client.schema, trained.prompt).messages(
+                db_id, question, evidence
+            )
+
+            from sqlverdict_train.stages.generation import Answerer
+
+            answerer = Answerer(name, trained.prompt, trained.eval)
+            if (size := answerer.count_tokens(prompt)) > answerer.token_limit:
+                raise InputError(
+                    f"the prompt has {size} tokens; this model's limit is {answerer.token_limit}: "
+                    "shorten the question, or use a model trained with a higher prompt.max_tokens"
+                )
+            [completion] = answerer.answer([prompt], "ask:")
+            sql, result = run_completion(client, db_id, completion, max_rows)
+
+    if as_json:
+        answer = {"db_id": db_id, "completion": completion, "sql": sql, **result.model_dump()}
+        print_result(json.dumps(answer))
+    else:
+        print_result(sql or completion)
+        if result.status == "ok":
+            rows = [["NULL" if cell is None else str(cell) for cell in row] for row in result.rows]
+            print_table(result.columns, rows)
+        if result.truncated:
+            print_note(f"Only the first {max_rows} rows are shown; --max-rows shows more.")
+    if result.status != "ok":
+        raise SqlVerdictError(f"the model's answer gave no rows ({result.status}): {result.detail}")
+
+
+def _only_database(names: list[str]) -> str:
+    if len(names) != 1:
+        shown = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+        raise InputError(f"the server has {len(names)} databases: choose with --db-id ({shown})")
+    return names[0]

@@ -1,0 +1,54 @@
+"""What the training commands share: their options, and the set-up of their process."""
+
+import logging
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from sqlverdict.cli.output import print_note
+from sqlverdict.errors import InputError
+from sqlverdict_train.libraries import require_train_extra, set_library_environment
+
+ModelArgument = Annotated[
+    str, typer.Argument(help="A run folder, a model folder, or a name on the Hugging Face hub.")
+]
+ServerOption = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="A running reward server. Without it, one is started."),
+]
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print_note(record.getMessage())
+
+
+def _unwind(number: int, frame: FrameType | None) -> None:
+    raise SystemExit(128 + number)
+
+
+@contextmanager
+def training_session() -> Iterator[None]:
+    """Send progress to standard error, and let SIGTERM clean up child processes as Ctrl-C does."""
+    require_train_extra()
+    set_library_environment()
+    logger = logging.getLogger("sqlverdict_train")
+    handler = _Notes()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    previous = signal.signal(signal.SIGTERM, _unwind)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+        logger.removeHandler(handler)
+
+
+def check_one_source(server: str | None, databases: list[Path] | None) -> None:
+    if server is not None and databases:
+        raise InputError("give --server or --db, not both: a running server has its own databases")

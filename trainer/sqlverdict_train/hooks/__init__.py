@@ -1,0 +1,1 @@
+"""Transformers callbacks, one to a file."""

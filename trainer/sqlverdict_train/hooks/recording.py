@@ -1,0 +1,42 @@
+"""Keeps the run folder and the user up to date while a stage trains."""
+
+from typing import Any
+
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from sqlverdict_train.config import Stage
+from sqlverdict_train.progress import Progress
+from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.runs.metrics import append_step
+from sqlverdict_train.runs.saved_models import save_settings
+
+_SHOWN = {"sft": ("loss",), "grpo": ("reward", "sql/match", "entropy")}
+
+
+class Recording(TrainerCallback):
+    def __init__(self, folder: RunFolder, stage: Stage) -> None:
+        self._folder = folder
+        self._stage = stage
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self._progress = Progress(f"{self._stage}: step", state.max_steps, state.global_step)
+
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        logs = kwargs["logs"]
+        # The closing totals come under the last step's number, and are not a step.
+        if not state.is_world_process_zero or "train_runtime" in logs:
+            return
+        append_step(self._folder.metrics, self._stage, state.global_step, logs)
+        shown = (name for name in _SHOWN[self._stage] if logs.get(name) is not None)
+        self._progress.reach(state.global_step, "  ".join(f"{n} {logs[n]:.3f}" for n in shown))
+
+    def on_save(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        if state.is_world_process_zero:
+            checkpoint = self._folder.stage(self._stage) / f"checkpoint-{state.global_step}"
+            save_settings(checkpoint, self._folder.recipe)

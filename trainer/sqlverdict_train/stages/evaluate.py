@@ -1,0 +1,20 @@
+"""The last stage: the base model and each trained one answer the same held-out tasks."""
+
+from sqlverdict import Client
+from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.runs.storage import write_jsonl
+from sqlverdict_train.scoring import judge
+from sqlverdict_train.stages.generation import Answerer
+
+
+def run(folder: RunFolder, client: Client) -> None:
+    recipe = folder.recipe
+    for model, name in folder.models().items():
+        answerer = Answerer(name, recipe.prompt, recipe.eval, recipe.model.precision)
+        for split in recipe.data.held_out():
+            if (path := folder.predictions(model, split)).exists():
+                continue
+            examples = folder.examples(split)
+            prompts = [example["prompt"] for example in examples]
+            completions = answerer.answer(prompts, f"eval: {model} on {split}")
+            write_jsonl(path, judge(client, examples, completions, recipe.eval.compare))

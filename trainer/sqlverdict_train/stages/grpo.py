@@ -1,0 +1,27 @@
+"""GRPO, with every reward from the server."""
+
+from datasets import Dataset
+from trl import GRPOTrainer
+
+from sqlverdict import Client
+from sqlverdict_train.rewards import SqlReward
+from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.stages.fitting import fit, lora_config, starting_model
+from sqlverdict_train.stages.models import load_tokenizer
+from sqlverdict_train.stages.options import grpo_config
+
+
+def run(folder: RunFolder, client: Client) -> None:
+    fit(build_trainer(folder, client), folder, "grpo")
+
+
+def build_trainer(folder: RunFolder, client: Client) -> GRPOTrainer:
+    config = grpo_config(folder)
+    return GRPOTrainer(
+        model=starting_model(folder, "grpo", config),
+        reward_funcs=SqlReward(client, **folder.recipe.reward.model_dump()),
+        args=config,
+        train_dataset=Dataset.from_list(folder.examples("train")),
+        processing_class=load_tokenizer(folder.model_before("grpo")),
+        peft_config=lora_config(folder.recipe.lora),
+    )

@@ -1,0 +1,147 @@
+"""A recipe's `[sft]` and `[grpo]` tables as TRL configurations, checked before any training."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from importlib.util import find_spec
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from transformers import TrainingArguments
+from transformers.integrations.integration_utils import get_available_reporting_integrations
+from trl import GRPOConfig, SFTConfig
+
+from sqlverdict.errors import InputError
+from sqlverdict_train.config import Stage
+from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.stages.devices import choose_device
+
+_Config = TypeVar("_Config", bound=TrainingArguments)
+
+_NO_EVAL_SET = "TRL gets no evaluation set; held-out accuracy is set under [eval]"
+_SAME_PROMPT = "every stage must see the same prompt; use the keys under [prompt]"
+_REFUSED = {
+    "output_dir": "--out sets it",
+    "resume_from_checkpoint": "the same command resumes by itself",
+    "save_only_model": "a checkpoint without its optimizer cannot be resumed",
+    "remove_unused_columns": "the reward needs the task's columns",
+    "trust_remote_code": "models that bring their own code are not supported",
+    "chat_template_kwargs": _SAME_PROMPT,
+    "chat_template_path": _SAME_PROMPT,
+    "eval_strategy": _NO_EVAL_SET,
+    "eval_on_start": _NO_EVAL_SET,
+    "load_best_model_at_end": _NO_EVAL_SET,
+}
+
+_COUNT = Annotated[int, Field(gt=0)]
+_POSITIVE = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_NOT_NEGATIVE = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_SHARE = Annotated[float, Field(ge=0, le=1)]
+_SHARED_LIMITS = {
+    "per_device_train_batch_size": _COUNT,
+    "gradient_accumulation_steps": _COUNT,
+    "num_train_epochs": _POSITIVE,
+    "learning_rate": _NOT_NEGATIVE,
+    "weight_decay": _NOT_NEGATIVE,
+    "save_steps": _POSITIVE,
+}
+# Narrower than TRL's declared types. It meets most of these mistakes only in the middle of a step,
+# which for GRPO is after the whole of SFT.
+_LIMITS: dict[Stage, dict[str, Any]] = {
+    "sft": {**_SHARED_LIMITS, "loss_type": Literal["nll", "dft"], "max_length": _COUNT},
+    "grpo": {
+        **_SHARED_LIMITS,
+        "num_generations": _COUNT,
+        "num_iterations": _COUNT,
+        "max_completion_length": _COUNT,
+        "temperature": _POSITIVE,
+        "repetition_penalty": _POSITIVE,
+        "beta": _NOT_NEGATIVE,
+        "top_k": Annotated[int, Field(ge=0)],
+        "top_p": _SHARE,
+        "min_p": _SHARE,
+        "reward_weights": Annotated[list[float], Field(min_length=1, max_length=1)],
+        "loss_type": Literal["grpo", "dr_grpo", "dapo", "bnpo", "cispo", "sapo", "luspo", "vespo"],
+        "scale_rewards": Literal["group", "batch", "none", True, False],
+        "importance_sampling_level": Literal["token", "sequence"],
+        "multi_objective_aggregation": Literal["sum_then_normalize", "normalize_then_sum"],
+    },
+}
+_PACKAGES = {"use_vllm": "vllm", "use_liger_kernel": "liger_kernel", "deepspeed": "deepspeed"}
+
+
+def sft_config(folder: RunFolder) -> SFTConfig:
+    # TRL would cut long examples from the end, which is where the SQL is.
+    defaults = {"max_length": None, "completion_only_loss": True}
+    return _build(SFTConfig, "sft", folder, defaults)
+
+
+def grpo_config(folder: RunFolder) -> GRPOConfig:
+    recipe = folder.recipe
+    defaults = {
+        "max_completion_length": recipe.eval.max_new_tokens,
+        "chat_template_kwargs": recipe.prompt.chat_template_kwargs,
+    }
+    return _build(GRPOConfig, "grpo", folder, defaults)
+
+
+def _build(
+    kind: type[_Config], stage: Stage, folder: RunFolder, defaults: Mapping[str, Any]
+) -> _Config:
+    options: dict[str, Any] = getattr(folder.recipe, stage)
+    if problems := list(_problems(kind, stage, options)):
+        raise InputError(f"bad recipe: {'; '.join(problems)}")
+    device = choose_device(folder.recipe.model.precision)
+    settings: dict[str, Any] = {
+        "output_dir": str(folder.stage(stage)),
+        "seed": folder.recipe.seed,
+        "num_train_epochs": 1,
+        "logging_steps": 1,
+        "save_steps": 100,
+        "save_total_limit": 2,
+        "disable_tqdm": True,
+        "use_cpu": device.is_cpu,
+        "dataloader_pin_memory": device.type == "cuda",
+        "bf16": device.precision == "bf16" and not options.get("fp16"),
+        "fp16": device.precision == "fp16" and not options.get("bf16"),
+        **defaults,
+    }
+    if "gradient_checkpointing" not in options:  # The older name of the same option.
+        settings["activation_checkpointing"] = not device.is_cpu
+    try:
+        config = kind(**settings | options)
+    except (ValueError, TypeError, ImportError, ZeroDivisionError, OSError) as error:
+        raise InputError(f"bad recipe: [{stage}]: {error}") from None
+    available = get_available_reporting_integrations()  # type: ignore[no-untyped-call]
+    if missing := sorted(set(config.report_to or ()).difference(available)):
+        raise InputError(
+            f"bad recipe: {stage}.report_to: {missing[0]} is unknown or not installed "
+            f"(installed: {', '.join(available) or 'none'})"
+        )
+    return config
+
+
+def _problems(kind: type[_Config], stage: Stage, options: Mapping[str, Any]) -> Iterator[str]:
+    types = {field.name: field.type for field in dataclasses.fields(kind) if field.init}
+    for name, value in options.items():
+        if name not in types:
+            close = get_close_matches(name, types, n=1)
+            cure = f" (did you mean {stage}.{close[0]}?)" if close else ""
+            yield f"{stage}.{name}: not an option of TRL's {kind.__name__}{cure}"
+        elif name in _REFUSED and value not in (False, "no"):
+            yield f"{stage}.{name}: cannot be set, because {_REFUSED[name]}"
+        elif name == "max_steps" and value == 0:
+            yield f"{stage}.max_steps: must not be 0; to skip a stage, leave it out of `stages`"
+        elif problem := _value_problem(_LIMITS[stage].get(name, types[name]), value):
+            yield f"{stage}.{name}: {problem}, not {value!r}"
+        elif name in _PACKAGES and value and find_spec(_PACKAGES[name]) is None:
+            yield f"{stage}.{name}: needs the package {_PACKAGES[name]}; install it"
+
+
+def _value_problem(expected: Any, value: object) -> str | None:
+    adapter = TypeAdapter(expected, config=ConfigDict(strict=True, arbitrary_types_allowed=True))
+    try:
+        adapter.validate_python(value)
+    except ValidationError as error:
+        return error.errors()[0]["msg"]
+    return None

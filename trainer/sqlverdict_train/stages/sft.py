@@ -1,0 +1,52 @@
+"""Supervised fine-tuning on the gold queries, with loss on the answer only."""
+
+import logging
+
+from datasets import Dataset
+from trl import SFTTrainer
+
+from sqlverdict import Client
+from sqlverdict.errors import InputError
+from sqlverdict.tasks.prompts import answer_messages
+from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.stages.fitting import fit, lora_config, starting_model
+from sqlverdict_train.stages.models import context_length, encode, load_config, load_tokenizer
+from sqlverdict_train.stages.options import sft_config
+
+log = logging.getLogger(__name__)
+
+
+def run(folder: RunFolder, client: Client) -> None:
+    fit(build_trainer(folder), folder, "sft")
+
+
+def build_trainer(folder: RunFolder) -> SFTTrainer:
+    config = sft_config(folder)
+    name = folder.model_before("sft")
+    tokenizer = load_tokenizer(name)
+    settings = folder.recipe.prompt
+    limit = min(filter(None, (config.max_length, context_length(load_config(name)))), default=None)
+
+    examples = folder.examples("train")
+    rows = []
+    for example in examples:
+        prompt, answer = example["prompt"], answer_messages(example["gold_sql"][0])
+        if limit is None or len(encode(tokenizer, prompt + answer, settings)) <= limit:
+            rows.append({"prompt": prompt, "completion": answer})
+    if not rows:
+        raise InputError(
+            f"with its answer, every task is over {limit} tokens: raise sft.max_length"
+        )
+    if left_out := len(examples) - len(rows):
+        log.info("sft: left out %d tasks that are over %d tokens with the answer", left_out, limit)
+
+    dataset = Dataset.from_list(rows)
+    if options := settings.chat_template_kwargs:
+        dataset = dataset.add_column("chat_template_kwargs", [options] * len(rows))
+    return SFTTrainer(
+        model=starting_model(folder, "sft", config),
+        args=config,
+        train_dataset=dataset,
+        processing_class=tokenizer,
+        peft_config=lora_config(folder.recipe.lora),
+    )
