@@ -1,9 +1,12 @@
+import json
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from sqlverdict import Verifier
+from tests.databases import LIBRARY, build, item
 from tests.servers import running_server
 
 settings.register_profile(
@@ -43,3 +46,40 @@ def shared():
 def sample_server():
     with running_server() as server:
         yield server.url
+
+
+@pytest.fixture(scope="session")
+def shared_cases(shared):
+    def read(name):
+        lines = (shared / "cases" / f"{name}.jsonl").read_text().splitlines()
+        return [json.loads(line) for line in lines]
+
+    return read
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    """A folder with `library.sqlite`. Tests must not change it."""
+    return build(tmp_path_factory.mktemp("databases") / "library.sqlite", LIBRARY).parent
+
+
+@pytest.fixture(scope="session")
+def verifier(library):
+    with Verifier(library, workers=2) as verifier:
+        yield verifier
+
+
+@pytest.fixture(scope="session")
+def judge(verifier):
+    """One candidate's result on the library."""
+
+    def judge(gold, sql, ordered=None, **options):
+        return verifier.reward([item(gold, sql, ordered=ordered)], **options).results[0]
+
+    return judge
+
+
+@pytest.fixture(scope="session")
+def library_server(library):
+    with running_server("--db", library) as server:
+        yield server

@@ -12,7 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
-from sqlverdict.errors import OverloadedError, RequestTooLargeError
+from sqlverdict.errors import OverloadedError, RequestTooLargeError, ServiceError
 from sqlverdict.protocol import CLIENT_HEADER
 from sqlverdict.settings import ServerSettings
 from sqlverdict.verify.limits import MEGABYTE
@@ -124,6 +124,9 @@ async def until_hang_up(request: Request) -> AsyncIterator[None]:
             yield
     except TimeoutError:
         raise ClientDisconnect from None
+    except asyncio.CancelledError:
+        # Only uvicorn cancels a request, when the time to drain has run out.
+        raise ServiceError("the server stopped before it had the verdicts") from None
     finally:
         timer.cancel()
         for watcher in watchers:

@@ -1,5 +1,6 @@
 """Finds the one SQL answer in model text. Every pattern here runs in linear time."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -44,15 +45,11 @@ def _sql_in(text: str, *, is_block: bool) -> str | None:
             break
     if is_block and starts_as_sql(text):
         return up_to_end_of_turn(text)
-    statement = bare_statement(text)
-    for field in reversed(_JSON_FIELD.findall(text)):
-        if statement and field in statement:
-            break  # JSON inside a query is only data
-        try:
-            return str(json.loads(field, strict=False))
-        except ValueError:
-            break
-    return statement
+    # JSON inside a query is only data.
+    if not starts_as_sql(text) and (fields := _JSON_FIELD.findall(text)):
+        with contextlib.suppress(ValueError):
+            return str(json.loads(fields[-1], strict=False))
+    return bare_statement(text)
 
 
 def _without_thinking(text: str) -> str:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from sqlverdict.verify.compare.numbers import cluster_numbers
 from sqlverdict.verify.sandbox import Row
 
+_ALIGNMENT_EFFORT = 5_000_000
+
 
 def overlap(gold: Sequence[Row], rows: Sequence[Row]) -> float:
     """The mean of a score over whole rows and a score over cells."""
@@ -37,21 +39,29 @@ def _shared(one: Sequence[object], other: Sequence[object]) -> int:
 
 def _align(gold_columns: list[Row], columns: list[Row]) -> dict[int, int]:
     """Pair columns greedily, those with the most values in common first."""
-    gold_values, values = [set(c) for c in gold_columns], [set(c) for c in columns]
-    # Equal claims are settled by content, so that the candidate's column order cannot matter.
-    content = [sorted(map(repr, column)) for column in columns] if len(columns) > 1 else [[]]
-    rank = {
-        at: rank for rank, at in enumerate(sorted(range(len(columns)), key=content.__getitem__))
-    }
+    pairs = len(gold_columns) * len(columns)
+    one_in = 1 + pairs * min(len(gold_columns[0]), len(columns[0])) // _ALIGNMENT_EFFORT
+    gold_cells = [_occurrences(column, one_in) for column in gold_columns]
+    cells = [_occurrences(column, one_in) for column in columns]
     claims = sorted(
-        (-len(wanted & offered), len(offered), at, rank[other], other)
-        for at, wanted in enumerate(gold_values)
-        for other, offered in enumerate(values)
+        (-len(wanted & offered), at != other, at, other)
+        for at, wanted in enumerate(gold_cells)
+        for other, offered in enumerate(cells)
     )
     partner: dict[int, int] = {}
     taken: set[int] = set()
-    for _, _, at, _, other in claims:
+    for _, _, at, other in claims:
         if at not in partner and other not in taken:
             partner[at] = other
             taken.add(other)
     return partner
+
+
+def _occurrences(column: Row, one_in: int) -> set[int]:
+    """A bag as a set. Sampling by hash keeps the same cells of every column, in any row order."""
+    cells = (
+        hash(("NULL" if value is None else value, nth))  # None's own hash varies by process
+        for value, count in Counter(column).items()
+        for nth in range(count)
+    )
+    return {cell for cell in cells if cell % one_in == 0}

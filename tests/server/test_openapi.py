@@ -1,0 +1,31 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+
+
+def test_the_examples_work(sample_server):
+    document = httpx.get(f"{sample_server}/openapi.json").json()
+    posts = {path: item["post"] for path, item in document["paths"].items() if "post" in item}
+    assert set(posts) == {"/reward", "/audit", "/execute"}
+    replies = {}
+    for path, operation in posts.items():
+        example = operation["requestBody"]["content"]["application/json"]["example"]
+        replies[path] = httpx.post(sample_server + path, json=example).json()
+    assert replies["/reward"]["rewards"] == [1.0, 0.0]
+    assert replies["/audit"] == {"findings": [{}]}
+    assert replies["/execute"]["rows"] == [[300]]
+    assert "swagger" in httpx.get(sample_server, follow_redirects=True).text
+
+
+def test_schemathesis_finds_no_5xx_and_nothing_undocumented(sample_server, tmp_path):
+    checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
+    command = [
+        Path(sys.executable).with_name("schemathesis"),
+        "run",
+        f"{sample_server}/openapi.json",
+    ]
+    command += [f"--checks={checks}", "--max-examples=50", "--seed=1", "--no-color"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -1,0 +1,59 @@
+"""The Compose profile's HAProxy configuration, run natively."""
+
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+
+from sqlverdict import Client
+from tests.databases import counting_to, item
+from tests.servers import free_port, program, running_server, wait_for
+
+CONFIGURATION = Path(__file__).parents[2] / "reward_server" / "haproxy.cfg"
+
+
+@contextmanager
+def proxy(*replicas):
+    address = f"127.0.0.1:{free_port()}"
+    env = {f"REPLICA_{n}": one.url.removeprefix("http://") for n, one in enumerate(replicas, 1)}
+    command = [program("haproxy"), "-db", "-f", CONFIGURATION]
+    with subprocess.Popen(command, env=os.environ | env | {"PROXY_BIND": address}) as process:
+        try:
+            Client(address).check(30)
+            yield f"http://{address}"
+        finally:
+            process.kill()
+
+
+def batch(number, padding):
+    sizes = range(20_000 + 20 * number, 20_020 + 20 * number)
+    return [item(counting_to(n), f"SELECT {n + n % 2}" + " " * padding) for n in sizes]
+
+
+@pytest.mark.parametrize("retried_by", ["proxy", "client"])
+def test_a_replica_killed_under_load_costs_nothing(library, retried_by):
+    with (
+        running_server("--db", library, "--workers=1") as doomed,
+        running_server("--db", library, "--workers=1") as survivor,
+        proxy(doomed, survivor) as url,
+        Client(url) as client,
+        ThreadPoolExecutor(6) as threads,
+    ):
+
+        def send(number):
+            if retried_by == "client":  # too large for HAProxy to send again
+                return client.reward(batch(number, padding=60_000)).rewards
+            body = {"items": batch(number, padding=0)}
+            return httpx.post(f"{url}/reward", json=body, timeout=120).json()["rewards"]
+
+        replies = threads.map(send, range(30))
+        wait_for(
+            lambda: doomed.metric('items_total{status="match"}') and doomed.metric("queued_items")
+        )
+        doomed.process.kill()
+        assert list(replies) == [[1.0, 0.0] * 10] * 30
+        assert 0 < survivor.metric('items_total{status="match"}') < 300
