@@ -1,0 +1,1 @@
+"""Speed, as a ratio to peers in the same run. Start it with scripts/benchmark."""

@@ -1,0 +1,41 @@
+import argparse
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks import big_shop, hard_inputs, modes, scaling, soak, spider
+from benchmarks.report import CheckFailedError
+
+BENCHMARKS: dict[str, Callable[[Path], None]] = {
+    "spider": spider.run,
+    "big-shop": big_shop.run,
+    "scaling": scaling.run,
+    "soak": soak.run,
+    "hard-inputs": hard_inputs.run,
+    "modes": modes.run,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/benchmark", description="Keep the machine idle.")
+    parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; by default all")
+    names = parser.parse_args().names or list(BENCHMARKS)
+    if unknown := set(names) - set(BENCHMARKS):
+        parser.error(f"no benchmark is named {unknown.pop()}")
+    packages = ", ".join(f"{name} {version(name)}" for name in ("apsw", "skyrl-gym"))
+    print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {packages}")
+    for name in names:
+        print(f"\n## {name}", flush=True)
+        with tempfile.TemporaryDirectory(prefix="sqlverdict-benchmark-") as scratch:
+            try:
+                BENCHMARKS[name](Path(scratch))
+            except CheckFailedError as error:
+                sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()
