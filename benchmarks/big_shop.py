@@ -47,7 +47,8 @@ _SHAPES = [
     "SELECT sum(i.quantity) FROM orders o JOIN order_items i ON i.order_id = o.id "
     "WHERE o.customer_id <= {n}",
     "SELECT quantity, count(*) FROM order_items WHERE product_id <= {n} GROUP BY quantity",
-    "SELECT p.name FROM order_items i JOIN products p ON p.id = i.product_id WHERE i.order_id = {n}",
+    "SELECT p.name FROM order_items i JOIN products p ON p.id = i.product_id "
+    "WHERE i.order_id = {n}",
     "SELECT name FROM customers WHERE city = 'city {n}' ORDER BY id DESC",
     "SELECT name, price FROM products WHERE id <= {n} ORDER BY id DESC LIMIT 5",
     "SELECT count(DISTINCT c.city), sum(c.id) FROM orders o JOIN customers c "
@@ -96,6 +97,6 @@ def run(scratch: Path) -> None:
         [(n, f"{r.seconds:.1f}", f"{skyrl.seconds / r.seconds:.1f}") for n, r in results.items()],
     )
     print(
-        f"\n{file.stat().st_size / 1e9:.2f} GB, {len(items)} items, a limit of {_LIMIT_S} s a query. "
+        f"\n{file.stat().st_size / 1e9:.2f} GB, {len(items)} items, {_LIMIT_S} s a query. "
         f"All agree on every item; {skyrl.rewards.count(1)} match."
     )

@@ -1,5 +1,6 @@
 """Inputs on which a naive comparison is factorial, or a naive extraction quadratic."""
 
+import gc
 import time
 from functools import partial
 from pathlib import Path
@@ -69,5 +70,6 @@ def _extractions() -> None:
 
 
 def run(_scratch: Path) -> None:
+    gc.set_threshold(100_000)  # as in a worker
     _comparisons()
     _extractions()

@@ -6,11 +6,12 @@ only ever rule a pairing out; the caller checks each proposal on the values them
 """
 
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from sqlverdict.verify.compare.pairing import pair_off
 
-Column = Sequence[Any]
+Column = tuple[Any, ...]
 Choices = dict[int, list[int]]
 
 # The problem is as hard as graph isomorphism, so the search is bounded, in cells visited.
@@ -36,20 +37,46 @@ class Side(NamedTuple):
         return sum(map(hash, zip(self.labels, self.columns[at], self.labels, strict=True)))
 
 
-def column_orders(gold: Side, candidate: Side, twins: Sequence[int]) -> Iterator[list[int]]:
+def columns_of(rows: Sequence[tuple[Any, ...]]) -> list[Column]:
+    return [tuple(map(itemgetter(at), rows)) for at in range(len(rows[0]))]
+
+
+def column_orders(gold: Side, candidate: Side, raw: Sequence[Column]) -> Iterator[list[int]]:
     """Lists of candidate columns, one per gold column, that could put its rows among gold's.
 
-    Candidate columns with the same number in `twins` are interchangeable.
+    Candidate columns that are equal in `raw` are interchangeable.
     """
+    width = len(gold.columns)
+    if len(raw) == 1:
+        yield [0]
+        return
+    choices = {at: list(range(len(raw))) for at in range(width)}
+    if len(gold.labels) == len(candidate.labels):
+        # Columns seldom hold the same values, so their sums usually settle it.
+        sums = [sum(map(hash, column)) for column in candidate.columns]
+        for at, column in enumerate(gold.columns):
+            wanted = sum(map(hash, column))
+            choices[at] = [other for other, offered in enumerate(sums) if offered == wanted]
+        guess = pair_off(choices)
+        if guess is None:
+            return
+        yield [guess[at] for at in range(width)]
+        if all(len(others) == 1 for others in choices.values()):
+            return
+    first_seen: dict[Column, int] = {}
+    twins = [first_seen.setdefault(column, at) for at, column in enumerate(raw)]
+    yield from _search(gold, candidate, choices, twins)
+
+
+def _search(gold: Side, candidate: Side, choices: Choices, twins: list[int]) -> Iterator[list[int]]:
     width, candidate_width = len(gold.columns), len(candidate.columns)
     if width == candidate_width > 2:
         gold, candidate = gold.by_row_content(), candidate.by_row_content()
     column_cost = len(gold.labels) + _COLUMN_EFFORT
     effort = _BASE_EFFORT + (width + 4) * (width + candidate_width) * column_cost
 
-    anything = {at: list(range(candidate_width)) for at in range(width)}
     stack: list[tuple[dict[int, int], dict[int, int], Choices, Side, Side]]
-    stack = [({}, {}, anything, gold, candidate)]
+    stack = [({}, {}, choices, gold, candidate)]
     while stack and effort > 0:
         paired, newly, choices, gold, candidate = stack.pop()
         effort -= (width + candidate_width) * column_cost + sum(map(len, choices.values()))

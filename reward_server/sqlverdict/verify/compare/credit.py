@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from sqlverdict.verify.compare.columns import columns_of
 from sqlverdict.verify.compare.numbers import cluster_numbers
 from sqlverdict.verify.sandbox import Row
 
@@ -13,9 +14,9 @@ def overlap(gold: Sequence[Row], rows: Sequence[Row]) -> float:
     """The mean of a score over whole rows and a score over cells."""
     if not gold or not rows:
         return 0.0
-    clusters = cluster_numbers(gold, rows)
+    clusters = cluster_numbers(*gold, *rows)
     gold, rows = clusters.apply(gold), clusters.apply(rows)
-    gold_columns, columns = list(zip(*gold, strict=True)), list(zip(*rows, strict=True))
+    gold_columns, columns = columns_of(gold), columns_of(rows)
     partner = _align(gold_columns, columns)
 
     cells = sum(_shared(gold_columns[at], columns[other]) for at, other in partner.items())

@@ -1,14 +1,12 @@
-"""When two numbers count as the same."""
+"""When two numbers count as the same: within a relative 1e-9, the default of `math.isclose`."""
 
 import math
 from collections.abc import Iterable, Sequence
 from decimal import ROUND_HALF_UP, Decimal
-from itertools import chain
+from itertools import compress, count
 from typing import Any, NamedTuple
 
 from sqlverdict.verify.sandbox import Row
-
-RELATIVE_TOLERANCE = 1e-9
 
 _HUNDREDTH = Decimal("0.01")
 
@@ -20,36 +18,32 @@ class Clusters(NamedTuple):
     #: False if a chain of near numbers joined two that are not near each other.
     tight: bool
 
+    def blur(self, cells: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(map(self.stand_in.get, cells, cells))
+
     def apply(self, rows: Sequence[Row]) -> Sequence[Row]:
-        get = self.stand_in.get
-        return [tuple(map(get, row, row)) for row in rows] if self.stand_in else rows
+        return list(map(self.blur, rows)) if self.stand_in else rows
 
 
 def same_value(one: Any, other: Any) -> bool:
     if one == other:
         return True
     kinds = {type(one), type(other)}
-    return (
-        float in kinds
-        and kinds <= {int, float}
-        and math.isclose(one, other, rel_tol=RELATIVE_TOLERANCE)
-    )
+    return float in kinds and kinds <= {int, float} and math.isclose(one, other)
 
 
-def cluster_numbers(*tables: Sequence[Row]) -> Clusters:
-    def cells() -> Iterable[Any]:
-        return chain.from_iterable(chain(*tables))
-
-    if float not in map(type, cells()):
+def cluster_numbers(*parts: Sequence[Any]) -> Clusters:
+    """`parts` are rows or columns: any division of the cells."""
+    floats = {cell for part in parts for cell in part if type(cell) is float}
+    if not floats:
         return Clusters({}, tight=True)
-    floats = {cell for cell in cells() if type(cell) is float}
-    integers = {cell for cell in cells() if type(cell) is int}
+    integers = {cell for part in parts for cell in part if type(cell) is int}
     stand_in: dict[float, float] = {}
     tight = True
     for run in _runs(sorted(floats | integers)):
         if not floats.isdisjoint(run):
             stand_in.update(dict.fromkeys(run, run[0]))
-            near = math.isclose(run[0], run[-1], rel_tol=RELATIVE_TOLERANCE)
+            near = math.isclose(run[0], run[-1])
             tight = tight and near and len(integers.intersection(run)) < 2
     return Clusters(stand_in, tight)
 
@@ -67,11 +61,11 @@ def _rounded(value: float) -> float:
 
 def _runs(numbers: list[float]) -> Iterable[list[float]]:
     """Stretches of two or more sorted numbers in which each is near the one before."""
-    start = 0
-    for at in range(1, len(numbers) + 1):
-        if at == len(numbers) or not math.isclose(
-            numbers[at - 1], numbers[at], rel_tol=RELATIVE_TOLERANCE
-        ):
-            if at - start > 1:
-                yield numbers[start:at]
-            start = at
+    run: list[float] = []
+    for at in compress(count(), map(math.isclose, numbers, numbers[1:])):
+        if run and run[-1] != numbers[at]:
+            yield run
+            run = []
+        run += numbers[at + bool(run) : at + 2]
+    if run:
+        yield run

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, repeat
 from typing import NamedTuple
 
-from sqlverdict.verify.compare.columns import Side, column_orders
+from sqlverdict.verify.compare.columns import Column, Side, column_orders, columns_of
 from sqlverdict.verify.compare.numbers import Clusters, cluster_numbers, same_value
 from sqlverdict.verify.compare.pairing import pair_off
 from sqlverdict.verify.sandbox import Row
@@ -53,41 +53,27 @@ def fits(expected: Expected, rows: Sequence[Row], *, ordered: bool, tolerant: bo
         return False
     if not rows:
         return True
-    if len(rows[0]) == len(expected.rows[0]) and fits_exactly(expected, rows, ordered=ordered):
-        return True
-    if next(_arrangements(expected, rows, rows, ordered), None):
-        return True
-    if not tolerant:
+    gold_columns, columns = columns_of(expected.rows), columns_of(rows)
+    gold = Side(gold_columns, _labels(expected.sizes, ordered))
+    candidate = Side(columns, _labels(expected.places, ordered))
+    for order in column_orders(gold, candidate, columns):
+        if fits_exactly(expected, _pick(columns, order), ordered=ordered):
+            return True
+
+    clusters = cluster_numbers(*gold_columns, *columns) if tolerant else None
+    if not clusters or not clusters.stand_in:
         return False
-    clusters = cluster_numbers(expected.rows, rows)
-    if not clusters.stand_in:
-        return False
-    blurred = expected._replace(rows=clusters.apply(expected.rows))
+    gold = gold._replace(columns=list(map(clusters.blur, gold_columns)))
+    candidate = candidate._replace(columns=list(map(clusters.blur, columns)))
+    blurred = expected._replace(rows=list(zip(*gold.columns, strict=True)))
     return any(
-        clusters.tight or _pairs_within_tolerance(expected, _pick(rows, order), clusters, ordered)
-        for order in _arrangements(blurred, clusters.apply(rows), rows, ordered)
+        fits_exactly(blurred, _pick(candidate.columns, order), ordered=ordered)
+        and (
+            clusters.tight
+            or _pairs_within_tolerance(expected, _pick(columns, order), clusters, ordered)
+        )
+        for order in column_orders(gold, candidate, columns)
     )
-
-
-def _arrangements(
-    expected: Expected, rows: Sequence[Row], raw_rows: Sequence[Row], ordered: bool
-) -> Iterator[list[int]]:
-    """The column orders under which `rows` fit exactly."""
-    if len(rows[0]) == 1:
-        orders: Iterable[list[int]] = [[0]]
-    else:
-        first_seen: dict[Row, int] = {}
-        raw_columns = zip(*raw_rows, strict=True)
-        twins = [first_seen.setdefault(column, at) for at, column in enumerate(raw_columns)]
-        gold = _side(expected.rows, expected.sizes, ordered)
-        orders = column_orders(gold, _side(rows, expected.places, ordered), twins)
-    for order in orders:
-        if fits_exactly(expected, _pick(rows, order), ordered=ordered):
-            yield order
-
-
-def _side(rows: Sequence[Row], counts: Sequence[int], ordered: bool) -> Side:
-    return Side(list(zip(*rows, strict=True)), _labels(counts, ordered))
 
 
 def _labels(counts: Sequence[int], ordered: bool) -> list[int]:
@@ -99,15 +85,14 @@ def _numbered(counts: Sequence[int]) -> Iterator[int]:
     return chain.from_iterable(map(repeat, range(len(counts)), counts))
 
 
-def _pick(rows: Sequence[Row], order: list[int]) -> list[Row]:
-    columns = list(zip(*rows, strict=True))
+def _pick(columns: Sequence[Column], order: list[int]) -> list[Row]:
     return list(zip(*(columns[at] for at in order), strict=True))
 
 
 def _within(part: Iterable[object], whole: Iterable[object]) -> bool:
     some, all_ = Counter(part), Counter(whole)
     if some.total() == all_.total():
-        return some.items() == all_.items()
+        return dict.__eq__(some, all_)  # Counter's own comparison is a Python loop
     return all(count <= all_[row] for row, count in some.items())
 
 
@@ -130,7 +115,7 @@ def _pairs_within_tolerance(
     for side, (table, counts) in enumerate(
         [(expected.rows, expected.sizes), (rows, expected.places)]
     ):
-        keys = zip(_labels(counts, ordered), clusters.apply(table), strict=True)
+        keys = zip(_labels(counts, ordered), map(clusters.blur, table), strict=True)
         for key, row in zip(keys, table, strict=True):
             alike[key][side].append(row)
     return all(_pair_rows(sorted(gold), sorted(got)) for gold, got in alike.values())

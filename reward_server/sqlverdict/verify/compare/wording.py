@@ -20,7 +20,7 @@ def other_count(count: int, expected: int, noun: str, *, at_least: bool = False)
 
 def other_values(gold: Sequence[Row], rows: Sequence[Row]) -> str:
     """Names a row that only the candidate has and one that only gold has."""
-    clusters = cluster_numbers(gold, rows)
+    clusters = cluster_numbers(*gold, *rows)
     if clusters.tight:
         gold, rows = clusters.apply(gold), clusters.apply(rows)
     # Rows that differ only in column order are not where the fault lies, unless all rows do.
