@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import big_shop, hard_inputs, modes, scaling, soak, spider
+from benchmarks import big_shop, hard_inputs, modes, scaling, soak, spider, variants
 from benchmarks.report import CheckFailedError
 
 BENCHMARKS: dict[str, Callable[[Path], None]] = {
@@ -17,6 +17,8 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "soak": soak.run,
     "hard-inputs": hard_inputs.run,
     "modes": modes.run,
+    "variant-rates": variants.rates,
+    "variant-cost": variants.cost,
 }
 
 

@@ -20,6 +20,8 @@ from sqlverdict.verdict import DEFAULT_SCORES, TASK_FAULTS, CompareMode, Finding
 #: Requests that carry the same value here share one turn in the server's queue.
 CLIENT_HEADER = "X-Sqlverdict-Client"
 
+MOST_VARIANTS = 256
+
 _COUNT_CUSTOMERS = "SELECT count(*) FROM customers"
 _PROBLEMS_SHOWN = 5
 
@@ -101,7 +103,11 @@ class RewardOptions(_Request):
 
     compare: CompareMode = Field(CompareMode.FAIR, description="The comparison rule.")
     variants: int = Field(
-        0, ge=0, le=0, strict=True, description="Generated databases to check on; only 0 so far."
+        0,
+        ge=0,
+        le=MOST_VARIANTS,
+        strict=True,
+        description="Generated databases to check a match on.",
     )
     scores: dict[Status, Annotated[float, Field(strict=True, ge=-1e9, le=1e9)]] = Field(
         default_factory=dict, description="Rewards that replace the defaults, by status."
@@ -156,7 +162,13 @@ class Result(BaseModel):
     status: Status
     reward: float | None = Field(description="Null when the task is at fault.")
     sql: str | None = Field(description="The query that was judged.")
-    detail: str | None = Field(description="Why it is not a match.")
+    detail: str | None = Field(description="Why it is not a match, or was not checked.")
+    variants_checked: int | None = Field(
+        None, description="On how many variants it ran. Only where `variants` was asked for."
+    )
+    counterexample: int | None = Field(
+        None, description="For a coincidence, the variant's number, which POST /variant takes."
+    )
 
 
 class RewardResponse(BaseModel):
@@ -169,6 +181,9 @@ class AuditRequest(_Request):
     slow_s: float = Field(
         10.0, gt=0, le=1e6, strict=True, description="CPU seconds that make a gold too slow."
     )
+    variants: int = Field(
+        0, ge=0, le=MOST_VARIANTS, strict=True, description="As rewards will use; see /reward."
+    )
 
     model_config = ConfigDict(
         json_schema_extra={
@@ -179,6 +194,20 @@ class AuditRequest(_Request):
 
 class AuditResponse(BaseModel):
     findings: list[dict[Finding, str]] = Field(description="Per item: each finding and its detail.")
+
+
+class VariantRequest(_Request):
+    db_id: str
+    gold_sql: str
+    number: int = Field(1, ge=1, le=MOST_VARIANTS, strict=True, description="A `counterexample`.")
+    compare: CompareMode = Field(CompareMode.FAIR, description="As in the /reward request.")
+    keep_distinct: StrictBool = Field(False, description="As in the /reward request.")
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [{"db_id": "shop", "gold_sql": _COUNT_CUSTOMERS, "number": 1}]
+        }
+    )
 
 
 class ExecuteRequest(_Request):

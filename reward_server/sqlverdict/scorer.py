@@ -24,6 +24,7 @@ from sqlverdict.protocol import (
     Item,
     RewardRequest,
     RewardResponse,
+    VariantRequest,
     describe_problems,
 )
 from sqlverdict.session import Session
@@ -36,6 +37,7 @@ Model = TypeVar("Model", bound=BaseModel)
 class Backend(Protocol):
     async def reward(self, request: RewardRequest) -> RewardResponse: ...
     async def audit(self, request: AuditRequest) -> AuditResponse: ...
+    async def variant(self, request: VariantRequest) -> bytes: ...
     async def execute(self, request: ExecuteRequest) -> ExecuteResponse: ...
     async def databases(self) -> DatabaseList: ...
     async def schema(self, db_id: str) -> DatabaseSchema: ...
@@ -81,6 +83,14 @@ class Scorer(ABC):
 
     async def aexecute(self, db_id: str, sql: str, max_rows: int = 100) -> ExecuteResponse:
         return await asyncio.wrap_future(self._execute(db_id, sql, max_rows))
+
+    def variant(self, db_id: str, gold_sql: str, number: int, **options: Any) -> bytes:
+        """The SQLite file of the variant that a result's `counterexample` names."""
+        return _wait(self._variant(db_id=db_id, gold_sql=gold_sql, number=number, **options))
+
+    async def avariant(self, db_id: str, gold_sql: str, number: int, **options: Any) -> bytes:
+        pending = self._variant(db_id=db_id, gold_sql=gold_sql, number=number, **options)
+        return await asyncio.wrap_future(pending)
 
     def databases(self) -> list[str]:
         return _wait(self._submit(lambda backend: backend.databases())).databases
@@ -136,6 +146,10 @@ class Scorer(ABC):
     def _execute(self, db_id: str, sql: str, max_rows: int) -> Future[ExecuteResponse]:
         request = _validated(ExecuteRequest, db_id=db_id, sql=sql, max_rows=max_rows)
         return self._submit(lambda backend: backend.execute(request))
+
+    def _variant(self, **fields: Any) -> Future[bytes]:
+        request = _validated(VariantRequest, **fields)
+        return self._submit(lambda backend: backend.variant(request))
 
     def _submit(self, work: Callable[[Backend], Awaitable[T]]) -> Future[T]:
         with self._lock:

@@ -8,7 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from sqlverdict.errors import DatabaseError, UnknownDatabaseError
-from sqlverdict.protocol import AuditRequest, ExecuteRequest, ExecuteResponse, RewardRequest
+from sqlverdict.protocol import (
+    AuditRequest,
+    ExecuteRequest,
+    ExecuteResponse,
+    RewardRequest,
+    VariantRequest,
+)
 from sqlverdict.samples import sample_databases
 from sqlverdict.settings import VerifierSettings
 from sqlverdict.verdict import DEFAULT_SCORES, Finding, Status
@@ -34,7 +40,12 @@ class Service:
             (item.db_id, item.golds(), item.ordered, item.candidate(), item.sql is None)
             for item in request.items
         ]
-        rules = (request.compare.value, request.keep_distinct, request.partial_credit > 0)
+        rules = (
+            request.compare.value,
+            request.keep_distinct,
+            request.partial_credit > 0,
+            request.variants,
+        )
         answers = await self._run_distinct(Operation.JUDGE, rules, cases, client)
 
         scores = DEFAULT_SCORES | request.scores
@@ -42,16 +53,27 @@ class Service:
         results = []
         for item, answer in zip(request.items, answers, strict=True):
             if isinstance(answer, list):
-                answer = (answer[0], item.sql and printable(item.sql), answer[1], 0.0)
-            status, sql, detail, overlap = answer
+                answer = (answer[0], item.sql and printable(item.sql), answer[1], 0.0, 0, None)
+            status, sql, detail, overlap, checked, counterexample = answer
             reward = scores[status] + headroom * overlap if overlap else scores.get(status)
             results.append({"status": status, "reward": reward, "sql": sql, "detail": detail})
+            if request.variants:
+                results[-1] |= {"variants_checked": checked, "counterexample": counterexample}
         return {"rewards": [result["reward"] for result in results], "results": results}
 
     async def audit(self, request: AuditRequest, client: Hashable) -> Reply:
         tasks = [(item.db_id, item.golds()) for item in request.items]
-        answers = await self._run_distinct(Operation.AUDIT, request.slow_s, tasks, client)
+        options = (request.slow_s, request.variants)
+        answers = await self._run_distinct(Operation.AUDIT, options, tasks, client)
         return {"findings": [_as_findings(answer) for answer in answers]}
+
+    async def variant(self, request: VariantRequest, client: Hashable) -> bytes:
+        rules = (request.compare.value, request.keep_distinct, False, request.number)
+        item = (request.db_id, (request.gold_sql,))
+        (answer,) = await self.pool.run(Operation.VARIANT, rules, [item], client)
+        if isinstance(answer, bytes):
+            return answer
+        raise _database_error(*answer) if isinstance(answer, list) else DatabaseError(answer)
 
     async def execute(self, request: ExecuteRequest, client: Hashable) -> Reply:
         item = (request.db_id, request.sql)

@@ -58,6 +58,7 @@ class VerifierSettings(BaseSettings):
         512, ge=1, le=1 << 20, description="Memory that SQLite may use for one query."
     )
     cache_mb: int = Field(64, ge=0, description="Cached gold results and verdicts, per worker.")
+    variant_cache_mb: int = Field(128, ge=1, description="Cached database variants, per worker.")
     max_open_databases: int = Field(128, ge=1, description="Open database files, per worker.")
     now: datetime = Field(
         datetime(2026, 1, 1, tzinfo=UTC),

@@ -36,12 +36,15 @@ class Finding(StrEnum):
     READS_CLOCK = "reads_clock"
     DUPLICATE = "duplicate"
     CONFLICTING_GOLD = "conflicting_gold"
+    NEEDS_VARIANTS = "needs_variants"
     CUT_TIE = "cut_tie"
     BROKEN_ALTERNATIVE = "broken_alternative"
 
 
 #: Findings that leave a task usable.
-NOTES = frozenset({Finding.CONFLICTING_GOLD, Finding.CUT_TIE, Finding.BROKEN_ALTERNATIVE})
+NOTES = frozenset(
+    {Finding.CONFLICTING_GOLD, Finding.NEEDS_VARIANTS, Finding.CUT_TIE, Finding.BROKEN_ALTERNATIVE}
+)
 
 #: The task is at fault, so the candidate is neither paid nor punished: its reward is null.
 TASK_FAULTS = frozenset({Status.GOLD_ERROR, Status.UNKNOWN_DB})

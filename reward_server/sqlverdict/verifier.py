@@ -15,6 +15,7 @@ from sqlverdict.protocol import (
     ExecuteResponse,
     RewardRequest,
     RewardResponse,
+    VariantRequest,
 )
 from sqlverdict.scorer import Backend, Scorer
 from sqlverdict.service import Service
@@ -66,6 +67,9 @@ class _InProcess:
 
     async def audit(self, request: AuditRequest) -> AuditResponse:
         return AuditResponse.model_validate(await self._service.audit(request, object()))
+
+    async def variant(self, request: VariantRequest) -> bytes:
+        return await self._service.variant(request, object())
 
     async def execute(self, request: ExecuteRequest) -> ExecuteResponse:
         return ExecuteResponse.model_validate(await self._service.execute(request, object()))

@@ -8,14 +8,15 @@ import httpx
 def test_the_examples_work(sample_server):
     document = httpx.get(f"{sample_server}/openapi.json").json()
     posts = {path: item["post"] for path, item in document["paths"].items() if "post" in item}
-    assert set(posts) == {"/reward", "/audit", "/execute"}
+    assert set(posts) == {"/reward", "/audit", "/execute", "/variant"}
     replies = {}
     for path, operation in posts.items():
         example = operation["requestBody"]["content"]["application/json"]["example"]
-        replies[path] = httpx.post(sample_server + path, json=example).json()
-    assert replies["/reward"]["rewards"] == [1.0, 0.0]
-    assert replies["/audit"] == {"findings": [{}]}
-    assert replies["/execute"]["rows"] == [[300]]
+        replies[path] = httpx.post(sample_server + path, json=example)
+    assert replies["/reward"].json()["rewards"] == [1.0, 0.0]
+    assert replies["/audit"].json() == {"findings": [{}]}
+    assert replies["/execute"].json()["rows"] == [[300]]
+    assert replies["/variant"].content.startswith(b"SQLite format 3")
     assert "swagger" in httpx.get(sample_server, follow_redirects=True).text
 
 

@@ -24,13 +24,16 @@ def audit(
     ] = None,
     examples: Annotated[int, typer.Option(min=0, help="Examples shown of each finding.")] = 2,
     slow_s: Annotated[float, typer.Option(help="CPU seconds that make a gold too slow.")] = 10.0,
+    variants: Annotated[
+        int, typer.Option(metavar="N", help="Keep empty results that N variants make useful.")
+    ] = 0,
     as_json: AsJson = False,
 ) -> None:
     """Find the tasks that would teach nothing or the wrong thing."""
     check_output(out, tasks_file, *(db or []))
     tasks = read_tasks(tasks_file, need_questions=False)
     with open_scorer(db, server) as scorer, progress("auditing", len(tasks)) as advance:
-        report = audit_tasks(tasks, scorer, advance=advance, slow_s=slow_s)
+        report = audit_tasks(tasks, scorer, advance=advance, slow_s=slow_s, variants=variants)
     usable, counts = report.usable(), report.counts()
     shown = {kind: _examples(report, kind, examples) for kind in counts}
     if as_json:

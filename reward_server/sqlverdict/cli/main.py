@@ -12,6 +12,7 @@ from sqlverdict.cli.audit import audit
 from sqlverdict.cli.output import print_note, print_result
 from sqlverdict.cli.score import score
 from sqlverdict.cli.serve import serve
+from sqlverdict.cli.variant import variant
 from sqlverdict.errors import SqlVerdictError
 
 
@@ -38,7 +39,12 @@ def build_app(chosen: str | None = None) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    commands: dict[str, Callable[..., None]] = {"serve": serve, "score": score, "audit": audit}
+    commands: dict[str, Callable[..., None]] = {
+        "serve": serve,
+        "score": score,
+        "audit": audit,
+        "variant": variant,
+    }
     if chosen not in commands:
         commands |= {
             entry.name: entry.load() for entry in entry_points(group="sqlverdict.commands")

@@ -8,6 +8,7 @@ import typer
 import sqlverdict
 from sqlverdict.errors import InputError
 from sqlverdict.scorer import Scorer
+from sqlverdict.verdict import CompareMode
 
 Databases = Annotated[
     list[Path] | None,
@@ -20,6 +21,10 @@ Databases = Annotated[
 ]
 Server = Annotated[
     str | None, typer.Option(metavar="URL", help="Ask this server, in place of --db.")
+]
+Compare = Annotated[CompareMode, typer.Option(help="The comparison rule.")]
+KeepDistinct = Annotated[
+    bool, typer.Option("--keep-distinct", help="In spider mode, keep DISTINCT.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

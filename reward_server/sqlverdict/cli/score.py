@@ -7,7 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from sqlverdict.cli.options import AsJson, Databases, Server, check_output, open_scorer
+from sqlverdict.cli.options import (
+    AsJson,
+    Compare,
+    Databases,
+    KeepDistinct,
+    Server,
+    check_output,
+    open_scorer,
+)
 from sqlverdict.cli.output import print_result, print_table, progress
 from sqlverdict.errors import InputError
 from sqlverdict.protocol import Result
@@ -15,7 +23,7 @@ from sqlverdict.tasks.files import read_tasks, write_records
 from sqlverdict.tasks.predictions import read_predictions
 from sqlverdict.tasks.records import Task
 from sqlverdict.tasks.scoring import Tally, tally, tally_by
-from sqlverdict.verdict import TASK_FAULTS, CompareMode
+from sqlverdict.verdict import TASK_FAULTS, CompareMode, Status
 
 _ITEMS_A_STEP = 512
 _CAUSES_SHOWN = 5
@@ -31,10 +39,11 @@ def score(
     ],
     db: Databases = None,
     server: Server = None,
-    compare: Annotated[CompareMode, typer.Option(help="The comparison rule.")] = CompareMode.FAIR,
-    keep_distinct: Annotated[
-        bool, typer.Option("--keep-distinct", help="In spider mode, keep DISTINCT.")
-    ] = False,
+    compare: Compare = CompareMode.FAIR,
+    keep_distinct: KeepDistinct = False,
+    variants: Annotated[
+        int, typer.Option(metavar="N", help="Check each match on up to N generated databases.")
+    ] = 0,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each item's verdict, as JSONL.")
     ] = None,
@@ -50,7 +59,9 @@ def score(
     with open_scorer(db, server) as scorer, progress("scoring", len(items)) as advance:
         for start in range(0, len(items), _ITEMS_A_STEP):
             some = items[start : start + _ITEMS_A_STEP]
-            results += scorer.reward(some, compare=compare, keep_distinct=keep_distinct).results
+            results += scorer.reward(
+                some, compare=compare, keep_distinct=keep_distinct, variants=variants
+            ).results
             advance(len(some))
 
     whole = tally(results)
@@ -68,7 +79,8 @@ def score(
             f"by_{kind}": {name: part.as_json() for name, part in parts.items()}
             for kind, parts in groups.items()
         }
-        print_result(json.dumps({"compare": compare} | whole.as_json() | by_group, indent=2))
+        settings = {"compare": compare, "variants": variants, "unchecked": _unchecked(results)}
+        print_result(json.dumps(settings | whole.as_json() | by_group, indent=2))
     else:
         _print_tables(compare, whole, groups, results)
     if out:
@@ -84,7 +96,7 @@ def _item_record(index: int, task: Task, result: Result) -> dict[str, Any]:
         "question": task.question,
         "difficulty": task.difficulty,
         "gold_sql": task.golds[0] if len(task.golds) == 1 else task.golds,
-        **result.model_dump(),
+        **result.model_dump(exclude_unset=True),
     }
 
 
@@ -106,6 +118,8 @@ def _print_tables(
                 [kind, "tasks", "scored", "matches", "accuracy"],
                 [(name, p.total, p.scored, p.matches, _percent(p)) for name, p in parts.items()],
             )
+    if unchecked := _unchecked(results):
+        print_result(f"\nMatches that could not be checked on variants: {unchecked:,}")
     causes = Counter((r.status, r.detail) for r in results if r.status in TASK_FAULTS)
     if causes:
         print_result(f"\nNot scored, and left out of the accuracy: {causes.total():,}")
@@ -113,6 +127,10 @@ def _print_tables(
             print_result(f"  {count:,} {status}: {detail}")
         if len(causes) > _CAUSES_SHOWN:
             print_result(f"  and {len(causes) - _CAUSES_SHOWN:,} more causes; --out lists all")
+
+
+def _unchecked(results: list[Result]) -> int:
+    return sum(one.status is Status.MATCH and one.variants_checked == 0 for one in results)
 
 
 def _percent(part: Tally) -> str:

@@ -24,6 +24,7 @@ from sqlverdict.protocol import (
     GoldItem,
     RewardRequest,
     RewardResponse,
+    VariantRequest,
 )
 from sqlverdict.scorer import Backend, Scorer
 
@@ -99,17 +100,22 @@ class _OverHttp:
         findings = await self._in_parts("/audit", request, AuditResponse, "findings")
         return AuditResponse.model_construct(findings=findings)
 
+    async def variant(self, request: VariantRequest) -> bytes:
+        return await self._transport.call(
+            "/variant", _database_file, json.dumps(request.model_dump())
+        )
+
     async def execute(self, request: ExecuteRequest) -> ExecuteResponse:
         body = json.dumps(request.model_dump())
-        return await self._transport.call("/execute", ExecuteResponse, body)
+        return await self._transport.call("/execute", ExecuteResponse.model_validate_json, body)
 
     async def databases(self) -> DatabaseList:
-        return await self._transport.call("/databases", DatabaseList)
+        return await self._transport.call("/databases", DatabaseList.model_validate_json)
 
     async def schema(self, db_id: str) -> DatabaseSchema:
         # Dots are escaped too, or ".." would be taken as a step in the path.
         name = quote(db_id, safe="", errors="replace").replace(".", "%2E")
-        return await self._transport.call(f"/databases/{name}", DatabaseSchema)
+        return await self._transport.call(f"/databases/{name}", DatabaseSchema.model_validate_json)
 
     async def _in_parts(
         self, path: str, request: RewardRequest | AuditRequest, reply: type[Reply], field: str
@@ -125,7 +131,9 @@ class _OverHttp:
             # The standard encoder escapes a lone surrogate, where pydantic's refuses the batch.
             body = json.dumps(fields | {"items": [fields["items"][index] for index in indexes]})
             try:
-                part = getattr(await self._transport.call(path, reply, body), field)
+                part = getattr(
+                    await self._transport.call(path, reply.model_validate_json, body), field
+                )
             except RequestTooLargeError:
                 if len(groups) <= 1:
                     raise
@@ -149,3 +157,9 @@ class _OverHttp:
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         return answers
+
+
+def _database_file(content: bytes) -> bytes:
+    if not content.startswith(b"SQLite format 3"):
+        raise ValueError("not a SQLite file")
+    return content

@@ -6,12 +6,12 @@ import logging
 import random
 import socket
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 import httpx
 import stamina
-from pydantic import BaseModel, ValidationError
 
 from sqlverdict.errors import (
     AuthenticationError,
@@ -25,7 +25,7 @@ from sqlverdict.errors import (
 )
 from sqlverdict.protocol import CLIENT_HEADER
 
-Reply = TypeVar("Reply", bound=BaseModel)
+Reply = TypeVar("Reply")
 
 log = logging.getLogger(__name__)
 # stamina's own line for a retry names neither the server nor the cause.
@@ -94,7 +94,9 @@ class Transport:
     async def close(self) -> None:
         await self._http.aclose()
 
-    async def call(self, path: str, reply: type[Reply], body: str | None = None) -> Reply:
+    async def call(
+        self, path: str, read: Callable[[bytes], Reply], body: str | None = None
+    ) -> Reply:
         url, deadline_s = self._endpoint.url, self._endpoint.deadline_s
         cause = "no reply"
         failures = 0
@@ -114,13 +116,13 @@ class Transport:
                 tries = stamina.retry_context(backoff, attempts=None, timeout=None, name=__name__)
                 async for attempt in tries:
                     with attempt:
-                        return await self._try(path, reply, body)
+                        return await self._try(path, read, body)
         raise ServiceError(
             f"the reward server at {url} gave no answer within {deadline_s:g} s ({cause}); "
             "start it with `sqlverdict serve`, check the address, or allow a longer deadline"
         )
 
-    async def _try(self, path: str, reply: type[Reply], body: str | None) -> Reply:
+    async def _try(self, path: str, read: Callable[[bytes], Reply], body: str | None) -> Reply:
         url = self._endpoint.url + path
         try:
             async with self._connections:
@@ -130,8 +132,8 @@ class Transport:
         code = response.status_code
         if code == 200:
             try:
-                return reply.model_validate_json(response.content)
-            except ValidationError:
+                return read(response.content)
+            except ValueError:
                 raise _PassingError("the reply is not a sqlverdict server's") from None
         detail = _detail(response)
         if code >= 500 or code in (408, 429):

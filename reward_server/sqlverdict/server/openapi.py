@@ -6,15 +6,15 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from sqlverdict.protocol import AuditRequest, ExecuteRequest, RewardRequest
+from sqlverdict.protocol import AuditRequest, ExecuteRequest, RewardRequest, VariantRequest
 from sqlverdict.server.replies import Malformed, Refusal
 
 _REFERENCE = "#/components/schemas/{model}"
-_BODIES = (RewardRequest, AuditRequest, ExecuteRequest)
+_BODIES = (RewardRequest, AuditRequest, ExecuteRequest, VariantRequest)
 _MEANINGS = {
     401: "The API key is missing or wrong.",
     404: "No database has this name.",
-    409: "The database cannot be read.",
+    409: "The database cannot be read, or has no such variant.",
     413: "Too many bytes or items.",
     422: "Malformed request.",
     503: "Overloaded: try again after `Retry-After` seconds.",

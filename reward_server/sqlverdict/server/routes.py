@@ -18,12 +18,15 @@ from sqlverdict.protocol import (
     ExecuteResponse,
     RewardRequest,
     RewardResponse,
+    VariantRequest,
 )
 from sqlverdict.server.admission import Admission, until_hang_up
 from sqlverdict.server.metrics import Metrics
 from sqlverdict.server.openapi import body, refusals
 from sqlverdict.server.replies import json_reply
 from sqlverdict.service import Service
+
+_SQLITE_FILE = "application/vnd.sqlite3"
 
 
 class _ApiKey(HTTPBearer):
@@ -89,6 +92,23 @@ def add_data_routes(app: FastAPI, service: Service, admission: Admission, metric
             query = await ticket.read(ExecuteRequest)
             async with until_hang_up(request):
                 return json_reply(await service.execute(query, ticket.client))
+
+    variant_options = guarded(404, 409, 413, 422)
+    variant_options["responses"][200] = {"content": {_SQLITE_FILE: {}}}
+
+    @app.post(
+        "/variant", response_class=Response, openapi_extra=body(VariantRequest), **variant_options
+    )
+    async def variant(request: Request) -> Response:
+        """One of a gold query's generated databases, as a SQLite file."""
+        async with admission.admit(request) as ticket:
+            wanted = await ticket.read(VariantRequest)
+            async with until_hang_up(request):
+                image = await service.variant(wanted, ticket.client)
+        name = f"variant-{wanted.number}.sqlite"
+        return Response(
+            image, 200, {"Content-Disposition": f"attachment; filename={name}"}, _SQLITE_FILE
+        )
 
     @app.get("/databases", response_model=DatabaseList, **guarded())
     async def databases(request: Request) -> Response:

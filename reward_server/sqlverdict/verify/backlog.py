@@ -1,13 +1,20 @@
-"""Work that waits for a worker. The client that has had the least worker time goes next."""
+"""Work that waits for a worker. The client that has had the least worker time goes next.
+
+Each gold has a home worker, whose caches hold its result and its variants. A worker with nothing
+of its own to do takes from another's.
+"""
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from itertools import filterfalse, groupby
 from typing import Any
 
 _CHUNK_ITEMS = 256
 _CHUNK_CHARS = 1 << 20
+# A client waits this much of its due for the worker whose caches are warm.
+_VISIT_COST_S = 0.05
 
 
 @dataclass(eq=False)
@@ -20,7 +27,8 @@ class Job:
     client: Hashable
     done: asyncio.Future[list[Any]]
     answers: dict[int, Any] = field(default_factory=dict)
-    waiting: deque[int] = field(default_factory=deque)
+    #: By home.
+    waiting: dict[int, deque[int]] = field(default_factory=dict)
     #: By item and exit status.
     deaths: Counter[tuple[int, int]] = field(default_factory=Counter)
 
@@ -36,21 +44,36 @@ class Job:
     def share_gold(self, one: int, other: int) -> bool:
         return self.items[one][:2] == self.items[other][:2]
 
-    def take_chunk(self, workers: int) -> list[int]:
-        """A worker's share of what waits, run on to the end of a group to spare its gold."""
-        waiting = self.waiting
-        share = min(_CHUNK_ITEMS, -(-len(waiting) // workers))
-        chunk = [waiting.popleft()]
+    def withdraw(self, chosen: Callable[[int], bool]) -> list[int]:
+        """Take the chosen items off the waiting lists."""
+        taken = [index for queue in self.waiting.values() for index in queue if chosen(index)]
+        left = {home: deque(filterfalse(chosen, queue)) for home, queue in self.waiting.items()}
+        self.waiting = {home: queue for home, queue in left.items() if queue}
+        return taken
+
+    def take_chunk(self, worker: int, workers: int) -> list[int]:
+        """Whole groups where there are several, and never all that could be shared."""
+        home = worker
+        if home not in self.waiting:
+            home = max(self.waiting, key=lambda other: len(self.waiting[other]))
+        queue = self.waiting[home]
+        share = min(_CHUNK_ITEMS, -(-len(queue) // workers))
+        is_last_group = self.share_gold(queue[0], queue[-1])
+        # A visitor takes one group, from the end that its home would reach last.
+        take, end = (queue.popleft, 0) if home == worker else (queue.pop, -1)
+        if home != worker and not is_last_group:
+            share = 1
+        chunk = [take()]
         chars = 0
-        while waiting and chars < _CHUNK_CHARS:
+        while queue and chars < _CHUNK_CHARS and len(chunk) < 2 * _CHUNK_ITEMS:
             if len(chunk) >= share and (
-                len(chunk) >= 2 * _CHUNK_ITEMS
-                or not self.share_gold(chunk[-1], waiting[0])
-                or self.share_gold(chunk[0], waiting[-1])  # the only group left is for sharing
+                is_last_group or not self.share_gold(chunk[-1], queue[end])
             ):
                 break
-            chunk.append(waiting.popleft())
+            chunk.append(take())
             chars += sum(len(part) for part in self.items[chunk[-1]] if type(part) is str)
+        if not queue:
+            del self.waiting[home]
         return chunk
 
 
@@ -66,7 +89,7 @@ class Backlog:
         self._accounts: dict[Hashable, _Account] = {}
         # What a client that had been here all along would have had. Newcomers start from it.
         self._fair_share_s = 0.0
-        self._idle: deque[asyncio.Future[None]] = deque()
+        self._idle: dict[int, asyncio.Future[None]] = {}
 
     def jobs(self) -> list[Job]:
         return [job for account in self._accounts.values() for job in account.jobs]
@@ -84,29 +107,31 @@ class Backlog:
             del self._accounts[job.client]
 
     def put_back(self, job: Job, indexes: list[int]) -> None:
-        job.waiting.extendleft(reversed(indexes))
-        while indexes and self._idle:
-            waker = self._idle.popleft()
-            if not waker.done():
-                waker.set_result(None)
+        for gold, group in groupby(reversed(indexes), key=lambda index: job.items[index][:2]):
+            job.waiting.setdefault(hash(gold) % self._workers, deque()).extendleft(group)
+        if indexes:
+            for worker in sorted(self._idle, key=lambda worker: worker not in job.waiting):
+                if not (waker := self._idle.pop(worker)).done():
+                    waker.set_result(None)
 
     def charge(self, job: Job, seconds: float) -> None:
         if account := self._accounts.get(job.client):
             account.served_s += seconds
             self._fair_share_s += seconds / len(self._accounts)
 
-    async def take(self) -> tuple[Job, list[int]]:
-        while (job := self._next_job()) is None:
-            self._idle.append(waker := asyncio.get_running_loop().create_future())
-            await waker
-        return job, job.take_chunk(self._workers)
+    async def take(self, worker: int) -> tuple[Job, list[int]]:
+        while (job := self._next_job(worker)) is None:
+            self._idle[worker] = asyncio.get_running_loop().create_future()
+            await self._idle[worker]
+        return job, job.take_chunk(worker, self._workers)
 
-    def _next_job(self) -> Job | None:
+    def _next_job(self, worker: int) -> Job | None:
         chosen, least_s = None, float("inf")
         for account in self._accounts.values():
-            if account.served_s < least_s:
-                for job in account.jobs:
-                    if job.waiting and not job.done.done():
-                        chosen, least_s = job, account.served_s
-                        break
+            for job in account.jobs:
+                if account.served_s >= least_s:
+                    break
+                served_s = account.served_s + (worker not in job.waiting) * _VISIT_COST_S
+                if served_s < least_s and job.waiting and not job.done.done():
+                    chosen, least_s = job, served_s
         return chosen

@@ -44,11 +44,17 @@ class Authorizer:
 
     def __init__(self) -> None:
         self.refusal: str | None = None
+        #: Set only around statements of our own, on a database in memory.
+        self.trusting = False
+        #: If a list, it gathers each table and column that is read.
+        self.reads: list[tuple[str, str]] | None = None
 
     def authorize(
         self, action: int, first: str | None, second: str | None, _db: object, _view: object
     ) -> int:
-        if action in _ALWAYS_ALLOWED:
+        if action in _ALWAYS_ALLOWED or self.trusting:
+            if self.reads is not None and action == apsw.SQLITE_READ:
+                self.reads.append((first or "", second or ""))
             return 0  # SQLITE_OK; this runs for every column of every query
         if action == apsw.SQLITE_FUNCTION:
             if second not in _DENIED_FUNCTIONS:
@@ -75,9 +81,25 @@ def open_read_only(snapshot: Snapshot, limits: Limits) -> apsw.Connection:
             statementcachesize=0,  # a reused statement carries its step count over
         )
         _configure(connection, limits)
+        connection.execute("PRAGMA query_only = ON")
         _connect_virtual_tables(connection)
     except (apsw.Error, UnicodeDecodeError, MemoryError) as error:
         raise unreadable(snapshot, error) from None
+    return connection
+
+
+def open_in_memory(image: bytes | None, statement_cache: int, limits: Limits) -> apsw.Connection:
+    connection = apsw.Connection(
+        ":memory:",
+        flags=apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_NOMUTEX,
+        vfs=Clock.NAME,
+        statementcachesize=statement_cache,
+    )
+    if image:
+        connection.deserialize("main", image)
+    _configure(connection, limits)
+    if image:
+        connection.execute("SELECT 1 FROM sqlite_schema LIMIT 0")
     return connection
 
 
@@ -104,7 +126,7 @@ def _configure(connection: apsw.Connection, limits: Limits) -> None:
     connection.limit(apsw.SQLITE_LIMIT_LENGTH, limits.max_value_mb * MEGABYTE)
     connection.set_busy_timeout(_BUSY_TIMEOUT_MS)
     # Sorts stay in memory, where the heap limit holds; on disk they grow by 500 MB a second.
-    connection.execute("PRAGMA temp_store = MEMORY; PRAGMA query_only = ON")
+    connection.execute("PRAGMA temp_store = MEMORY")
 
 
 def _connect_virtual_tables(connection: apsw.Connection) -> None:

@@ -1,6 +1,7 @@
 """One candidate's way from text to verdict: extract, run, compare."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -20,6 +21,10 @@ from sqlverdict.verify.messages import Case, Rules
 from sqlverdict.verify.outline import outline_of
 from sqlverdict.verify.sandbox import Answer, Row, RowFilter, Sandbox
 from sqlverdict.verify.snapshot import Snapshot
+from sqlverdict.verify.ties import Ties
+from sqlverdict.verify.variants.check import Checker
+from sqlverdict.verify.variants.search import Variant
+from sqlverdict.verify.variants.store import Variants
 
 # Rows fetched beyond the most that could match, so that `detail` can usually give the count.
 _SPARE_ROWS = 100
@@ -32,6 +37,8 @@ class Verdict(NamedTuple):
     status: Status
     detail: str | None = None
     overlap: float = 0.0
+    variants_checked: int = 0
+    counterexample: int | None = None
 
 
 class _Gold(NamedTuple):
@@ -44,7 +51,11 @@ _MATCH = Verdict(Status.MATCH)
 
 
 class Judge:
-    def __init__(self, sandbox: Sandbox, golds: Golds, limits: Limits, cache_bytes: int) -> None:
+    def __init__(
+        self, sandbox: Sandbox, golds: Golds, variants: Variants, limits: Limits, cache_bytes: int
+    ) -> None:
+        self._variants = variants
+        self._checker = Checker(sandbox, variants)
         self._sandbox = sandbox
         self._golds = golds
         self._limits = limits
@@ -74,7 +85,7 @@ class Judge:
         accepted: list[list[_Gold]] = []
         failures = []
         for gold_sql in case.golds:
-            gold_sql = _as_run(gold_sql, rules)
+            gold_sql = as_run(gold_sql, rules)
             try:
                 accepted.append(
                     [_Gold(on, gold_sql, self._golds.answer(on, gold_sql)) for on in snapshots]
@@ -85,8 +96,6 @@ class Judge:
             return Verdict(Status.GOLD_ERROR, failures[0])
         if sql is None:
             return Verdict(Status.NO_SQL, "the completion holds no SQL")
-        if sql in case.golds and _as_run(sql, rules) in (golds[0].sql for golds in accepted):
-            return _MATCH
 
         budget = self._limits.budget_beside(
             max(gold.answer.steps for golds in accepted for gold in golds),
@@ -94,20 +103,46 @@ class Judge:
         )
         misses = []
         try:
-            self._limits.check_length(sql)
-            sql = _as_run(sql, rules)
-            for golds in accepted:
+            if sql not in case.golds:
+                self._limits.check_length(sql)
+            sql = as_run(sql, rules)
+            for golds in sorted(accepted, key=lambda golds: golds[0].sql != sql):
                 verdict = self._on_every_database(golds, sql, budget, case.ordered, rules)
-                if verdict is _MATCH:
+                if verdict is _MATCH and rules.variants:
+                    verdict = self._on_variants(golds[0], sql, case.ordered, rules)
+                if verdict.status is Status.MATCH:
                     return verdict
                 misses.append(verdict)
         except QueryError as error:
             return Verdict(error.status, error.detail)
-        return max(misses, key=lambda miss: miss.overlap)
+        return max(misses, key=lambda miss: (miss.status is Status.COINCIDENCE, miss.overlap))
+
+    def _on_variants(self, gold: _Gold, sql: str, ordered: bool | None, rules: Rules) -> Verdict:
+        def difference(variant: Variant, got: Answer) -> str | None:
+            # Whatever `fair` accepts is no coincidence: the published rules punish mere ties.
+            how = _fair_difference(
+                gold.sql, variant.gold, got, ordered, rules, lambda: variant.ties
+            )
+            if how and rules.compare == CompareMode.BIRD:
+                return how if set(got.rows) != set(variant.gold.rows) else None
+            if how and rules.compare == CompareMode.SPIDER and not got.rows:
+                return how if variant.gold.rows else None
+            return how
+
+        if ordered is None and outline_of(gold.sql).limited:
+            ordered = False  # the ORDER BY of a top three is there to choose them
+        built = self._variants.of(*gold, rules.variants)
+        if sql == gold.sql and built.variants:
+            return Verdict(Status.MATCH, variants_checked=len(built.variants))
+        outcome = self._checker.check(built, sql, self._limits.budget_beside(0, 0), difference)
+        status = Status.COINCIDENCE if outcome.counterexample else Status.MATCH
+        return Verdict(status, outcome.detail, 0.0, outcome.checked, outcome.counterexample)
 
     def _on_every_database(
         self, golds: list[_Gold], sql: str, budget: Budget, ordered: bool | None, rules: Rules
     ) -> Verdict:
+        if sql == golds[0].sql:
+            return _MATCH
         for gold in golds:
             rows, difference = self._compare(gold, sql, budget, ordered, rules)
             if difference is None:
@@ -146,37 +181,52 @@ class Judge:
             ordered = spider.is_ordered(gold.sql) if ordered is None else ordered
             return credited, spider.difference(wanted, got, ordered=ordered)
 
-        loose = rules.compare == CompareMode.LOOSE
-        if difference := fair.width_difference(wanted, got, loose=loose):
-            return credited, difference
-        if got.rows == wanted.rows:
-            return credited, None
-        outline = outline_of(gold.sql)
+        ties = partial(self._golds.ties, *gold)
+        is_wide_enough = not fair.width_difference(wanted, got, loose=_is_loose(rules))
+        if len(got.rows) == cap and is_wide_enough:
+            tied = ties() if outline_of(gold.sql).limited else None
+            if not tied or tied.most_rows < cap:
+                return credited, too_many
+            got = fetch(lambda rows: islice(rows, tied.most_rows + 1))
+            if len(got.rows) > tied.most_rows:
+                return credited, too_many
+        return credited, _fair_difference(gold.sql, wanted, got, ordered, rules, ties)
+
+
+def _is_loose(rules: Rules) -> bool:
+    return rules.compare == CompareMode.LOOSE
+
+
+def _fair_difference(
+    gold_sql: str,
+    wanted: Answer,
+    got: Answer,
+    ordered: bool | None,
+    rules: Rules,
+    find_ties: Callable[[], Ties | None],
+) -> str | None:
+    if difference := fair.width_difference(wanted, got, loose=_is_loose(rules)):
+        return difference
+    if got.rows == wanted.rows:
+        return None
+    outline = outline_of(gold_sql)
+
+    def tied_results() -> list[Expected]:
         # An item that asks for an order that gold does not name means gold's own.
-        ties_count = outline.ordered or not ordered
-        if len(got.rows) == cap:
-            ties = outline.limited and self._golds.ties(*gold)
-            if not ties or ties.most_rows < cap:
-                return credited, too_many
-            got = fetch(lambda rows: islice(rows, ties.most_rows + 1))
-            if len(got.rows) > ties.most_rows:
-                return credited, too_many
+        ties = find_ties() if outline.ordered or not ordered else None
+        return ties.accepting(len(got.rows)) if ties else []
 
-        def tied_results() -> list[Expected]:
-            ties = self._golds.ties(*gold) if ties_count else None
-            return ties.accepting(len(got.rows)) if ties else []
-
-        return credited, fair.row_difference(
-            wanted.rows,
-            got.rows,
-            loose=loose,
-            ordered=outline.ordered if ordered is None else ordered,
-            limited=outline.limited,
-            tied_results=tied_results,
-        )
+    return fair.row_difference(
+        wanted.rows,
+        got.rows,
+        loose=_is_loose(rules),
+        ordered=outline.ordered if ordered is None else ordered,
+        limited=outline.limited,
+        tied_results=tied_results,
+    )
 
 
-def _as_run(sql: str, rules: Rules) -> str:
+def as_run(sql: str, rules: Rules) -> str:
     if rules.compare == CompareMode.SPIDER:
         return spider.rewrite(sql, keep_distinct=rules.keep_distinct)
     return sql

@@ -30,6 +30,7 @@ class Limits:
     max_value_mb: int
     max_heap_mb: int
     cache_mb: int
+    variant_cache_mb: int
     max_open_databases: int
     follow_symlinks: bool
     now_unix_s: float

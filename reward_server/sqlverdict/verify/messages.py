@@ -16,6 +16,7 @@ class Operation(StrEnum):
 
     JUDGE = "judge"
     AUDIT = "audit"
+    VARIANT = "variant"
     EXECUTE = "execute"
     SCHEMA = "schema"
     NAMES = "names"
@@ -33,6 +34,7 @@ class Rules(NamedTuple):
     compare: str
     keep_distinct: bool
     partial_credit: bool
+    variants: int
 
 
 #: An item that ended before its operation could answer, as `[status, detail]`. Answers are never

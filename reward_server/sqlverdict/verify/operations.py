@@ -11,16 +11,17 @@ from cachetools import LRUCache
 from sqlverdict.errors import DatabaseError, UnknownDatabaseError
 from sqlverdict.verdict import CompareMode, Status
 from sqlverdict.verify.catalog import Catalog
-from sqlverdict.verify.failure import QueryError, printable
+from sqlverdict.verify.failure import QueryError, describe_gold_failure, printable
 from sqlverdict.verify.fuse import Fuse, Phase
 from sqlverdict.verify.gold import Golds
-from sqlverdict.verify.inspection import inspect_task
-from sqlverdict.verify.judge import Judge
+from sqlverdict.verify.inspection import Inspector
+from sqlverdict.verify.judge import Judge, as_run
 from sqlverdict.verify.limits import MEGABYTE, Budget, Limits
 from sqlverdict.verify.messages import Case, Fault, Operation, Rules
 from sqlverdict.verify.sandbox import Sandbox
 from sqlverdict.verify.schema import as_json, describe_tables
 from sqlverdict.verify.snapshot import Snapshot, take_snapshot
+from sqlverdict.verify.variants.store import Variants
 
 Item = tuple[Any, ...]
 Snapshots = tuple[Snapshot, ...]
@@ -41,7 +42,8 @@ class Operations:
         self._sandbox = Sandbox(limits, fuse)
         quarter = limits.cache_mb * MEGABYTE // 4
         self._golds = Golds(self._sandbox, limits, 3 * quarter)
-        self._judge = Judge(self._sandbox, self._golds, limits, quarter)
+        self._variants = Variants(self._sandbox, limits)
+        self._judge = Judge(self._sandbox, self._golds, self._variants, limits, quarter)
         self._snapshots: LRUCache[str, Snapshot] = LRUCache(4096)
 
     def perform(self, operation: str, options: Any, items: list[Item]) -> list[Any]:
@@ -52,6 +54,7 @@ class Operations:
         handlers: dict[str, Callable[[Snapshots, Item, Any], Any]] = {
             Operation.JUDGE: self._verdict,
             Operation.AUDIT: self._findings,
+            Operation.VARIANT: self._variant,
             Operation.EXECUTE: self._rows,
             Operation.SCHEMA: self._schema,
         }
@@ -100,12 +103,26 @@ class Operations:
         return main, *map(take_snapshot, self._catalog.suite(Path(main.path)))
 
     def _verdict(self, snapshots: Snapshots, item: Item, rules: Rules) -> Any:
-        sql, (status, detail, overlap) = self._judge.judge(snapshots, Case(*item), rules)
-        return status.value, sql and printable(sql), detail and _brief(detail), overlap
+        sql, (status, detail, *rest) = self._judge.judge(snapshots, Case(*item), rules)
+        return status.value, sql and printable(sql), detail and _brief(detail), *rest
 
-    def _findings(self, snapshots: Snapshots, item: Item, slow_s: float) -> Any:
-        findings = inspect_task(snapshots[0], item[1], self._golds, self._limits, slow_s)
+    def _findings(self, snapshots: Snapshots, item: Item, options: tuple[float, int]) -> Any:
+        inspector = Inspector(self._golds, self._variants, self._limits, *options)
+        findings = inspector.inspect(snapshots[0], item[1])
         return {kind.value: _brief(detail) for kind, detail in findings.items()}
+
+    def _variant(self, snapshots: Snapshots, item: Item, options: tuple[Any, ...]) -> Any:
+        """The file of the variant with this number, or why there is none."""
+        rules = Rules(*options)
+        gold = as_run(item[1][0], rules)
+        try:
+            real = self._golds.answer(snapshots[0], gold)
+        except QueryError as error:
+            return _brief(describe_gold_failure(error.status, error.detail))
+        built = self._variants.of(snapshots[0], gold, real, rules.variants)
+        if found := [one for one in built.variants if one.number == rules.variants]:
+            return found[0].image()
+        return _brief(f"there is no variant {rules.variants}: {built.obstacle}")
 
     def _rows(self, snapshots: Snapshots, item: Item, max_rows: int) -> Any:
         limits = self._limits

@@ -68,7 +68,7 @@ class Pool:
             if isinstance(error, BaseException):
                 await self.close()
                 raise error
-        self._tasks = [asyncio.create_task(self._keep(worker)) for worker in self._workers]
+        self._tasks = [asyncio.create_task(self._keep(*seat)) for seat in enumerate(self._workers)]
         self._tasks.append(asyncio.create_task(self._watch()))
 
     async def close(self) -> None:
@@ -97,10 +97,10 @@ class Pool:
         finally:
             self._backlog.remove(job)
 
-    async def _keep(self, worker: WorkerProcess) -> None:
+    async def _keep(self, seat: int, worker: WorkerProcess) -> None:
         """Feed one worker, and each that takes its place."""
         while True:
-            feeding = asyncio.create_task(self._feed(worker))
+            feeding = asyncio.create_task(self._feed(seat, worker))
             try:
                 status = await worker.wait()
             finally:
@@ -126,9 +126,9 @@ class Pool:
                         job.fail(ServiceError(str(error)))
                 await asyncio.sleep(_RESTART_PAUSE_S)
 
-    async def _feed(self, worker: WorkerProcess) -> None:
+    async def _feed(self, seat: int, worker: WorkerProcess) -> None:
         while True:
-            job, chunk = await self._backlog.take()
+            job, chunk = await self._backlog.take(seat)
             started = time.monotonic()
             self._workers[worker] = _Assignment(job, chunk, started)
             try:
@@ -166,12 +166,12 @@ class Pool:
             if deaths >= _DEATHS_TO_GIVE_UP:
                 job.fail(ServiceError("workers keep being killed; is the server out of memory?"))
             return
-        charged = {culprit}
         if phase is Phase.GOLD:
             verdict, detail = Status.GOLD_ERROR, describe_gold_failure(verdict, detail)
-            charged = {index for index in job.waiting if job.share_gold(index, culprit)}
+            charged = job.withdraw(lambda index: job.share_gold(index, culprit))
+        else:
+            charged = job.withdraw(lambda index: index == culprit)
         for index in charged:
-            job.waiting.remove(index)
             job.answer(index, [verdict.value, detail])
 
     async def _watch(self) -> None:

@@ -1,22 +1,31 @@
 """Runs one untrusted query within its budget."""
 
+import contextlib
+import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from operator import length_hint
-from typing import Any
+from typing import Any, TypeVar
 
 import apsw
 
 from sqlverdict.verdict import Status
-from sqlverdict.verify.connection import Authorizer, Clock, open_read_only, unreadable
+from sqlverdict.verify.connection import (
+    Authorizer,
+    Clock,
+    open_in_memory,
+    open_read_only,
+    unreadable,
+)
 from sqlverdict.verify.failure import OUT_OF_TIME, QueryError
 from sqlverdict.verify.fuse import Fuse, Phase
 from sqlverdict.verify.limits import MEGABYTE, Budget, Limits
 from sqlverdict.verify.snapshot import Snapshot
 from sqlverdict.verify.statement import single_query
 
+T = TypeVar("T")
 Row = tuple[Any, ...]
 #: Chooses which rows to keep and when to stop fetching.
 RowFilter = Callable[[Iterator[Row]], Iterable[Row]]
@@ -67,11 +76,16 @@ class Sandbox:
         self._step_limit = self._stop_at_cpu_s = 0.0
 
     def run(
-        self, snapshot: Snapshot, sql: str, budget: Budget, phase: Phase, keep: RowFilter = iter
+        self,
+        source: Snapshot | apsw.Connection,
+        sql: str,
+        budget: Budget,
+        phase: Phase,
+        keep: RowFilter = iter,
     ) -> Answer:
-        """Raises QueryError for the query's faults and DatabaseError for the file's."""
+        """Raises QueryError for the query's faults and DatabaseError for a file's."""
         query = single_query(sql)
-        connection = self._connection(snapshot)
+        connection = self._connection(source) if isinstance(source, Snapshot) else source
         self._authorizer.refusal = None
         self._clock.was_read = False
         self._columns = []
@@ -79,14 +93,43 @@ class Sandbox:
         apsw.hard_heap_limit(apsw.memory_used() + self._limits.max_heap_mb * MEGABYTE)
         try:
             return self._fetch(connection, query, budget, phase, keep)
-        except _FILE_FAULTS as error:
-            raise unreadable(snapshot, error) from None
         except (apsw.Error, MemoryError, UnicodeError) as error:
+            if isinstance(error, _FILE_FAULTS) and isinstance(source, Snapshot):
+                raise unreadable(source, error) from None
             raise self._blame(error, budget) from None
         finally:
             apsw.hard_heap_limit(0)
             apsw.soft_heap_limit(0)  # the hard limit had lowered it
             self._fuse.relax()
+
+    def reads(self, snapshot: Snapshot, query: str) -> list[tuple[str, str]]:
+        """The tables and columns that a sound query reads, also through views."""
+        cursor = self._connection(snapshot).cursor()
+        cursor.exec_trace = lambda *_: False
+        reads: list[tuple[str, str]] = []
+        self._authorizer.reads = reads
+        self._step_limit = self._stop_at_cpu_s = math.inf
+        try:
+            with contextlib.suppress(apsw.ExecTraceAbort):
+                cursor.execute(query)
+        finally:
+            self._authorizer.reads = None
+        return reads
+
+    def open_in_memory(
+        self, image: bytes | None = None, statement_cache: int = 0
+    ) -> apsw.Connection:
+        """A database for `run`, empty or from the bytes of a file."""
+        return self._guarded(open_in_memory(image, statement_cache, self._limits))
+
+    def trust(self, work: Callable[[], T]) -> T:
+        """Do something of our own, such as a write, to a database from `open_in_memory`."""
+        self._authorizer.trusting = True
+        self._step_limit = self._stop_at_cpu_s = math.inf
+        try:
+            return work()
+        finally:
+            self._authorizer.trusting = False
 
     def _fetch(
         self, connection: apsw.Connection, query: str, budget: Budget, phase: Phase, keep: RowFilter
@@ -175,10 +218,13 @@ class Sandbox:
         ):
             _, (_, oldest) = self._open.popitem(last=False)
             oldest.close(True)
-        connection = open_read_only(snapshot, self._limits)
+        connection = self._guarded(open_read_only(snapshot, self._limits))
+        self._open[snapshot.path] = snapshot, connection
+        return connection
+
+    def _guarded(self, connection: apsw.Connection) -> apsw.Connection:
         connection.authorizer = self._authorizer.authorize
         connection.set_progress_handler(self._is_spent, _STEPS_PER_CHECK)
-        self._open[snapshot.path] = snapshot, connection
         return connection
 
 

@@ -21,8 +21,9 @@ _LONGEST_SAMPLE = 60
 # A view can be as dear as any query; past this it goes without samples.
 _SAMPLE_STEPS = 2_000_000
 
+# As bytes, because old schemas hold comments and defaults that are not UTF-8.
 _TABLES = r"""
-    SELECT list.name, list.type, coalesce(master.sql, '')
+    SELECT CAST(list.name AS BLOB), CAST(list.type AS BLOB), CAST(ifnull(master.sql, '') AS BLOB)
     FROM pragma_table_list AS list JOIN sqlite_schema AS master USING (name)
     WHERE list.schema = 'main' AND list.type <> 'shadow' AND master.type IN ('table', 'view')
       AND list.name NOT LIKE 'sqlite\_%' ESCAPE '\'
@@ -42,8 +43,8 @@ def as_json(value: Any) -> Any:
 
 def describe_tables(snapshot: Snapshot, sandbox: Sandbox, limits: Limits) -> list[dict[str, Any]]:
     tables = []
-    with _trusted(snapshot, limits) as connection:
-        for name, kind, sql in _texts(connection, _TABLES, 3):
+    with trusted_connection(snapshot, limits) as connection:
+        for name, kind, sql in stored_objects(connection):
             try:
                 columns = _columns(connection, name)
             except apsw.SQLError:
@@ -51,7 +52,7 @@ def describe_tables(snapshot: Snapshot, sandbox: Sandbox, limits: Limits) -> lis
             samples = _samples(snapshot, sandbox, limits, name, [c["name"] for c in columns])
             for column, values in zip(columns, samples, strict=True):
                 column["samples"] = values
-            keys = _foreign_keys(connection, name)
+            keys = foreign_keys(connection, name)
             tables.append(
                 {"name": name, "kind": kind, "sql": sql, "columns": columns, "foreign_keys": keys}
             )
@@ -59,17 +60,17 @@ def describe_tables(snapshot: Snapshot, sandbox: Sandbox, limits: Limits) -> lis
 
 
 def holds_rows(snapshot: Snapshot, limits: Limits) -> bool:
-    with _trusted(snapshot, limits) as connection:
+    with trusted_connection(snapshot, limits) as connection:
         return any(
             kind == "virtual"
             or connection.execute(f"SELECT 1 FROM {quote_name(name)} LIMIT 1").fetchall()
-            for name, kind, _ in _texts(connection, _TABLES, 3)
+            for name, kind, _ in stored_objects(connection)
             if kind != "view"
         )
 
 
 @contextlib.contextmanager
-def _trusted(snapshot: Snapshot, limits: Limits) -> Iterator[apsw.Connection]:
+def trusted_connection(snapshot: Snapshot, limits: Limits) -> Iterator[apsw.Connection]:
     """A connection with no authorizer, for our own PRAGMAs. It never sees a user's SQL."""
     connection = open_read_only(snapshot, limits)
     try:
@@ -80,14 +81,10 @@ def _trusted(snapshot: Snapshot, limits: Limits) -> Iterator[apsw.Connection]:
         connection.close(True)
 
 
-def _texts(connection: apsw.Connection, query: str, width: int) -> list[tuple[str, ...]]:
-    """Old schemas hold comments and defaults that are not UTF-8."""
+def stored_objects(connection: apsw.Connection) -> list[tuple[str, ...]]:
+    """Name, kind and CREATE statement of each table and view."""
     encoding = str(connection.pragma("encoding"))
-    names = [f"c{index}" for index in range(width)]
-    casts = ", ".join(f"CAST({name} AS BLOB)" for name in names)
-    rows: list[Row] = connection.execute(
-        f"WITH texts({', '.join(names)}) AS MATERIALIZED ({query}) SELECT {casts} FROM texts"
-    ).fetchall()
+    rows: list[Row] = connection.execute(_TABLES).fetchall()
     return [tuple(cell.decode(encoding, "replace") for cell in row) for row in rows]
 
 
@@ -99,7 +96,7 @@ def _columns(connection: apsw.Connection, table: str) -> list[dict[str, Any]]:
     ]
 
 
-def _foreign_keys(connection: apsw.Connection, table: str) -> list[dict[str, Any]]:
+def foreign_keys(connection: apsw.Connection, table: str) -> list[dict[str, Any]]:
     query = 'SELECT id, "table", "from", "to" FROM pragma_foreign_key_list(?) ORDER BY id DESC, seq'
     keys = []
     links: list[Row] = connection.execute(query, (table,)).fetchall()

@@ -46,6 +46,11 @@ def single_query(sql: str) -> str:
     return sql[start:end]
 
 
+def first_statement(sql: str) -> str:
+    """SQLite reads only this much of a stored CREATE statement, and so must we."""
+    return sql[: _end_of(_STATEMENT, sql, 0)]
+
+
 def without_comments(sql: str) -> str:
     return _QUOTED_OR_COMMENT.sub(lambda found: found[1] or " ", sql)
 

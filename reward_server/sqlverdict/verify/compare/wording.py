@@ -9,6 +9,7 @@ from sqlverdict.verify.sandbox import Row
 
 OTHER_ORDER = "same rows, other order"
 
+_ROWS_SHOWN = 3
 _CELLS_SHOWN = 6
 _CHARS_SHOWN = 40
 
@@ -31,6 +32,11 @@ def other_values(gold: Sequence[Row], rows: Sequence[Row]) -> str:
         if extra and missing:
             return f"other values: returned {show_row(extra)}, expected {show_row(missing)}"
     return "other values"
+
+
+def show_rows(rows: Sequence[Row]) -> str:
+    more = f" and {len(rows) - _ROWS_SHOWN:,} more" if len(rows) > _ROWS_SHOWN else ""
+    return ", ".join(map(show_row, rows[:_ROWS_SHOWN])) + more if rows else "no rows"
 
 
 def show_row(row: Row) -> str:

@@ -1,0 +1,154 @@
+"""New values that look like a column's own."""
+
+import contextlib
+import math
+import re
+import string
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date
+from random import Random
+from typing import Any
+
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
+_NUMERAL = re.compile(r"-?\d{1,15}(\.\d{1,6})?", re.ASCII)
+_DIGITS = re.compile(r"\d+", re.ASCII)
+_LAST_DAY = date.max.toordinal()
+_LARGEST_INTEGER = 2**62
+
+
+class Scale:
+    """Numbers, numerals and dates as points on a line, so that each has a next one."""
+
+    def __init__(self, to_point: Callable[[Any], int], from_point: Callable[[int], Any]) -> None:
+        self._to_point = to_point
+        self.value = from_point
+
+    def point(self, value: Any) -> int | None:
+        try:
+            point = self._to_point(value)
+        except (TypeError, ValueError, OverflowError):
+            return None
+        return point if abs(point) < _LARGEST_INTEGER else None
+
+
+class Format:
+    def __init__(self, name: str, declared_type: str, values: Sequence[Any]) -> None:
+        self.values = list(values) or _stand_ins(name, declared_type)
+        numerals = [v for v in self.values if isinstance(v, str) and _NUMERAL.fullmatch(v)]
+        self.is_numeral = 2 * len(numerals) > len(self.values)
+        if self.is_numeral:
+            self.values = numerals  # without the 'null' and '' that stand for a missing number
+        self.scale = _scale(self.values, self.is_numeral)
+        points = [self.scale.point(value) for value in self.values] if self.scale else []
+        self._points = sorted(point for point in points if point is not None)
+        if not self._points:
+            self.scale = None
+
+    def invent(self, chance: Random, room: int) -> Any:
+        """A value like the real ones, out of at least `room` that it could be."""
+        if self.scale:
+            low, high = self._points[0], self._points[-1]
+            return self.scale.value(chance.randint(low, max(high, low + room)))
+        model = chance.choice(self.values)
+        if isinstance(model, bytes):
+            return chance.randbytes(max(2, min(len(model), 16)))
+        return _respelt(str(model), chance, room)
+
+    def evenly_spaced(self, chance: Random, count: int) -> list[Any]:
+        """Of an odd count, the middle one is the average."""
+        if not self.scale:
+            return []
+        first, step = chance.choice(self._points), chance.randint(1, 4)
+        return [self.scale.value(first + step * at) for at in range(count)]
+
+    def around(self, literal: Any) -> Iterator[Any]:
+        """Values in this format that a comparison with `literal` might be about."""
+        models = self.values[:3]
+        if isinstance(literal, str) and not _NUMERAL.fullmatch(literal):
+            core = literal.replace("%", "").replace("*", "")
+        else:
+            core = str(literal)
+        if not self.scale:
+            if isinstance(models[0], str):
+                yield core
+            return
+        guesses: list[Any] = [core]
+        if _is_date(models[0]):
+            # A year, a month or a day may be compared on its own.
+            for model in models:
+                guesses += [model[:at] + core + model[at + len(core) :] for at in (0, 4, 5, 8)]
+        else:
+            with contextlib.suppress(ValueError):
+                guesses += [float(core) * factor for factor in (0.5, 2, 100)]
+        for point in map(self.scale.point, guesses):
+            if point is not None:
+                yield from (self.scale.value(point + step) for step in (0, -1, 1))
+
+
+def _stand_ins(name: str, declared_type: str) -> list[Any]:
+    """For a column with no data."""
+    if "DATE" in declared_type or "TIMESTAMP" in declared_type or "date" in name.lower():
+        time = " 09:30:00" if "TIME" in declared_type else ""
+        return [f"{2015 + at}-{at + 1:02}-{2 * at + 3:02}{time}" for at in range(10)]
+    if "BOOL" in declared_type:
+        return [0, 1]
+    if any(word in declared_type for word in ("CHAR", "TEXT", "CLOB")):
+        return [f"{name} {letter}" for letter in "abcdefghij"]
+    if "BLOB" in declared_type:
+        return [bytes([at, at]) for at in range(10)]
+    if any(word in declared_type for word in ("REAL", "FLOA", "DOUB")):
+        return [at * 7.5 for at in range(1, 11)]
+    return list(range(1, 31, 3))
+
+
+def _is_date(value: Any) -> bool:
+    return isinstance(value, str) and _ISO_DATE.match(value) is not None
+
+
+def _scale(values: Sequence[Any], is_numeral: bool) -> Scale | None:
+    dates = [value for value in values if _is_date(value)]
+    if 2 * len(dates) > len(values):
+        rests = [value[10:] for value in dates]
+        return Scale(
+            lambda value: date.fromisoformat(value[:10]).toordinal(),
+            lambda day: f"{date.fromordinal(min(max(day, 1), _LAST_DAY))}{rests[day % len(rests)]}",
+        )
+    numbers = [value for value in values if type(value) in (int, float) and math.isfinite(value)]
+    if is_numeral:
+        places = max(len(value.partition(".")[2]) for value in values)
+        padded = any(re.match(r"0\d", value) for value in values)
+        width = min(map(len, values)) if padded else 1
+        return Scale(
+            lambda value: round(float(value) * 10**places),
+            lambda point: f"{point / 10**places:0{width}.{places}f}",
+        )
+    if 2 * len(numbers) <= len(values):
+        return None
+    if all(type(number) is int for number in numbers):
+        return Scale(lambda value: value if type(value) is int else round(float(value)), int)
+    places = next((n for n in range(4) if all(round(x, n) == x for x in numbers)), 4)
+    return Scale(lambda value: round(float(value) * 10**places), lambda point: point / 10**places)
+
+
+def _respelt(model: str, chance: Random, room: int) -> str:
+    """The same shape: its digits changed if it has enough, else some of its letters."""
+    if runs := list(_DIGITS.finditer(model)):
+        run = chance.choice(runs)
+        if int(run[0][:9]) > 2 and chance.random() < 0.8:
+            # No larger and no shorter, so that a month stays a month and JSON stays valid.
+            low = 1 if run[0][0] == "0" else 10 ** (len(run[0][:9]) - 1)
+            number = f"{chance.randint(low, int(run[0][:9])):0{len(run[0][:9])}}"
+            return model[: run.start()] + number + model[run.start() + len(number) :]
+    if model.startswith(("{", "[")):
+        return model
+    chars = list(model)
+    word = model.partition("@")[0]
+    letters = [at for at, char in enumerate(word) if char.isalpha()]
+    for at in letters[-(1 + room // 10) :][-3:]:
+        if not chars[at].isascii():
+            chars[at] = chr(ord(chars[at]) + chance.randrange(20))
+        else:
+            chars[at] = chance.choice(
+                string.ascii_uppercase if chars[at].isupper() else string.ascii_lowercase
+            )
+    return "".join(chars).encode(errors="ignore").decode()

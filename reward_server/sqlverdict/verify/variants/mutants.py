@@ -1,0 +1,115 @@
+"""Near misses of a gold query, made by editing its tokens.
+
+A variant is worth keeping if it tells gold from one of them: it then holds a row on the boundary,
+or a row that only one filter excludes. An edit that breaks the query does no harm.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+
+from sqlverdict.verify.connection import quote_name
+from sqlverdict.verify.statement import QUOTED, without_comments
+
+_TOKEN = re.compile(rf"{QUOTED}|\d+(?:\.\d+)?(?!\w)|\w+|[<>!=]=|<>|\S")
+_MOST = 80
+_SWAPS = {
+    ">": (">=", "="),
+    ">=": (">", "="),
+    "<": ("<=", "="),
+    "<=": ("<", "="),
+    "!=": ("<", ">"),
+    "<>": ("<", ">"),
+    "AND": ("OR",),
+    "OR": ("AND",),
+    "INTERSECT": ("UNION", "EXCEPT"),
+    "EXCEPT": ("UNION", "INTERSECT"),
+    "UNION": ("UNION ALL", "EXCEPT"),
+    "MAX": ("MIN",),
+    "MIN": ("MAX",),
+    "SUM": ("MAX",),
+    "AVG": ("MAX",),
+    "DISTINCT": ("",),
+    "DESC": ("",),
+    "LEFT": ("",),
+    "LIKE": ("=",),
+}
+_OPENS_A_TEST = {"WHERE", "HAVING", "AND", "OR"}
+_ENDS_A_TEST = {"AND", "OR", "GROUP", "ORDER", "LIMIT", "HAVING", "WHERE", "JOIN", "LEFT", "INNER"}
+_ENDS_A_TEST |= {"UNION", "INTERSECT", "EXCEPT", "THEN", ")"}
+
+
+def mutants_of(query: str) -> list[str]:
+    sql = without_comments(query)
+    tokens = list(_TOKEN.finditer(sql))
+    words = [token[0].upper() for token in tokens]
+    edits = dict.fromkeys(_edits(words))
+    return [
+        f"{sql[: tokens[first].start()]} {text} {sql[tokens[last].end() :]}"
+        for first, last, text in list(edits)[:: 1 + len(edits) // _MOST]
+    ]
+
+
+def with_inner_ties_broken(query: str) -> list[str]:
+    """The query with its subqueries' ties at a LIMIT broken one way, and the other."""
+    sql = without_comments(query)
+    sorts, joints = [False], []
+    for token in _TOKEN.finditer(sql):
+        word = token[0].upper()
+        if word == "(":
+            sorts.append(False)
+        elif word == ")" and len(sorts) > 1:
+            sorts.pop()
+        elif word == "ORDER":
+            sorts[-1] = True
+        elif word == "LIMIT" and len(sorts) > 1:
+            joints.append((token.start(), ", 1" if sorts[-1] else "ORDER BY 1"))
+    broken = []
+    for direction in ("ASC", "DESC") if joints else ():
+        text = sql
+        for at, joint in reversed(joints):
+            text = f"{text[:at]} {joint} {direction} {text[at:]}"
+        broken.append(text)
+    return broken
+
+
+def with_rows_shuffled(query: str, names: Collection[str]) -> list[str]:
+    """The query on the same rows in other orders, which moves what SQLite is free to choose."""
+    shuffled = []
+    for order in ("-row_number() OVER ()", *(f"row_number() OVER () * {n} % 23" for n in (9, 16))):
+        shadows = ", ".join(
+            f"{name} AS MATERIALIZED (SELECT * FROM main.{name} ORDER BY {order})"
+            for name in map(quote_name, names)
+        )
+        shuffled.append(f"WITH {shadows} SELECT * FROM ({without_comments(query)})")
+    return shuffled
+
+
+def _edits(words: list[str]) -> Iterator[tuple[int, int, str]]:
+    for at, word in enumerate(words):
+        for swap in _SWAPS.get(word, ()):
+            yield at, at, swap
+        following = words[at + 1] if at + 1 < len(words) else ""
+        if word[0].isdecimal() and word.replace(".", "").isdecimal() and len(word) < 18:
+            number = float(word) if "." in word else int(word)
+            yield from ((at, at, str(number + step)) for step in (1, -1) if number + step)
+        elif word == "=" and following[:1] in tuple("0123456789'\"("):
+            yield from ((at, at, swap) for swap in (">=", "<="))
+        elif word == "(" and words[at - 1] == "COUNT" and following not in ("*", "DISTINCT"):
+            yield at, at, "(DISTINCT"
+        elif word == "SELECT" and following != "DISTINCT" and not at:
+            yield at, at, "SELECT DISTINCT"
+        if word in _OPENS_A_TEST and (last := _end_of_test(words, at + 1)) > at:
+            yield from ((at + 1, last, constant) for constant in ("1", "0"))
+
+
+def _end_of_test(words: list[str], first: int) -> int:
+    depth, in_between = 0, False
+    for at in range(first, len(words)):
+        word = words[at]
+        if depth == 0 and word in _ENDS_A_TEST:
+            if not (in_between and word == "AND"):
+                return at - 1
+            in_between = False
+        in_between |= depth == 0 and word == "BETWEEN"
+        depth += (word == "(") - (word == ")")
+    return len(words) - 1

@@ -1,0 +1,254 @@
+"""What a gold query asks of which columns. It only steers the data, so it may miss things."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+from sqlglot.optimizer.scope import Scope, traverse_scope
+
+from sqlverdict.verify.variants.profile import Layout, Place
+
+logging.getLogger("sqlglot").setLevel(logging.ERROR)
+
+#: The name that a condition's column has in `Condition.sql`.
+SUBJECT = "subject"
+
+_COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.NullSafeEQ, exp.NullSafeNEQ)
+_TESTS = (*_COMPARISONS, exp.In, exp.Between, exp.Like, exp.Glob, exp.Is)
+_DEEPEST = 12
+_LONGEST_PARSED = 20_000
+
+
+class Condition(NamedTuple):
+    """A test of one column against constants."""
+
+    place: Place
+    sql: str
+    literals: list[Any]
+    is_pattern: bool
+
+
+@dataclass
+class Reading:
+    conditions: list[Condition] = field(default_factory=list)
+    #: Columns that are matched with each other, and whether by a join's `=`.
+    pairs: list[tuple[Place, Place, bool]] = field(default_factory=list)
+    grouped: list[Place] = field(default_factory=list)
+    sorted_by: list[Place] = field(default_factory=list)
+    #: Numbers that a count is compared with.
+    counts: list[int] = field(default_factory=list)
+    #: The most rows that a LIMIT and its OFFSET reach.
+    reach: int = 0
+    views: list[str] = field(default_factory=list)
+    #: Whether its rows may depend on the order in which SQLite meets the tables' rows.
+    leaves_choices: bool = False
+
+
+def read_query(sql: str, layout: Layout) -> Reading:
+    reader = _Reader(layout)
+    if reader.read(sql) is None:
+        reader.reading.leaves_choices = True
+    return reader.reading
+
+
+class _Reader:
+    def __init__(self, layout: Layout) -> None:
+        self.reading = Reading()
+        self._layout = layout
+        self._views: dict[str, Scope | None] = {}
+        self._scopes: dict[int, Scope] = {}
+
+    def read(self, sql: str) -> Scope | None:
+        """The outermost scope, if the query could be parsed."""
+        if len(sql) > _LONGEST_PARSED:
+            return None
+        with contextlib.suppress(SqlglotError, RecursionError):
+            tree: Any = sqlglot.parse_one(sql, dialect="sqlite")
+            scopes = traverse_scope(tree.expression if isinstance(tree, exp.Create) else tree)
+            self._scopes.update((id(scope.expression), scope) for scope in scopes)
+            for scope in scopes:
+                self._read_scope(scope)
+            return scopes[-1] if scopes else None
+        return None
+
+    def _read_scope(self, scope: Scope) -> None:
+        reading, query = self.reading, scope.expression
+        for source in scope.sources.values():
+            self._view(source)
+        if isinstance(query, exp.SetOperation):
+            for one, other in zip(query.this.selects, query.expression.selects, strict=False):
+                self._pair(self._output(query.this, one), self._output(query.expression, other))
+        for node in scope.walk():
+            if isinstance(node, _TESTS):
+                self._read_test(scope, node)
+            elif isinstance(node, exp.Join):
+                self._read_using(scope, node)
+            elif isinstance(node, exp.Group):
+                reading.grouped += self._places(scope, node)
+            elif isinstance(node, exp.Order):
+                reading.sorted_by += self._places(scope, node)
+        reading.leaves_choices |= _leaves_choices(query)
+        cuts = [query.args.get(name) for name in ("limit", "offset")]
+        reach = sum(_integer(cut.expression) for cut in cuts if cut)
+        reading.reach = max(reading.reach, reach)
+
+    def _read_test(self, scope: Scope, test: Any) -> None:
+        if (inner := test.find(exp.Query)) is not None:
+            inner = inner.unnest()
+            own = next((s for s in (test.this, test.expression) if isinstance(s, exp.Column)), None)
+            for branch in inner.find_all(exp.Select) if own else ():
+                self._pair(self._resolve(scope, own), self._output(branch, branch.selects[0]))
+                if branch is inner:
+                    break
+            if inner.find(exp.Count):
+                self._read_counts([test.this, test.expression])
+            return
+        test = self._without_aliases(scope, test)
+        if test.find(exp.Count):
+            self._read_counts(list(test.iter_expressions()))
+            return
+        places = list(dict.fromkeys(self._places(scope, test)))
+        if len(places) == 2 and isinstance(test, _COMPARISONS):
+            is_join = isinstance(test, exp.EQ) and all(
+                isinstance(side, exp.Column) for side in (test.this, test.expression)
+            )
+            self._pair(places[0], places[1], is_join=is_join)
+        elif len(places) == 1:
+            self._read_condition(scope, test, places[0])
+
+    def _read_condition(self, scope: Scope, test: Any, place: Place) -> None:
+        def on_one_value(node: Any) -> Any:
+            if isinstance(node, exp.Column):
+                if self._resolve(scope, node):
+                    return exp.column(SUBJECT)
+                return exp.Literal.string(node.name)  # a double-quoted string
+            # A group of one row has that row's value as its sum, average and extreme.
+            if isinstance(node, exp.AggFunc) and node.this and not node.expressions:
+                return node.this.transform(on_one_value)
+            return node
+
+        if sum(1 for column in test.find_all(exp.Column) if self._resolve(scope, column)) > 1 and (
+            not test.find(exp.Literal)
+        ):
+            return  # a self-join
+        test = test.transform(on_one_value)
+        literals = [
+            node.this if node.is_string else "-" * isinstance(node.parent, exp.Neg) + node.this
+            for node in test.find_all(exp.Literal)
+        ]
+        is_pattern = isinstance(test, exp.Like | exp.Glob)
+        self.reading.conditions.append(Condition(place, test.sql("sqlite"), literals, is_pattern))
+
+    def _read_counts(self, operands: list[Any]) -> None:
+        self.reading.counts += [count for count in map(_integer, operands) if count]
+
+    def _read_using(self, scope: Scope, join: exp.Join) -> None:
+        names = [name.name.lower() for name in join.args.get("using") or []]
+        sources = list(scope.sources.values())
+        if join.method == "NATURAL" and (table := self._layout.tables.get(join.this.name.lower())):
+            names = list(table.columns)
+        for name in names:
+            places = [place for source in sources if (place := self._in_source(source, name, 0))]
+            for other in places[1:]:
+                self._pair(places[0], other, is_join=True)
+
+    def _pair(self, one: Place | None, other: Place | None, *, is_join: bool = False) -> None:
+        if one and other and one != other:
+            self.reading.pairs.append((one, other, is_join))
+
+    def _without_aliases(self, scope: Scope, test: Any) -> Any:
+        """`HAVING n > 2` with `count(*) AS n` in its place, also from a subquery."""
+        queries = [scope, *(s for s in scope.sources.values() if isinstance(s, Scope))]
+        aliases = {
+            column.alias.lower(): column.this
+            for query in queries
+            for column in getattr(query.expression, "selects", ())
+            if isinstance(column, exp.Alias) and (query is scope or column.find(exp.Count))
+        }
+
+        def expand(node: Any) -> Any:
+            meaning = aliases.get(node.name.lower()) if isinstance(node, exp.Column) else None
+            if meaning and (meaning.find(exp.Count) or not self._resolve(scope, node)):
+                return meaning.copy()
+            return node
+
+        return test.transform(expand) if aliases else test
+
+    def _places(self, scope: Scope, node: Any) -> Iterator[Place]:
+        return filter(None, (self._resolve(scope, column) for column in node.find_all(exp.Column)))
+
+    def _output(self, query: Any, selected: Any, depth: int = 0) -> Place | None:
+        """The column behind one of a query's results."""
+        scope = self._scopes.get(id(query.unnest()))
+        columns = list(selected.find_all(exp.Column))
+        if scope and isinstance(scope.expression, exp.SetOperation):
+            return self._output(scope.expression.this, selected, depth)
+        if scope is None or len(columns) != 1 or selected.find(exp.Count):
+            return None
+        return self._resolve(scope, columns[0], depth)
+
+    def _resolve(self, scope: Scope | None, column: Any, depth: int = 0) -> Place | None:
+        while scope:
+            for alias, source in scope.sources.items():
+                if column.table.lower() in ("", alias.lower()) and (
+                    place := self._in_source(source, column.name.lower(), depth)
+                ):
+                    return place
+            scope = scope.parent
+        return None
+
+    def _in_source(self, source: Any, name: str, depth: int) -> Place | None:
+        source = self._view(source) or source
+        if isinstance(source, exp.Table):
+            table = self._layout.tables.get(source.name.lower())
+            return Place(source.name.lower(), name) if table and name in table.columns else None
+        if not isinstance(source, Scope) or depth > _DEEPEST:
+            return None
+        for selected in getattr(source.expression, "selects", ()):
+            if selected.is_star:
+                inner = (self._in_source(s, name, depth + 4) for s in source.sources.values())
+                if place := next(filter(None, inner), None):
+                    return place
+            elif selected.alias_or_name.lower() == name:
+                return self._output(source.expression, selected, depth + 1)
+        return None
+
+    def _view(self, source: Any) -> Scope | None:
+        name = source.name.lower() if isinstance(source, exp.Table) else ""
+        if name in self._layout.views and name not in self._views:
+            self._views[name] = None
+            self.reading.views.append(name)
+            self._views[name] = self.read(self._layout.views[name])
+        return self._views.get(name)
+
+
+def _leaves_choices(query: Any) -> bool:
+    """A window, a concatenation, an inner LIMIT, a subquery taken as one value, a bare column."""
+    if not isinstance(query, exp.Select):
+        return False
+    if query.find(exp.Window, exp.GroupConcat, exp.Anonymous) or (
+        query.parent and query.args.get("limit")
+    ):
+        return True
+    group = query.args.get("group")
+    grouped = {column.name.lower() for column in group.find_all(exp.Column)} if group else set()
+    parts = [*query.selects, *filter(None, map(query.args.get, ("having", "order")))]
+    outside = [
+        node for part in parts for node in part.walk(prune=lambda n: isinstance(n, exp.AggFunc))
+    ]
+    if group or any(isinstance(node, exp.AggFunc) for node in outside):
+        return any(
+            isinstance(node, exp.Star | exp.Column) and node.name.lower() not in grouped
+            for node in outside
+        )
+    holder = query.parent.parent if isinstance(query.parent, exp.Subquery) else None
+    return holder is not None and not isinstance(holder, exp.In | exp.From | exp.Join)
+
+
+def _integer(node: Any) -> int:
+    return int(node.this) if isinstance(node, exp.Literal) and node.this.isdecimal() else 0
