@@ -1,0 +1,94 @@
+"""The two commands, called in this process to save importing torch each time."""
+
+import json
+import shutil
+
+import pytest
+
+from sqlverdict.errors import InputError, SqlVerdictError
+from sqlverdict.tasks.prompts import PromptBuilder
+from sqlverdict_train.cli.ask import ask
+from sqlverdict_train.cli.evaluate import evaluate
+from sqlverdict_train.config import EvalSettings
+from sqlverdict_train.stages.generation import Answerer
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def run(trained):
+    return str(trained[0].path)
+
+
+def test_eval_agrees_with_the_runs_own_figure(trained, command, tiny):
+    folder, _ = trained
+    result = command("eval", folder.path, tiny / "tasks.jsonl", "--json")
+    assert result.returncode == 0, result.stderr
+    summary = json.loads(folder.summary.read_text())
+    expected = {**summary["scores"]["test"]["grpo"], "tasks": summary["tasks"]["test"]}
+    assert json.loads(result.stdout) == {**expected, "compare": "fair"}
+
+
+def test_eval_defaults_to_the_samples(run, sample_server, capsys):
+    evaluate(run, server=sample_server, max_tasks=3)
+    assert "Execution accuracy (fair): 0.0% (0/3)" in capsys.readouterr().out
+
+
+def test_a_copied_model_is_asked_as_it_was_trained(
+    trained, sample_server, client, tmp_path, capsys, monkeypatch
+):
+    folder, _ = trained
+    copy = shutil.copytree(folder.model, tmp_path / "copy")
+    prompts, answer = [], Answerer.answer
+
+    def spy(self, asked, label):
+        prompts.extend(asked)
+        return answer(self, asked, label)
+
+    monkeypatch.setattr(Answerer, "answer", spy)
+    ask(str(copy), "How many customers?", server=sample_server, as_json=True)
+    result = json.loads(capsys.readouterr().out)
+    assert prompts == [folder.examples("train")[0]["prompt"]]
+    assert result["sql"] == "SELECT count(*) FROM customers"
+    assert result["rows"] == client.execute("shop", result["sql"]).rows
+
+
+def test_ask_prints_the_query_and_its_rows(run, sample_server, client, capsys):
+    ask(run, "How many orders?", server=sample_server)
+    query, *table = capsys.readouterr().out.splitlines()
+    assert query == "SELECT count(*) FROM orders"
+    assert str(client.execute("shop", query).rows[0][0]) in "".join(table)
+
+
+def test_ask_fails_when_the_model_writes_no_query(tiny, sample_server, tmp_path):
+    copy = shutil.copytree(tiny / "model", tmp_path / "copy")
+    settings = {"prompt": {"schema_style": "names"}, "eval": {"max_new_tokens": 3}}
+    (copy / "sqlverdict.json").write_text(json.dumps(settings))
+    with pytest.raises(SqlVerdictError, match=r"gave no rows \(no_sql\)"):
+        ask(str(copy), "How many orders?", server=sample_server)
+
+
+def test_batching_changes_neither_answers_nor_their_order(trained, client):
+    folder, _ = trained
+    builder = PromptBuilder(client.schema, folder.recipe.prompt)
+    questions = ["How many orders?", "How many order_items?", "How many products?"]
+    prompts = [builder.messages("shop", question) for question in questions]
+    answerer = Answerer(str(folder.model), folder.recipe.prompt, EvalSettings(max_new_tokens=24))
+    singly = [answerer.answer([prompt], "")[0] for prompt in prompts]
+    assert len(set(singly)) == 3
+    assert answerer.answer(prompts, "") == singly
+
+
+def test_mistakes_are_explained(run, sample_server, prepared, tmp_path):
+    with pytest.raises(InputError, match="this model's limit is 200"):
+        ask(run, "long " * 300, server=sample_server)
+    with pytest.raises(InputError, match="shop"):
+        ask(run, "Why?", server=sample_server, db_id="shoop")
+    with pytest.raises(InputError, match="question is empty"):
+        ask(run, " ", server=sample_server)
+    with pytest.raises(InputError, match="not both"):
+        evaluate(run, server=sample_server, databases=[tmp_path])
+    with pytest.raises(InputError, match="has no model yet"):
+        evaluate(str(prepared().path))
+    with pytest.raises(InputError, match="no model folder"):
+        evaluate(str(tmp_path / "absent"))

@@ -1,0 +1,86 @@
+import json
+
+import pytest
+
+from sqlverdict.errors import InputError
+from sqlverdict_train.recipes.loading import load_recipe
+from sqlverdict_train.runs.checkpoints import last_checkpoint, remove_incomplete
+from sqlverdict_train.runs.claim import check_folder, claim_folder
+from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.runs.metrics import append_step, rewind
+from sqlverdict_train.runs.storage import read_jsonl
+
+SMOKE = load_recipe("smoke")
+CHANGED = load_recipe("smoke", ["seed=5", "grpo.beta=0.1"])
+
+
+def write_checkpoint(stage_folder, step, state=None):
+    path = stage_folder / f"checkpoint-{step}"
+    path.mkdir(parents=True)
+    if state != "":
+        (path / "trainer_state.json").write_text(state or json.dumps({"global_step": step}))
+
+
+@pytest.fixture
+def started(tmp_path):
+    folder = RunFolder(tmp_path / "run")
+    with claim_folder(folder, SMOKE):
+        return folder
+
+
+def test_a_folder_of_other_files_is_refused(tmp_path):
+    (tmp_path / "config.toml").write_text("mine")
+    with pytest.raises(InputError, match="not a sqlverdict run"):
+        check_folder(RunFolder(tmp_path), SMOKE)
+    with pytest.raises(InputError, match="Not a directory"):
+        check_folder(RunFolder(tmp_path / "config.toml"), SMOKE)
+
+
+def test_another_recipe_may_start_where_nothing_was_trained(started):
+    append_step(started.metrics, "sft", 1, {})
+    with claim_folder(started, CHANGED):
+        assert started.recipe == CHANGED
+        assert read_jsonl(started.metrics) == []
+
+
+def test_a_changed_recipe_is_refused_with_the_difference(started):
+    write_checkpoint(started.stage("sft"), 5)
+    check_folder(started, SMOKE)
+    with pytest.raises(InputError, match=r"\n  grpo.beta: \(unset\) -> 0.1\n  seed: 0 -> 5\n"):
+        check_folder(started, CHANGED)
+
+
+def test_a_newer_format_is_refused(started):
+    started.marker.write_text('{"format": 2}')
+    with pytest.raises(InputError, match="format 2"):
+        check_folder(started, SMOKE)
+
+
+def test_a_folder_in_use_is_refused(started):
+    with (
+        claim_folder(started, SMOKE),
+        pytest.raises(InputError, match="another run is using"),
+        claim_folder(started, CHANGED),
+    ):
+        pass
+    assert started.recipe == SMOKE
+
+
+def test_half_written_checkpoints_are_passed_over(tmp_path):
+    for step, state in {9: None, 10: None, 11: '{"global_st', 12: ""}.items():
+        write_checkpoint(tmp_path, step, state)
+    assert last_checkpoint(tmp_path).step == 10
+    remove_incomplete(tmp_path)
+    assert {path.name for path in tmp_path.iterdir()} == {"checkpoint-9", "checkpoint-10"}
+
+
+def test_rewinding_drops_later_steps_and_a_torn_line(tmp_path):
+    path = tmp_path / "metrics.jsonl"
+    for stage, step in [("sft", 3), ("grpo", 1), ("grpo", 2)]:
+        append_step(path, stage, step, {"loss": float("nan")})
+    path.write_text(path.read_text() + '{"stage": "gr')
+    rewind(path, "grpo", 1)
+    assert read_jsonl(path) == [
+        {"stage": "sft", "step": 3, "loss": None},
+        {"stage": "grpo", "step": 1, "loss": None},
+    ]

@@ -1,0 +1,145 @@
+import pickle
+import subprocess
+import sys
+
+import pytest
+
+from sqlverdict import Client
+from sqlverdict.errors import InputError, ServiceError
+from sqlverdict.verdict import Status
+from sqlverdict_train.rewards import SqlReward
+
+GOLD = "SELECT count(*) FROM customers"
+WRONG = "SELECT -1"
+BROKEN = "SELECT nothing FROM nowhere"
+
+
+def call(reward, completions, gold=GOLD, **keywords):
+    size = len(completions)
+    return reward(
+        completions=completions, db_id=["shop"] * size, gold_sql=[gold] * size, **keywords
+    )
+
+
+def test_it_takes_a_url_and_both_kinds_of_completion(sample_server):
+    completions = [f"```sql\n{GOLD}\n```", [{"role": "assistant", "content": GOLD}], WRONG, "No."]
+    reward = pickle.loads(pickle.dumps(SqlReward(sample_server, scores={"mismatch": 0.1})))
+    assert call(reward, completions) == [1.0, 1.0, 0.1, 0.0]
+
+
+def test_columns_can_be_renamed(client):
+    reward = SqlReward(client, db_column="db", gold_column="query", ordered_column="strict")
+    gold = "SELECT id FROM products ORDER BY id"
+    rewards = reward(
+        completions=[f"{gold} DESC"] * 3,
+        db=["shop"] * 3,
+        query=[gold] * 3,
+        strict=[None, False, True],
+    )
+    assert rewards == [0.0, 1.0, 0.0]
+
+
+def test_every_status_is_logged_on_every_call(client):
+    logged = {}
+    call(SqlReward(client), [GOLD, WRONG, WRONG, "No."], log_metric=logged.__setitem__)
+    shares = {"sql/match": 0.25, "sql/mismatch": 0.5, "sql/no_sql": 0.25}
+    assert logged == {f"sql/{status}": 0.0 for status in Status} | shares
+
+
+def test_a_broken_task_is_null_whatever_its_neighbours_get(client):
+    rewards = SqlReward(client)(
+        completions=[GOLD] * 4,
+        prompts=["same"] * 4,
+        db_id=["shop"] * 4,
+        gold_sql=[GOLD, GOLD, BROKEN, BROKEN],
+    )
+    assert rewards == [1.0, 1.0, None, None]
+
+
+def test_an_outage_raises(dead_url):
+    with pytest.raises(ServiceError):
+        call(SqlReward(Client(dead_url, deadline_s=0.3)), [GOLD])
+
+
+def test_mistakes_are_explained(client):
+    with pytest.raises(InputError, match=r"'gold_sql' and got \['db_id', 'query'\].*gold_column="):
+        SqlReward(client)(completions=[GOLD], db_id=["shop"], query=[GOLD])
+    with pytest.raises(InputError, match="one value per completion"):
+        SqlReward(client)(completions=[GOLD] * 4, db_id="shop", gold_sql=[GOLD] * 4)
+    with pytest.raises(InputError, match="compair"):
+        SqlReward(client, compair="fair")
+
+
+def test_rewards_commands_and_supervisor_import_no_torch():
+    modules = ["rewards", "runs.supervisor", "cli.train", "cli.evaluate", "cli.ask"]
+    imports = "; ".join(f"import sqlverdict_train.{name}" for name in modules)
+    check = "import sys; assert not {'torch', 'transformers', 'trl'} & sys.modules.keys()"
+    subprocess.run([sys.executable, "-c", f"{imports}; {check}"], check=True)
+
+
+class Scripted(Client):
+    """Sends the real server chosen items in place of a random model's."""
+
+    script = ()
+
+    def reward(self, items, **options):
+        items = [{**item, **change} for item, change in zip(items, self.script, strict=True)]
+        return super().reward(items, **options)
+
+
+RIGHT_ITEM, WRONG_ITEM = {"completion": GOLD}, {"completion": WRONG}
+NULL_ITEM = {"completion": GOLD, "gold_sql": BROKEN}
+
+
+@pytest.fixture
+def advantages(tiny, sample_server, tmp_path):
+    """The advantages that a stock GRPOTrainer gives one group, beside a second reward."""
+    from datasets import Dataset
+    from transformers import AutoTokenizer
+    from trl import GRPOConfig, GRPOTrainer
+
+    def run(script, other_rewards, **options):
+        def tidiness(**_):
+            return other_rewards
+
+        client = Scripted(sample_server)
+        client.script = script
+        trainer = GRPOTrainer(
+            model=str(tiny / "model"),
+            processing_class=AutoTokenizer.from_pretrained(tiny / "model"),
+            reward_funcs=[SqlReward(client), tidiness],
+            train_dataset=Dataset.from_list([{"prompt": "Q", "db_id": "shop", "gold_sql": GOLD}]),
+            args=GRPOConfig(
+                str(tmp_path),
+                max_steps=1,
+                num_generations=4,
+                per_device_train_batch_size=4,
+                max_completion_length=2,
+                logging_steps=1,
+                save_strategy="no",
+                use_cpu=True,
+                bf16=False,
+                **options,
+            ),
+        )
+        with client:
+            trainer.train()
+        assert trainer.state.log_history[0]["sql/gold_error"] == script.count(NULL_ITEM) / 4
+        return list(trainer._logs["advantages"])
+
+    return run
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("aggregation", ["sum_then_normalize", "normalize_then_sum"])
+def test_a_null_beside_another_reward_has_no_advantage(advantages, aggregation):
+    script = [RIGHT_ITEM, RIGHT_ITEM, WRONG_ITEM, NULL_ITEM]
+    right, _, wrong, null = advantages(script, [1.0] * 4, multi_objective_aggregation=aggregation)
+    assert right > 0.1 > -0.1 > wrong
+    assert null == pytest.approx(0, abs=1e-5)
+
+
+@pytest.mark.slow
+def test_a_group_of_nulls_is_ranked_by_the_other_reward_alone(advantages):
+    result = advantages([NULL_ITEM] * 4, [1.0, 0.0, 0.5, 0.5], scale_rewards="none")
+    assert result == pytest.approx([0.5, -0.5, 0, 0])
