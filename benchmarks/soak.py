@@ -22,6 +22,8 @@ from sqlverdict import Client
 _ITEMS, _BATCH, _CLIENTS = 1_000_000, 1000, 4
 _HOSTILE_SHARE = 0.01
 _PROBE_EVERY_S = 0.05
+# At the default of 2 s, waiting for the hostile items to be killed would take half an hour.
+_CPU_FLOOR_S = 0.75
 _HOSTILE_GOLD = {"db_id": "singer", "gold_sql": "SELECT name FROM singer"}
 
 
@@ -76,7 +78,10 @@ def run(_scratch: Path) -> None:
         results = client.reward(items).results
         return Counter(r.status in statuses for r, statuses in zip(results, allowed, strict=True))
 
-    with ours.cold_server(folder) as url, ThreadPoolExecutor(_CLIENTS) as threads:
+    with (
+        ours.cold_server(folder, cpu_floor_s=_CPU_FLOOR_S) as url,
+        ThreadPoolExecutor(_CLIENTS) as threads,
+    ):
         (server,) = (child for child in psutil.Process().children() if "serve" in child.cmdline())
         idle_mb = _megabytes(server)
         our_end, its_end = multiprocessing.Pipe()

@@ -53,6 +53,23 @@ def test_a_worker_hit_from_outside_costs_no_item_its_reward(library, blow):
         wait_for(lambda: is_gone(victim) and server.metric("workers") == 2)
 
 
+def test_items_do_not_wait_behind_a_slow_one(library):
+    with running_server("--db", library) as server, ThreadPoolExecutor(40) as threads:
+        for worker in server.workers():
+            worker.suspend()  # so that the requests pile up, and travel together
+        stuck = [threads.submit(post, server, [one]) for one in HONEST[:2]]
+        wait_for(lambda: server.metric("queued_items") == 2)
+        slow = threads.submit(post, server, [item(UNSTOPPABLE, "SELECT 1")])
+        wait_for(lambda: server.metric("queued_items") == 3)
+        others = [threads.submit(post, server, [one]) for one in HONEST[2:30]]
+        wait_for(lambda: server.metric("queued_items") == 31)
+        for worker in server.workers():
+            worker.resume()
+        assert [reply.result().json()["rewards"] for reply in stuck + others] == [[1.0]] * 30
+        assert not slow.done()
+        server.process.kill()
+
+
 def test_idle_workers_are_replaced(library):
     with running_server("--db", library) as server:
         for worker in server.workers():

@@ -86,7 +86,7 @@ def score(
     if out:
         write_records(out, map(_item_record, range(len(tasks)), tasks, results))
     if not whole.scored:
-        raise InputError(f"no task could be scored ({results[0].detail}); check --db")
+        raise InputError(f"no task could be scored ({results[0].detail})")
 
 
 def _item_record(index: int, task: Task, result: Result) -> dict[str, Any]:

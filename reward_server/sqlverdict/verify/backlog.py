@@ -6,13 +6,16 @@ of its own to do takes from another's.
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from itertools import filterfalse, groupby
+from itertools import filterfalse, islice
 from typing import Any
+
+from sqlverdict.verify.messages import Operation
 
 _CHUNK_ITEMS = 256
 _CHUNK_CHARS = 1 << 20
+_REQUESTS_A_TRIP = 32
 # A client waits this much of its due for the worker whose caches are warm.
 _VISIT_COST_S = 0.05
 
@@ -77,6 +80,10 @@ class Job:
         return chunk
 
 
+#: An item, as its job and its index there.
+Entry = tuple[Job, int]
+
+
 @dataclass
 class _Account:
     jobs: list[Job]
@@ -98,7 +105,7 @@ class Backlog:
         account = self._accounts.setdefault(job.client, _Account([], 0.0))
         account.served_s = max(account.served_s, self._fair_share_s)
         account.jobs.append(job)
-        self.put_back(job, list(range(len(job.items))))
+        self.put_back([(job, index) for index in range(len(job.items))])
 
     def remove(self, job: Job) -> None:
         account = self._accounts[job.client]
@@ -106,24 +113,43 @@ class Backlog:
         if not account.jobs:
             del self._accounts[job.client]
 
-    def put_back(self, job: Job, indexes: list[int]) -> None:
-        for gold, group in groupby(reversed(indexes), key=lambda index: job.items[index][:2]):
-            job.waiting.setdefault(hash(gold) % self._workers, deque()).extendleft(group)
-        if indexes:
-            for worker in sorted(self._idle, key=lambda worker: worker not in job.waiting):
-                if not (waker := self._idle.pop(worker)).done():
-                    waker.set_result(None)
+    def put_back(self, entries: list[Entry]) -> None:
+        homes = set()
+        for job, index in reversed(entries):
+            homes.add(home := hash(job.items[index][:2]) % self._workers)
+            job.waiting.setdefault(home, deque()).appendleft(index)
+        for worker in sorted(self._idle, key=lambda worker: worker not in homes) if homes else ():
+            if not (waker := self._idle.pop(worker)).done():
+                waker.set_result(None)
 
     def charge(self, job: Job, seconds: float) -> None:
         if account := self._accounts.get(job.client):
             account.served_s += seconds
             self._fair_share_s += seconds / len(self._accounts)
 
-    async def take(self, worker: int) -> tuple[Job, list[int]]:
+    async def take(self, worker: int) -> list[Entry]:
+        """Items with the same operation and options, all of one job unless the jobs are small."""
         while (job := self._next_job(worker)) is None:
             self._idle[worker] = asyncio.get_running_loop().create_future()
             await self._idle[worker]
-        return job, job.take_chunk(worker, self._workers)
+        entries = [(job, index) for index in job.take_chunk(worker, self._workers)]
+        if len(job.items) == 1 and job.operation == Operation.JUDGE:
+            for other in list(islice(self._companions(job, worker), _REQUESTS_A_TRIP)):
+                entries += [(other, index) for index in other.take_chunk(worker, self._workers)]
+        return entries
+
+    def _companions(self, job: Job, worker: int) -> Iterator[Job]:
+        """A trip to a worker costs more than a cheap query, so one-item requests share one."""
+        for account in self._accounts.values():
+            if account.served_s <= self._fair_share_s + _VISIT_COST_S:
+                yield from (
+                    other
+                    for other in account.jobs
+                    if worker in other.waiting
+                    and len(other.items) == 1
+                    and (other.operation, other.options) == (job.operation, job.options)
+                    and not other.done.done()
+                )
 
     def _next_job(self, worker: int) -> Job | None:
         chosen, least_s = None, float("inf")

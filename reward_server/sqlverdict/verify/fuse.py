@@ -25,7 +25,6 @@ class Fuse:
 
     def begin_item(self, index: int) -> None:
         self._note[0] = index
-        self.relax()
 
     def arm(self, phase: Phase, cpu_s: float) -> None:
         self._note[1] = phase

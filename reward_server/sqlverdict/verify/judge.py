@@ -173,11 +173,13 @@ class Judge:
             return got.rows if complete else [], bird.difference(wanted, got, complete=complete)
 
         got = fetch(lambda rows: islice(rows, cap))
+        if got.rows == wanted.rows and got.rows and rules.compare != CompareMode.SPIDER:
+            return [], None
         credited = got.rows if len(got.rows) < cap else []
-        too_many = other_count(cap, len(wanted.rows), "row", at_least=True)
+        too_many = partial(other_count, cap, len(wanted.rows), "row", at_least=True)
         if rules.compare == CompareMode.SPIDER:
             if len(got.rows) == cap:
-                return credited, too_many
+                return credited, too_many()
             ordered = spider.is_ordered(gold.sql) if ordered is None else ordered
             return credited, spider.difference(wanted, got, ordered=ordered)
 
@@ -186,10 +188,10 @@ class Judge:
         if len(got.rows) == cap and is_wide_enough:
             tied = ties() if outline_of(gold.sql).limited else None
             if not tied or tied.most_rows < cap:
-                return credited, too_many
+                return credited, too_many()
             got = fetch(lambda rows: islice(rows, tied.most_rows + 1))
             if len(got.rows) > tied.most_rows:
-                return credited, too_many
+                return credited, too_many()
         return credited, _fair_difference(gold.sql, wanted, got, ordered, rules, ties)
 
 

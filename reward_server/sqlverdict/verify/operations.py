@@ -48,6 +48,7 @@ class Operations:
 
     def perform(self, operation: str, options: Any, items: list[Item]) -> list[Any]:
         """Answers for the first items: at least one, and as many as fit in a turn."""
+        self._fuse.relax()
         if operation == Operation.NAMES:
             self._fuse.begin_item(0)
             return [tuple(self._catalog.names())]

@@ -12,9 +12,9 @@ from typing import Any
 
 from sqlverdict.errors import ServiceError
 from sqlverdict.verdict import Status
-from sqlverdict.verify.backlog import Backlog, Job
+from sqlverdict.verify.backlog import Backlog, Entry, Job
 from sqlverdict.verify.failure import OUT_OF_TIME, describe_gold_failure
-from sqlverdict.verify.fuse import NO_ITEM, Phase
+from sqlverdict.verify.fuse import Phase
 from sqlverdict.verify.limits import Limits
 from sqlverdict.verify.messages import Operation
 from sqlverdict.verify.process import WorkerProcess
@@ -32,8 +32,8 @@ _FAILED_STARTS_TO_GIVE_UP = 5
 
 @dataclass
 class _Assignment:
-    job: Job
-    chunk: list[int]
+    #: By position in the message. Those that were given to other workers are gone.
+    entries: dict[int, Entry]
     started: float
 
 
@@ -128,33 +128,37 @@ class Pool:
 
     async def _feed(self, seat: int, worker: WorkerProcess) -> None:
         while True:
-            job, chunk = await self._backlog.take(seat)
-            started = time.monotonic()
-            self._workers[worker] = _Assignment(job, chunk, started)
+            entries = await self._backlog.take(seat)
+            first = entries[0][0]
+            assignment = _Assignment(dict(enumerate(entries)), time.monotonic())
+            self._workers[worker] = assignment
+            items = [job.items[index] for job, index in entries]
             try:
-                answers = await worker.ask(
-                    (job.operation, job.options, [job.items[index] for index in chunk])
-                )
+                answers = await worker.ask((first.operation, first.options, items))
             except (EOFError, OSError):
                 return  # `_keep` learns how it died
             self._workers[worker] = None
-            self._backlog.charge(job, time.monotonic() - started)
+            # A turn ends with its slowest item, if one was slow.
+            at, _ = worker.last_words()
+            self._backlog.charge(entries[at][0], time.monotonic() - assignment.started)
             if isinstance(answers, str):
                 log.error("a worker failed:\n%s", answers)
-                job.fail(ServiceError(f"internal error: {answers.splitlines()[-1]!a}"))
-                continue
-            for index, answer in zip(chunk, answers, strict=False):
-                job.answer(index, answer)
-            self._backlog.put_back(job, chunk[len(answers) :])
+                entries[at][0].fail(ServiceError(f"internal error: {answers.splitlines()[-1]!a}"))
+                answers = []
+            for position, answer in enumerate(answers):
+                if entry := assignment.entries.pop(position, None):
+                    entry[0].answer(entry[1], answer)
+            self._backlog.put_back(list(assignment.entries.values()))
 
     def _settle(self, assignment: _Assignment, status: int, at: int, phase: Phase) -> None:
         """Charge the death to the one item that caused it, if any did, and redo the others."""
-        job, chunk = assignment.job, assignment.chunk
-        self._backlog.charge(job, time.monotonic() - assignment.started)
-        self._backlog.put_back(job, chunk)
-        if at == NO_ITEM or job.done.done():
+        self._backlog.put_back(list(assignment.entries.values()))
+        if at not in assignment.entries:
             return
-        culprit = chunk[at]
+        job, culprit = assignment.entries[at]
+        self._backlog.charge(job, time.monotonic() - assignment.started)
+        if job.done.done():
+            return
         job.deaths[culprit, status] += 1
         deaths = job.deaths[culprit, status]
         if status == -signal.SIGPROF:
@@ -175,15 +179,27 @@ class Pool:
             job.answer(index, [verdict.value, detail])
 
     async def _watch(self) -> None:
-        """Kill a worker that is blocked, or that toils on for a request that is gone."""
         while True:
             await asyncio.sleep(_WATCH_EVERY_S)
             for worker, assignment in self._workers.items():
-                if assignment is None:
-                    continue
-                busy_s = time.monotonic() - assignment.started
-                if worker.stalled_s() > self._stall_limit_s:
-                    log.warning("a worker used no CPU for %g s; killing it", self._stall_limit_s)
-                    worker.kill()
-                elif assignment.job.done.done() and busy_s > self._limits.cpu_floor_s:
-                    worker.kill()
+                if assignment and time.monotonic() - assignment.started > _WATCH_EVERY_S:
+                    self._look_after(worker, assignment)
+
+    def _look_after(self, worker: WorkerProcess, assignment: _Assignment) -> None:
+        """For a worker that is long on one item."""
+        at, _ = worker.last_words()
+        if at in assignment.entries:
+            # What waits behind it goes to the others, except what needs the same gold.
+            job, index = assignment.entries[at]
+            behind = [
+                position
+                for position, (other, other_index) in assignment.entries.items()
+                if other is not job or not job.share_gold(index, other_index)
+            ]
+            self._backlog.put_back([assignment.entries.pop(position) for position in behind])
+        unwanted = all(job.done.done() for job, _ in assignment.entries.values())
+        if worker.stalled_s() > self._stall_limit_s:
+            log.warning("a worker used no CPU for %g s; killing it", self._stall_limit_s)
+            worker.kill()
+        elif unwanted and time.monotonic() - assignment.started > self._limits.cpu_floor_s:
+            worker.kill()

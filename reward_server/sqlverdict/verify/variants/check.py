@@ -50,7 +50,9 @@ class Checker:
                 break
             how = None if got.rows == variant.gold.rows else difference(variant, got)
             if how and not self._is_as_good(variant.gold.rows, got, connection, sql, budget):
-                return _refuted(checked, variant, f"returned {show_rows(got.rows)}; {how}")
+                # With one row on each side, the rows themselves say it all.
+                how = f"; {how}" if max(len(got.rows), len(variant.gold.rows)) > 1 else ""
+                return _refuted(checked, variant, f"returned {show_rows(got.rows)}{how}")
             checked += 1
         return Outcome(checked, None, None if checked else f"not checked on variants: {obstacle}")
 

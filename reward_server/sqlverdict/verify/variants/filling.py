@@ -186,14 +186,15 @@ class _TableFilling:
             length = len(chance.choice(real))  # so that text and number sort alike
             real = [value for value in real if len(value) == length]
         pool = dict.fromkeys(chance.sample(real, min(size, len(real))))
-        if not column.closed and not (form.is_numeral and len(pool) > 2 and not column.unique):
-            for _ in range(3 * size):
-                if len(pool) >= size:
-                    break
-                pool[form.invent(chance, 3 * size)] = None
-        values = list(pool)
-        chance.shuffle(values)
-        return values
+        # Numbers need variety to sort without ties; text that may repeat has enough.
+        has_enough = not column.unique and len(pool) > 3 and (form.is_numeral or not form.scale)
+        if len(pool) >= size or column.closed or has_enough:
+            return list(pool)
+        for _ in range(3 * size):
+            pool[form.invent(chance, 3 * size)] = None
+            if len(pool) >= size:
+                break
+        return chance.sample(list(pool), len(pool))
 
     def _row(self, at: int, hot: bool, spoilt: object, attempt: int) -> tuple[Record | None, int]:
         table, chance = self._table, self._chance
