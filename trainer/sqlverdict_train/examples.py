@@ -58,9 +58,10 @@ class ExampleMaker:
         *,
         max_tasks: int = 0,
         seed: int = 0,
+        variants: int = 0,
     ) -> tuple[list[Example], TaskCounts]:
         with working_on(f"Checking the {len(tasks)} tasks of {name}"):
-            report = audit_tasks(tasks, self._client)
+            report = audit_tasks(tasks, self._client, variants=variants)
             kept = report.usable() if keep == "usable" else report.runnable()
             sized = [(row, self._count_tokens(row["prompt"])) for row in map(self._example, kept)]
         findings = {kind.value: count for kind, count in report.counts().items() if count}

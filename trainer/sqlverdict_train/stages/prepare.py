@@ -46,7 +46,9 @@ def run(folder: RunFolder, client: Client) -> None:
     counts = {}
     for split, tasks in read_splits(recipe.data).items():
         if split == "train":
-            examples, counts[split] = maker.make("data.train", tasks, recipe.data.keep)
+            examples, counts[split] = maker.make(
+                "data.train", tasks, recipe.data.keep, variants=recipe.reward.variants
+            )
         else:
             # Only `runnable`: published accuracies include the tasks that the audit dislikes.
             key = "data.test" if split == "test" else f"data.extra_tests.{split}"
