@@ -25,7 +25,7 @@ from sqlverdict import Status, Verifier
 from sqlverdict.tasks.files import read_tasks
 
 _VARIANTS = 16
-_TRAIN_GOLDS = 1000
+_TRAIN_GOLDS = 500
 _SECOND_OPINIONS = 100
 _ROUNDS = 3
 _CHINOOK = [
