@@ -76,6 +76,17 @@ BY_STARS = "SELECT title FROM book ORDER BY stars DESC"
             [[5, 5, 5]],
             [[5, 5]],
         ),
+        (
+            "SELECT b.title, b.stars FROM book b UNION SELECT name, 0 FROM author "
+            "ORDER BY b.stars DESC LIMIT 1",
+            [[("Ash", 5)], [("Bay", 5)]],
+            [[("Cove", 4)]],
+        ),
+        (
+            "VALUES ('Zed', 0) UNION SELECT title, stars FROM book ORDER BY 2 DESC LIMIT 1, 1",
+            [[("Ash", 5)], [("Bay", 5)]],
+            [[("Cove", 4)]],
+        ),
         # Equal rows that tie, and equal rows that do not.
         ("SELECT stars FROM book ORDER BY stars DESC LIMIT 1", [[5], [5, 5]], [[5, 5, 4]]),
         ("SELECT stars FROM book ORDER BY id LIMIT 1", [[5]], [[5, 5]]),
@@ -86,6 +97,10 @@ BY_STARS = "SELECT title FROM book ORDER BY stars DESC"
             [["Cove", "Ash"]],
             [["Ash", "Bay", "Cove"], ["Ash", "Fen"]],
         ),
+        # Unless the rows reach the LIMIT sorted.
+        (f"WITH b AS ({BY_STARS}, id) SELECT * FROM b LIMIT 1", [["Ash"]], [["Fen"]]),
+        (f"SELECT * FROM ({BY_STARS}, id) LIMIT 1", [["Ash"]], [["Fen"]]),
+        (f"SELECT title FROM book WHERE title IN ({BY_STARS}) LIMIT 1", [["Fen"]], [["Ada"]]),
         # Only the outermost query is looked at.
         (f"SELECT * FROM ({BY_STARS}, id LIMIT 2)", [["Bay", "Ash"]], [["Ash", "Cove"]]),
     ],

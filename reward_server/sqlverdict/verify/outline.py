@@ -15,6 +15,7 @@ from sqlglot.tokenizer_core import Token, TokenType
 from sqlverdict.verify.statement import QUOTED, single_query, without_comments
 
 _COMPOUNDS = {TokenType.UNION, TokenType.INTERSECT, TokenType.EXCEPT}
+_BODIES = {TokenType.SELECT, TokenType.VALUES}
 _TOKENIZER = SQLite().tokenizer()
 
 
@@ -29,15 +30,18 @@ class Outline:
     #: Where a column can be added to `uncut` without changing its rows, if it can.
     columns_end: int | None = None
     compound: bool = False
+    #: LIMIT has no sort key of its own, but takes rows that a CTE, subquery or window has sorted.
+    inherits_order: bool = False
 
 
 @lru_cache(maxsize=2048)
 def outline_of(gold: str) -> Outline:
     sql = without_comments(single_query(gold))
     try:
-        tokens = _outermost(_TOKENIZER.tokenize(sql))
+        every_token = _TOKENIZER.tokenize(sql)
     except SqlglotError:
         return Outline(ordered=_has_outer_order_by(sql))
+    tokens = _outermost(every_token)
     kinds = [token.token_type for token in tokens]
     ordered = TokenType.ORDER_BY in kinds
     compound = not _COMPOUNDS.isdisjoint(kinds)
@@ -61,7 +65,13 @@ def outline_of(gold: str) -> Outline:
             offset = sql[token.end + 1 :]
         elif token.token_type == TokenType.COMMA:
             offset = sql[tokens[limit].end + 1 : token.start]
-    ctes = sql[: tokens[select].start]
+    body = next(token for token in tokens if token.token_type in _BODIES)
+    ctes = sql[: body.start]
+    sources_end = tokens[kinds.index(TokenType.WHERE) if TokenType.WHERE in kinds else limit].start
+    sorted_within = any(
+        token.token_type == TokenType.ORDER_BY and token.start < sources_end
+        for token in every_token
+    )
     return Outline(
         ordered,
         uncut=sql[: tokens[limit].start],
@@ -69,6 +79,7 @@ def outline_of(gold: str) -> Outline:
         offset_query=offset and f"{ctes} SELECT max(0, CAST(({offset}) AS INTEGER))",
         columns_end=columns_end,
         compound=compound,
+        inherits_order=sorted_within and not ordered,
     )
 
 

@@ -59,6 +59,8 @@ def find_ties(outline: Outline, gold: Answer, run: Run) -> Ties | None:
     """None where the ties cannot be worked out."""
     if outline.uncut is None or not gold.rows or not (outline.ordered or outline.limited):
         return None
+    if outline.inherits_order:
+        return None
     try:
         start = run(outline.offset_query)[0][0] if outline.offset_query else 0
         probe = _Probe(outline, gold, start, run)
