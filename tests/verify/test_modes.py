@@ -70,6 +70,12 @@ def test_detail_says_why(judge, gold, sql, detail):
     assert judge(gold, sql).detail.endswith(detail)
 
 
+@pytest.mark.parametrize("compare", ["bird", "spider"])
+def test_exact_modes_show_floats_that_nearly_agree(judge, compare):
+    detail = judge("SELECT 0.3", "SELECT 0.1 + 0.2", compare=compare).detail
+    assert detail.endswith("returned (0.30000000000000004), expected (0.3)")
+
+
 def test_bird_reads_past_any_number_of_repeats(judge):
     repeats = "SELECT a.stars FROM book a, book, book, book"
     assert judge("SELECT stars FROM book", repeats, compare="bird").status == M

@@ -16,4 +16,4 @@ def difference(gold: Answer, candidate: Answer, *, complete: bool) -> str | None
         return other_count(len(candidate.rows), len(wanted), "distinct row", at_least=not complete)
     if fits(Expected.of_rows(list(wanted)), candidate.rows, ordered=False, tolerant=False):
         return "same rows, other column order"
-    return other_values(list(wanted), candidate.rows)
+    return other_values(list(wanted), candidate.rows, tolerant=False)

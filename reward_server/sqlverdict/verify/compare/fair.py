@@ -46,4 +46,4 @@ def row_difference(
             return OTHER_ORDER
     if len(rows) != len(gold):
         return other_count(len(rows), len(gold), "row")
-    return other_values(gold, rows)
+    return other_values(gold, rows, tolerant=True)

@@ -43,7 +43,7 @@ def difference(gold: Answer, candidate: Answer, *, ordered: bool) -> str | None:
         return "an integer for a float, which Spider's evaluator refuses in this row"
     if ordered and fits(expected, rows, ordered=False, tolerant=False):
         return OTHER_ORDER
-    return other_values(wanted, rows)
+    return other_values(wanted, rows, tolerant=False)
 
 
 def _without_bad_bytes(rows: Sequence[Row]) -> Sequence[Row]:

@@ -19,10 +19,9 @@ def other_count(count: int, expected: int, noun: str, *, at_least: bool = False)
     return f"{'at least ' if at_least else ''}{count:,} {noun}{plural}, expected {expected:,}"
 
 
-def other_values(gold: Sequence[Row], rows: Sequence[Row]) -> str:
+def other_values(gold: Sequence[Row], rows: Sequence[Row], *, tolerant: bool) -> str:
     """Names a row that only the candidate has and one that only gold has."""
-    clusters = cluster_numbers(*gold, *rows)
-    if clusters.tight:
+    if tolerant and (clusters := cluster_numbers(*gold, *rows)).tight:
         gold, rows = clusters.apply(gold), clusters.apply(rows)
     # Rows that differ only in column order are not where the fault lies, unless all rows do.
     for key in (frozenset, tuple):
