@@ -38,6 +38,8 @@ CTE = "WITH c AS (\n  SELECT 1\n)\n\nSELECT * FROM c"
         (f"<solution>{Q}", Q),
         (f"<answer>It is:\n{Q};\nDone.</answer>", f"{Q};"),
         (f"<answer>{Q}; DROP TABLE t</answer>", f"{Q}; DROP TABLE t"),
+        (f"<answer>{Q};\nThis picks a.</answer>", f"{Q};"),
+        (f"<answer>{Q};\nDROP TABLE t.</answer>", f"{Q};\nDROP TABLE t."),
         (f"<sql>{Q}</sql>", Q),
         (f'```json\n{{"why": "{DRAFT}", "sql": "{Q}"}}\n```', Q),
         ('{"SQL": "SELECT \\"a\\"\\nFROM t"}', 'SELECT "a"\nFROM t'),
@@ -70,6 +72,33 @@ CTE = "WITH c AS (\n  SELECT 1\n)\n\nSELECT * FROM c"
         ("```\n42\n```", None),
         ('{"sql": ""}', None),
         (f"<think>{Q}", None),
+        # Comments are not answers, and do not part two statements.
+        (f"-- {Q}", None),
+        (f"/* {Q} */", None),
+        (f"-- SELECT the a FROM the table\n{Q}", Q),
+        (f"{Q};\n-- Or: {DRAFT}", f"{Q};"),
+        (f"{Q}; -- or: {DRAFT}", f"{Q};"),
+        (f"{Q}; -- then\nDROP TABLE t", f"{Q}; -- then\nDROP TABLE t"),
+        (f"Easy -- use this: {Q}", Q),
+        # Where a bare statement ends.
+        (f"{Q} WHERE b;\n- `{Q}` picks the column", f"{Q} WHERE b;"),
+        (f"{Q} WHERE b;\nNo, it is `{Q}`.", Q),
+        (f"{Q}\nHope this helps", Q),
+        ("Select a\nFrom t\nWhere a is not null", "Select a\nFrom t\nWhere a is not null"),
+        (f"The query is {Q}. It returns a.", Q),
+        (f"We {DRAFT} and filter.\n{Q}", Q),
+        (f"**{Q}**", Q),
+        (f"[SQL]{Q}[/SQL]", Q),
+        (f'Answer: "{Q}"', Q),
+        ('{"query": "SELECT \\"a\\" FROM t"}', 'SELECT "a" FROM t'),
+        (f'{{"sql": "```sql\\n{Q}\\n```"}}', Q),
+        # Marks and keywords that are only named.
+        (f"```sql\n{Q}\n```\nI used a ```sql fence.", Q),
+        (f"<answer>{Q}</answer> It is between `<answer>` and `</answer>`.", Q),
+        ("```sql\nSELECT '<think>', '```'\n```", "SELECT '<think>', '```'"),
+        ("I cannot write a `SELECT` for this.", None),
+        ("<solution>SELEC a FROM t</solution>", "SELEC a FROM t"),
+        ("```\nSELEC a\nFROM t\n```", "SELEC a\nFROM t"),
     ],
 )
 def test_extraction(completion, sql):
@@ -91,6 +120,7 @@ HOSTILE = [
     *('"sql":', '"sql": "', '"sql":"\\"', '"sql":"x"', "{", "(", "'", "[", "/*", "--", ";", "<|"),
     *("SELECT ", "select: ", "SELECT 1;", "SELECT (", "SELECT 1\n\n", "x SELECT ", "`SELECT "),
     *("WITH ", "WITH a (", "UPDATE ", "EXPLAIN ", " ", "\n", " \n", "Select.\n", "a"),
+    *('"SELECT a FROM t" x', '\\"SELECT FROM ', "`SELECT a` x ", "\n/*", "; ", ". ", "\nA b"),
 ]
 
 

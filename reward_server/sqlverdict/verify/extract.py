@@ -6,13 +6,23 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sqlverdict.verify.prose import bare_statement, starts_as_sql, up_to_end_of_turn
+from sqlverdict.verify.prose import (
+    bare_statement,
+    starts_as_sql,
+    up_to_end_of_turn,
+    without_closing_remark,
+)
 from sqlverdict.verify.statement import skip_filler
 
-_THINKING_TAG = re.compile(r"<(/?)(?:think|thinking|thought|reasoning)>", re.IGNORECASE)
-_ANSWER_TAG = re.compile(r"<(/?)(?:solution|answer)>", re.IGNORECASE)
-_FENCE = re.compile(r"(`{3,}+|~{3,}+)(?:[ \t]{0,3}+([A-Za-z][\w+#-]{0,30}+)(?![\w(]))?")
+# A mark with a quote on each side is a string in a query, or prose that names the mark.
+_TAG = r"<(?!(?<=['%`]<)/?\w++>['%`](?!``))(/?)"
+_THINKING_TAG = re.compile(rf"{_TAG}(?:think|thinking|thought|reasoning)>", re.IGNORECASE)
+_ANSWER_TAG = re.compile(rf"{_TAG}(?:solution|answer)>", re.IGNORECASE)
+_FENCE = re.compile(
+    r"(`{3,}+|~{3,}+)(?!(?<=['%]```)['%])(?:[ \t]{0,3}+([A-Za-z][\w+#-]{0,30}+)(?![\w(]))?"
+)
 _SQL_LABEL = re.compile(r"(?:my|ms|pg|p|pl|plpg|t|t-)?sql|sqlite3?|postgres(?:ql)?", re.IGNORECASE)
+_MISSPELT_SQL = re.compile(r"\s*+\w++\s[^\n]{0,400}?\s?\bFROM\s")
 _JSON_FIELD = re.compile(r'"sql"\s*+:\s*+("(?:[^"\\]++|\\.)*+")', re.IGNORECASE | re.DOTALL)
 
 
@@ -36,20 +46,34 @@ def _sql_in(text: str, *, is_block: bool) -> str | None:
     """A block is an answer from end to end, so a second statement in it is not overlooked."""
     fences = list(_fences(text))
     for fence in reversed(fences):
-        if _SQL_LABEL.fullmatch(fence.label):
-            return fence.body
+        if _SQL_LABEL.fullmatch(fence.label) and (fence.closed or not _is_mention(fence.body)):
+            return _unescaped(fence.body)
     for fence in reversed(fences):
         # A lone mark may close a fence that the prompt opened.
         if not fence.label and (fence.closed or starts_as_sql(fence.body)):
             text, is_block = fence.body, True
             break
     if is_block and starts_as_sql(text):
-        return up_to_end_of_turn(text)
+        return without_closing_remark(up_to_end_of_turn(text))
     # JSON inside a query is only data.
     if not starts_as_sql(text) and (fields := _JSON_FIELD.findall(text)):
         with contextlib.suppress(ValueError):
             return str(json.loads(fields[-1], strict=False))
-    return bare_statement(text)
+    # A misspelt query is SQLite's to refuse: schemes may pay `error` and `no_sql` differently.
+    return bare_statement(text) or (text if is_block and _MISSPELT_SQL.match(text) else None)
+
+
+def _is_mention(body: str) -> bool:
+    """As in "I used a ```sql fence."."""
+    return bool(body.partition("\n")[0].strip()) and not starts_as_sql(body)
+
+
+def _unescaped(body: str) -> str:
+    """A fence inside a JSON string has its line breaks spelt out."""
+    if body.startswith("\\n"):
+        with contextlib.suppress(ValueError):
+            return str(json.loads(f'"{body}"', strict=False))
+    return body
 
 
 def _without_thinking(text: str) -> str:
