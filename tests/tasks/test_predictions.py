@@ -51,6 +51,7 @@ SHUFFLED = [5, 3, 11, 0, 1, 2, 4, 6, 7, 8, 9, 10]
         (json.dumps(bird(SHUFFLED), sort_keys=True), SHUFFLED),
         (json.dumps(SQL), None),
         (lines({"sql": sql} for sql in SQL), None),
+        (lines({"sql": sql, "db_id": ""} for sql in SQL), None),
         (lines({"SQL": "the gold", "prediction": sql} for sql in SQL), None),
         (lines({"question_id": n, "sql": SQL[n]} for n in SHUFFLED), range(12)),
     ],
@@ -65,6 +66,10 @@ def test_an_empty_answer_keeps_its_place(read):
     expected = [{"sql": sql} for sql in gaps]
     assert read("\n".join(gaps) + "\n") == expected
     assert read(json.dumps({n: sql or None for n, sql in enumerate(gaps)})) == expected
+
+
+def test_a_first_line_in_brackets_is_not_json(read):
+    assert read("\n".join(["[SQL] no idea", *SQL[1:]]))[0] == {"sql": "[SQL] no idea"}
 
 
 def test_completions(read):
@@ -94,6 +99,7 @@ def test_a_tab_inside_a_query(read, caplog):
         ),
         (lines({"id": n or None, "sql": sql} for n, sql in enumerate(SQL)), "line 1 has no id"),
         (lines({"answer": sql} for sql in SQL), "line 1: expected SQL text"),
+        (lines({"completion": n or "x"} for n in range(12)), "line 2: completion"),
     ],
     ids=lambda _: "",
 )

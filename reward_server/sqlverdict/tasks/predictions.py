@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import ValidationError
+
 from sqlverdict.errors import InputError
+from sqlverdict.protocol import Item, describe_problems
 from sqlverdict.tasks.records import Task
 from sqlverdict.tasks.text import fields_of, json_records, looks_like_json, read_text
 
@@ -52,7 +55,17 @@ def read_predictions(
                 f"{prediction.source} is for database {prediction.db_id!r}, but its task "
                 f"({task.source}) is for {task.db_id!r}; the two files do not line up"
             )
+        if "completion" in prediction.candidate:
+            _check_completion(prediction, task)
     return [prediction.candidate for prediction in predictions]
+
+
+def _check_completion(prediction: _Prediction, task: Task) -> None:
+    """The scorer would refuse it too, but could only name its place in a batch."""
+    try:
+        Item.model_validate(task.item(**prediction.candidate))
+    except ValidationError as error:
+        raise InputError(f"{prediction.source}: {describe_problems(error.errors())}") from None
 
 
 def _from_lines(path: Path, text: str, databases: set[str], wanted: int) -> list[_Prediction]:
@@ -106,8 +119,8 @@ def _from_value(source: str, value: object, databases: set[str]) -> _Prediction:
         raise InputError(f"{source}: expected SQL text, or an object with `sql` or `completion`")
     if not isinstance(candidate.get("sql", ""), str):
         raise InputError(f"{source}: the predicted SQL is not text")
-    db_id = fields_of(value).get("db_id")
-    return _Prediction(source, candidate, db_id and str(db_id).strip(), _key(value))
+    db_id = str(fields_of(value).get("db_id", "")).strip()
+    return _Prediction(source, candidate, db_id or None, _key(value))
 
 
 def _candidate(record: dict[str, Any]) -> dict[str, Any] | None:

@@ -16,6 +16,8 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+# A bracket alone does not settle it: a model's answer may begin "[SQL]".
+_JSON_START = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+(?:["{\[\]\d]|null))')
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
 
 
@@ -39,7 +41,7 @@ def read_text(path: Path) -> str:
 
 
 def looks_like_json(path: Path, text: str) -> bool:
-    return path.suffix.lower() in (".json", ".jsonl") or text.lstrip().startswith(("{", "["))
+    return path.suffix.lower() in (".json", ".jsonl") or bool(_JSON_START.match(text))
 
 
 def json_records(path: Path, text: str) -> list[tuple[str, Any]]:
