@@ -154,6 +154,17 @@ def test_the_deadline_covers_a_server_that_never_answers(library_server):
         wait_for(lambda: library_server.metric("queued_items") == 0)
 
 
+def test_the_variable_that_the_message_names_sets_the_deadline(library_server, monkeypatch):
+    monkeypatch.setenv("SQLVERDICT_DEADLINE_S", "0.4")
+    with Client(library_server.url) as client:
+        with pytest.raises(ServiceError, match=r"within 0\.4 s.*SQLVERDICT_DEADLINE_S"):
+            client.reward([item(UNSTOPPABLE, "SELECT 1")])
+        wait_for(lambda: library_server.metric("queued_items") == 0)
+    monkeypatch.setenv("SQLVERDICT_DEADLINE_S", "long")
+    with pytest.raises(InputError, match="SQLVERDICT_DEADLINE_S must be a number"):
+        Client()
+
+
 def test_an_outage_is_waited_out(library):
     port = free_port()
     with Client(f"127.0.0.1:{port}") as client, ThreadPoolExecutor() as threads:

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -37,7 +37,8 @@ class Client(Scorer):
     """Calls a sqlverdict server. An outage is retried and then raised; it is never a reward.
 
     `deadline_s` bounds each request, with all its retries. A batch is sent in requests of about
-    `batch_size` items, `concurrency` at a time. `api_key` defaults to SQLVERDICT_API_KEY.
+    `batch_size` items, `concurrency` at a time. `api_key` defaults to SQLVERDICT_API_KEY, and
+    `deadline_s` to SQLVERDICT_DEADLINE_S or else 300.
     """
 
     def __init__(
@@ -45,11 +46,12 @@ class Client(Scorer):
         url: str = DEFAULT_URL,
         *,
         api_key: str | None = None,
-        deadline_s: float = 300.0,
+        deadline_s: float | None = None,
         batch_size: int = 1024,
         concurrency: int = 4,
     ) -> None:
         super().__init__()
+        deadline_s = _default_deadline_s() if deadline_s is None else deadline_s
         sizes = {"deadline_s": deadline_s, "batch_size": batch_size, "concurrency": concurrency}
         for name, value in sizes.items():
             if not value > 0:
@@ -72,6 +74,15 @@ class Client(Scorer):
 
     def _open(self) -> AbstractAsyncContextManager[Backend]:
         return _connected(self._endpoint, self._batch_size, self._concurrency)
+
+
+def _default_deadline_s() -> float:
+    """A variable, because it is the only way to reach the client inside a command."""
+    text = os.environ.get("SQLVERDICT_DEADLINE_S") or "300"
+    with suppress(ValueError):
+        if (seconds := float(text)) > 0:
+            return seconds
+    raise InputError(f"SQLVERDICT_DEADLINE_S must be a number of seconds above 0, not {text!r}")
 
 
 @asynccontextmanager

@@ -117,9 +117,11 @@ class Transport:
                 async for attempt in tries:
                     with attempt:
                         return await self._try(path, read, body)
+        cure = "start it with `sqlverdict serve`, or check the address"
+        if not failures:
+            cure = "check the address; for slow queries, raise deadline_s or SQLVERDICT_DEADLINE_S"
         raise ServiceError(
-            f"the reward server at {url} gave no answer within {deadline_s:g} s ({cause}); "
-            "start it with `sqlverdict serve`, check the address, or allow a longer deadline"
+            f"the reward server at {url} gave no answer within {deadline_s:g} s ({cause}); {cure}"
         )
 
     async def _try(self, path: str, read: Callable[[bytes], Reply], body: str | None) -> Reply:
