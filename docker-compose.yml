@@ -23,6 +23,8 @@ x-reward-server: &reward-server
     SQLVERDICT_PORT: "8000"
     SQLVERDICT_WORKERS: ${SQLVERDICT_WORKERS:-2}
     SQLVERDICT_API_KEY: ${SQLVERDICT_API_KEY:-}
+    # .env may hold the trainer's token, which a server of strangers' SQL must not get.
+    HF_TOKEN: ""
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -50,6 +52,7 @@ services:
         condition: service_healthy
     environment:
       SQLVERDICT_API_KEY: ${SQLVERDICT_API_KEY:-}
+      SQLVERDICT_DEADLINE_S:
       HF_TOKEN:
       HF_ENDPOINT:
     volumes:

@@ -54,6 +54,16 @@ def test_the_user_chooses_the_folder(tmp_path):
     assert server["command"][-2:] == ["--db", mount["target"]]
 
 
+def test_the_hub_token_reaches_only_the_trainer(tmp_path):
+    shutil.copy(ROOT / "docker-compose.yml", tmp_path)
+    (tmp_path / ".env").write_text("HF_TOKEN=made-up\nSQLVERDICT_MAX_ROWS=7\n")
+    command = [program("docker-compose"), "--profile=train", "config", "--format=json"]
+    output = subprocess.check_output(command, cwd=tmp_path, env={"PATH": os.environ["PATH"]})
+    found = {name: one["environment"] for name, one in json.loads(output)["services"].items()}
+    assert (found["trainer"]["HF_TOKEN"], found["reward"]["HF_TOKEN"]) == ("made-up", "")
+    assert found["reward"]["SQLVERDICT_MAX_ROWS"] == "7"
+
+
 def test_every_profile():
     everything = services("train", "scale")
     published = [port for service in everything.values() for port in service.get("ports", [])]
