@@ -86,9 +86,14 @@ def test_mistakes_are_explained(run, sample_server, prepared, tmp_path):
         ask(run, "Why?", server=sample_server, db_id="shoop")
     with pytest.raises(InputError, match="question is empty"):
         ask(run, " ", server=sample_server)
+    with pytest.raises(InputError, match="has no database"):
+        ask(run, "Why?", databases=[tmp_path])
     with pytest.raises(InputError, match="not both"):
         evaluate(run, server=sample_server, databases=[tmp_path])
     with pytest.raises(InputError, match="has no model yet"):
         evaluate(str(prepared().path))
     with pytest.raises(InputError, match="no model folder"):
         evaluate(str(tmp_path / "absent"))
+    (tmp_path / "adapter_config.json").write_text("{}")
+    with pytest.raises(InputError, match="only LoRA adapters"):
+        evaluate(str(tmp_path))

@@ -9,6 +9,7 @@ from sqlverdict_train.runs.claim import check_folder, claim_folder
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.runs.metrics import append_step, rewind
 from sqlverdict_train.runs.storage import read_jsonl
+from tests.servers import run_cli
 
 SMOKE = load_recipe("smoke")
 CHANGED = load_recipe("smoke", ["seed=5", "grpo.beta=0.1"])
@@ -84,3 +85,29 @@ def test_rewinding_drops_later_steps_and_a_torn_line(tmp_path):
         {"stage": "sft", "step": 3, "loss": None},
         {"stage": "grpo", "step": 1, "loss": None},
     ]
+
+
+def test_a_refusal_says_how_to_keep_a_finished_sft(started):
+    (started.stage("sft") / "model").mkdir(parents=True)
+    with pytest.raises(InputError, match=r"--set stages=grpo --set model\.name=/.*/sft/model$"):
+        check_folder(started, CHANGED)
+
+
+def test_an_infinite_option_is_saved_as_given(tmp_path):
+    recipe, folder = load_recipe("smoke", ["sft.max_grad_norm=inf"]), RunFolder(tmp_path)
+    with claim_folder(folder, recipe):
+        assert folder.recipe == recipe
+
+
+@pytest.mark.parametrize("name", ["summary.json", "sqlverdict-run.json"])
+def test_a_damaged_file_is_named(started, name):
+    (started.path / name).write_text('{"format')
+    done = run_cli("train", "smoke", "--out", started.path)
+    assert (done.returncode, f"{name} is damaged" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("command", ["train", "eval", "ask"])
+def test_a_path_that_the_system_refuses_is_named(command, tmp_path):
+    rest = {"train": ["--out", tmp_path], "eval": [], "ask": ["Why?"]}[command]
+    done = run_cli(command, "long " * 60, *rest)
+    assert (done.returncode, "File name too long" in done.stderr) == (2, True)

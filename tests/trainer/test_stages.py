@@ -126,6 +126,10 @@ def test_grpo_alone_resumes_to_the_same_weights(prepared, client, trained, chang
         ("sft.packing=False", "sft.packing: Input should be a valid boolean"),
         ("sft.lr_scheduler_type=wavy", "[sft]: wavy is not a valid"),
         ("sft.max_steps=0", "leave it out of `stages`"),
+        ("grpo.epsilon=nan", "grpo.epsilon: must be a number"),
+        ("grpo.optim=adamw_bnb_8bit", "[grpo]: You need to install `bitsandbytes`"),
+        ("grpo.adam_beta1=2", "[grpo]: Invalid beta"),
+        ("grpo.lr_scheduler_type=cosine_with_min_lr", "[grpo]: One of min_lr or min_lr_rate"),
         ("sft.output_dir=x", "--out sets it"),
         ("grpo.loss_type=best", "grpo.loss_type: Input should be 'grpo'"),
         ("grpo.temperature=0", "grpo.temperature: Input should be greater than 0"),
@@ -169,3 +173,25 @@ def test_precision_follows_the_device(monkeypatch, kind, has_bf16, precision):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: has_bf16)
     assert choose_device().precision == precision
     assert choose_device("fp32").precision == "fp32"
+
+
+def test_sft_teaches_a_gold_that_runs(prepared, tmp_path):
+    golds = ["SELECT nothing FROM nowhere", "SELECT count(*) FROM orders"]
+    task = {"db_id": "shop", "question": "How many orders?", "gold_sql": golds}
+    (tmp_path / "mixed.jsonl").write_text(json.dumps(task))
+    trainer = sft.build_trainer(prepared(f"data.train={tmp_path / 'mixed.jsonl'}", "stages=sft"))
+    taught = trainer.processing_class.decode(trainer.train_dataset[0]["input_ids"])
+    assert golds[1] in taught
+
+
+@pytest.mark.parametrize(
+    ("stage", "overrides", "message"),
+    [
+        (sft, ["sft.eos_token=<none>"], "cannot start sft.*eos_token"),
+        (grpo, ["stages=grpo", "grpo.sync_ref_model=true"], "cannot start grpo.*sync_ref_model"),
+    ],
+    ids=["sft", "grpo"],
+)
+def test_a_trainers_own_refusal_is_explained(prepared, client, stage, overrides, message):
+    with pytest.raises(InputError, match=message):
+        stage.run(prepared(*overrides), client)

@@ -21,7 +21,8 @@ _Text = Annotated[str, Field(min_length=1)]
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    # TOML has `inf`, and cannot hold the null that it would otherwise be saved as.
+    model_config = ConfigDict(extra="forbid", strict=True, ser_json_inf_nan="constants")
 
 
 class ModelSettings(_Section):

@@ -3,6 +3,7 @@
 import logging
 import random
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Literal, TypedDict
 
 from sqlverdict import Client
@@ -63,6 +64,8 @@ class ExampleMaker:
         with working_on(f"Checking the {len(tasks)} tasks of {name}"):
             report = audit_tasks(tasks, self._client, variants=variants)
             kept = report.usable() if keep == "usable" else report.runnable()
+            mixed = {task.golds for task, _ in report.examples(Finding.BROKEN_ALTERNATIVE)}
+            kept = [self._broken_golds_last(t) if t.golds in mixed else t for t in kept]
             sized = [(row, self._count_tokens(row["prompt"])) for row in map(self._example, kept)]
         findings = {kind.value: count for kind, count in report.counts().items() if count}
         if not kept:
@@ -91,6 +94,12 @@ class ExampleMaker:
             *(too_long, self._token_limit, _list_findings(findings)),
         )
         return examples, counts
+
+    def _broken_golds_last(self, task: Task) -> Task:
+        """SFT teaches the first gold, so that one has to run."""
+        found = self._client.audit([{"db_id": task.db_id, "gold_sql": sql} for sql in task.golds])
+        broken = {sql: Finding.GOLD_ERROR in of for sql, of in zip(task.golds, found, strict=True)}
+        return replace(task, golds=tuple(sorted(task.golds, key=broken.__getitem__)))
 
     def _example(self, task: Task) -> Example:
         return Example(

@@ -72,7 +72,9 @@ def ask(
 
 
 def _only_database(names: list[str]) -> str:
-    if len(names) != 1:
+    if not names:
+        raise InputError("the server has no database: give it a SQLite file or folder with --db")
+    if len(names) > 1:
         shown = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
         raise InputError(f"the server has {len(names)} databases: choose with --db-id ({shown})")
     return names[0]

@@ -13,6 +13,7 @@ import typer
 from sqlverdict.cli.output import print_note
 from sqlverdict.errors import InputError
 from sqlverdict_train.libraries import require_train_extra, set_library_environment
+from sqlverdict_train.runs.storage import file_errors_explained
 
 ModelArgument = Annotated[
     str, typer.Argument(help="A run folder, a model folder, or a name on the Hugging Face hub.")
@@ -43,7 +44,8 @@ def training_session() -> Iterator[None]:
     logger.setLevel(logging.INFO)
     previous = signal.signal(signal.SIGTERM, _unwind)
     try:
-        yield
+        with file_errors_explained():
+            yield
     finally:
         signal.signal(signal.SIGTERM, previous)
         logger.removeHandler(handler)

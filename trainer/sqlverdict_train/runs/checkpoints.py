@@ -5,7 +5,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlverdict_train.runs.storage import read_json
+from sqlverdict_train.runs.storage import DamagedFileError, read_json
 
 
 @dataclass(frozen=True, order=True)
@@ -17,7 +17,7 @@ class Checkpoint:
         # Transformers writes this file last. Its own search accepts any folder of the right name.
         try:
             return bool(read_json(self.path / "trainer_state.json")["global_step"] == self.step)
-        except (OSError, ValueError, KeyError):
+        except (OSError, DamagedFileError, KeyError):
             return False
 
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict.lifeline import die_when_stdin_closes
 from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.runs.storage import file_errors_explained
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,8 @@ def serve_parent(work: Callable[[], None]) -> int:
     logger.setLevel(logging.INFO)
     logger.propagate = False
     try:
-        work()
+        with file_errors_explained():
+            work()
     except SqlVerdictError as error:
         print(f"\n{_ERROR}{json.dumps(str(error))}")
         return error.exit_status

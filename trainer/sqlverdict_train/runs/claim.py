@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, get_args
@@ -42,7 +43,7 @@ def check_folder(folder: RunFolder, recipe: Recipe) -> None:
     if has_training(folder) and (changes := _changes(RunFolder(folder.path).recipe, recipe)):
         raise InputError(
             f"{folder.path} holds a run of a different recipe:\n{changes}\n"
-            "Repeat the first command to resume it, or choose another --out."
+            f"Repeat the first command to resume it, or choose another --out.{_reuse(folder)}"
         )
 
 
@@ -70,6 +71,15 @@ def claim_folder(folder: RunFolder, recipe: Recipe) -> Iterator[None]:
         yield
 
 
+def _reuse(folder: RunFolder) -> str:
+    """After a failure in GRPO, the changed options must not cost a second SFT."""
+    model = folder.stage("sft") / "model"
+    if not model.exists():
+        return ""
+    setting = shlex.quote(f"model.name={model}")
+    return f" To go on from this run's SFT model there, add: --set stages=grpo --set {setting}"
+
+
 def _unusable(folder: RunFolder, error: OSError) -> InputError:
     return InputError(f"cannot use {folder.path} ({error.strerror}): choose another --out")
 
@@ -77,7 +87,7 @@ def _unusable(folder: RunFolder, error: OSError) -> InputError:
 def _check_format(folder: RunFolder) -> None:
     try:
         found = read_json(folder.marker)["format"]
-    except (ValueError, KeyError, TypeError):
+    except (KeyError, TypeError):
         raise InputError(f"{folder.marker} is damaged: choose another --out") from None
     if found != FORMAT:
         raise InputError(

@@ -30,6 +30,11 @@ def locate_model(name: str) -> str:
         return str(run.model)
     if name.startswith((".", "/")) and not run.path.is_dir():
         raise InputError(f"no model folder {name}: give a folder that exists, or a hub name")
+    if (run.path / "adapter_config.json").exists() and not (run.path / "config.json").exists():
+        raise InputError(
+            f"{name} holds only LoRA adapters: give a model with them merged in, such as a "
+            "finished run or its sft/model"
+        )
     return name
 
 

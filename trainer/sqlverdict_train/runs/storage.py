@@ -1,9 +1,27 @@
-"""Writes that a crash cannot leave half done."""
+"""A run's files: writes that a crash cannot leave half done, and failures that name the file."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from sqlverdict.errors import InputError
+
+
+class DamagedFileError(InputError):
+    """A file that a run wrote no longer holds JSON."""
+
+
+@contextmanager
+def file_errors_explained() -> Iterator[None]:
+    """Even asking whether a path exists raises, if it is too long or in a closed folder."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise InputError(f"cannot use {error.filename}: {error.strerror}") from None
 
 
 def partial(path: Path) -> Path:
@@ -27,9 +45,18 @@ def write_jsonl(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
+    return _parse(path, path.read_bytes())
 
 
 def read_jsonl(path: Path) -> list[Any]:
     """The whole lines of a file. One that a crash cut short has no newline, and is left out."""
-    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
+    return [_parse(path, line) for line in path.read_bytes().split(b"\n")[:-1]]
+
+
+def _parse(path: Path, text: bytes) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise DamagedFileError(
+            f"{path} is damaged ({error}): restore it, or choose another --out"
+        ) from None

@@ -2,6 +2,8 @@
 
 import logging
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,7 +11,7 @@ from peft import LoraConfig, PeftModel
 from transformers import PreTrainedModel, PrinterCallback, Trainer
 from trl import GRPOConfig, SFTConfig
 
-from sqlverdict.errors import SqlVerdictError
+from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import LoraSettings, Stage
 from sqlverdict_train.hooks.final_checkpoint import SkipFinalCheckpoint
 from sqlverdict_train.hooks.recording import Recording
@@ -42,6 +44,15 @@ def starting_model(
     options = config.model_init_kwargs if isinstance(config.model_init_kwargs, dict) else {}
     config.model_init_kwargs = None  # Else TRL warns that it ignores them.
     return load_model(folder.model_before(stage), **options)
+
+
+@contextmanager
+def refusals_explained(stage: Stage) -> Iterator[None]:
+    """Some options are checked only by a trainer's constructor, which needs the weights."""
+    try:
+        yield
+    except (ValueError, NotImplementedError, ImportError) as error:
+        raise InputError(f"bad recipe: TRL cannot start {stage}: {error}") from None
 
 
 def fit(trainer: Trainer, folder: RunFolder, stage: Stage) -> None:

@@ -6,13 +6,15 @@ from trl import GRPOTrainer
 from sqlverdict import Client
 from sqlverdict_train.rewards import SqlReward
 from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.stages.fitting import fit, lora_config, starting_model
+from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
 from sqlverdict_train.stages.models import load_tokenizer
 from sqlverdict_train.stages.options import grpo_config
 
 
 def run(folder: RunFolder, client: Client) -> None:
-    fit(build_trainer(folder, client), folder, "grpo")
+    with refusals_explained("grpo"):
+        trainer = build_trainer(folder, client)
+    fit(trainer, folder, "grpo")
 
 
 def build_trainer(folder: RunFolder, client: Client) -> GRPOTrainer:

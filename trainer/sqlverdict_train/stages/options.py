@@ -1,13 +1,15 @@
 """A recipe's `[sft]` and `[grpo]` tables as TRL configurations, checked before any training."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from importlib.util import find_spec
 from typing import Annotated, Any, Literal, TypeVar
 
+import torch
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
-from transformers import TrainingArguments
+from transformers import Trainer, TrainingArguments, get_scheduler
 from transformers.integrations.integration_utils import get_available_reporting_integrations
 from trl import GRPOConfig, SFTConfig
 
@@ -110,6 +112,7 @@ def _build(
         settings["activation_checkpointing"] = not device.is_cpu
     try:
         config = kind(**settings | options)
+        _try_optimizer(config)
     except (ValueError, TypeError, ImportError, ZeroDivisionError, OSError) as error:
         raise InputError(f"bad recipe: [{stage}]: {error}") from None
     available = get_available_reporting_integrations()  # type: ignore[no-untyped-call]
@@ -119,6 +122,17 @@ def _build(
             f"(installed: {', '.join(available) or 'none'})"
         )
     return config
+
+
+def _try_optimizer(config: TrainingArguments) -> None:
+    """A trainer makes its optimizer and schedule only once it has begun to train."""
+    stand_in: Any = torch.nn.Linear(1, 1)
+    if not config.optim_target_modules:  # Those name layers of the real model.
+        Trainer.get_optimizer_cls_and_kwargs(config, stand_in)
+    betas = (float(config.adam_beta1), float(config.adam_beta2))
+    optimizer = torch.optim.AdamW(stand_in.parameters(), config.learning_rate, betas)
+    extra: Any = config.lr_scheduler_kwargs
+    get_scheduler(config.lr_scheduler_type, optimizer, 1, 1_000_000, extra)
 
 
 def _problems(kind: type[_Config], stage: Stage, options: Mapping[str, Any]) -> Iterator[str]:
@@ -132,6 +146,8 @@ def _problems(kind: type[_Config], stage: Stage, options: Mapping[str, Any]) -> 
             yield f"{stage}.{name}: cannot be set, because {_REFUSED[name]}"
         elif name == "max_steps" and value == 0:
             yield f"{stage}.max_steps: must not be 0; to skip a stage, leave it out of `stages`"
+        elif isinstance(value, float) and math.isnan(value):
+            yield f"{stage}.{name}: must be a number, not nan"
         elif problem := _value_problem(_LIMITS[stage].get(name, types[name]), value):
             yield f"{stage}.{name}: {problem}, not {value!r}"
         elif name in _PACKAGES and value and find_spec(_PACKAGES[name]) is None:

@@ -9,7 +9,7 @@ from sqlverdict import Client
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.prompts import answer_messages
 from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.stages.fitting import fit, lora_config, starting_model
+from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
 from sqlverdict_train.stages.models import context_length, encode, load_config, load_tokenizer
 from sqlverdict_train.stages.options import sft_config
 
@@ -17,7 +17,9 @@ log = logging.getLogger(__name__)
 
 
 def run(folder: RunFolder, client: Client) -> None:
-    fit(build_trainer(folder), folder, "sft")
+    with refusals_explained("sft"):
+        trainer = build_trainer(folder)
+    fit(trainer, folder, "sft")
 
 
 def build_trainer(folder: RunFolder) -> SFTTrainer:
