@@ -209,7 +209,6 @@ def test_variants_keep_what_is_true(port, gold):
         ("SELECT 1", "SELECT 1"),
         ("SELECT line FROM log", "SELECT 'calm'"),
         ("SELECT count(*) FROM ship, log", "SELECT 4"),
-        ("SELECT count(*) FROM ship", "SELECT count(*) FROM ship, log"),
     ],
 )
 def test_with_no_useful_variant_the_match_stands_and_says_so(port, gold, sql):

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import apsw
 
-from sqlverdict.verdict import Status
 from sqlverdict.verify.compare.rows import Expected, fits
 from sqlverdict.verify.compare.wording import show_rows
 from sqlverdict.verify.failure import QueryError
@@ -37,24 +36,24 @@ class Checker:
         self._variants = variants
 
     def check(self, built: Built, sql: str, budget: Budget, difference: Difference) -> Outcome:
-        checked, obstacle = 0, built.obstacle
+        checked = 0
         for variant in built.variants:
             connection = self._variants.connection(variant)
             try:
                 got = self._run(connection, sql, budget)
             except QueryError as error:
-                # It ran on the real database, so a missing table is one that variants leave out.
-                if error.status is Status.ERROR and not error.detail.startswith("no such "):
-                    return _refuted(checked, variant, f"failed: {error.detail}")
-                obstacle = f"the candidate cannot run on them ({error.detail})"
-                break
+                # Also for a timeout or a table that variants lack: a candidate could choose either.
+                return _refuted(checked, variant, f"failed: {error.detail}")
             how = None if got.rows == variant.gold.rows else difference(variant, got)
             if how and not self._is_as_good(variant.gold.rows, got, connection, sql, budget):
                 # With one row on each side, the rows themselves say it all.
                 how = f"; {how}" if max(len(got.rows), len(variant.gold.rows)) > 1 else ""
                 return _refuted(checked, variant, f"returned {show_rows(got.rows)}{how}")
             checked += 1
-        return Outcome(checked, None, None if checked else f"not checked on variants: {obstacle}")
+        if any(says_something(variant.gold.rows) for variant in built.variants):
+            return Outcome(checked)
+        obstacle = "the gold query finds nothing on any" if checked else built.obstacle
+        return Outcome(0, None, f"not checked on variants: {obstacle}")
 
     def _run(self, connection: apsw.Connection, sql: str, budget: Budget) -> Answer:
         return self._sandbox.run(

@@ -6,18 +6,15 @@ something. Some hot rows are spoilt in exactly one respect, so that each conditi
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from random import Random
 from typing import Any, NamedTuple
 
 import apsw
 
-from sqlverdict.verify.connection import quote_name
+from sqlverdict.verify.variants.layout import Link, Place
 from sqlverdict.verify.variants.plan import ColumnPlan, TablePlan
-from sqlverdict.verify.variants.profile import Link, Place
+from sqlverdict.verify.variants.references import Filled, Record, settle_references
 from sqlverdict.verify.variants.scratch import Scratch
-
-Record = dict[str, Any]
 
 _SPOILT_SHARE = 0.35
 _LOOSE_SHARE = 0.7
@@ -45,84 +42,44 @@ class Style(NamedTuple):
     scatter: bool = False
 
 
-@dataclass
-class _Filled:
-    rows: list[Record] = field(default_factory=list)
-    heat: list[int] = field(default_factory=list)
-
-
 class Filling:
     def __init__(self, scratch: Scratch, style: Style, chance: Random) -> None:
         self._scratch = scratch
         self._style = style
         self._chance = chance
-        self._filled: dict[str, _Filled] = {}
+        self._filled: dict[str, Filled] = {}
 
     def fill(self, tables: Sequence[TablePlan], rows: int | None = None) -> None:
         crowd = self._style.crowd
         crowded = next((t for t in tables if crowd and t.name == crowd.place.table), None)
+        sources = [link.parent for link in _one_each(crowded, crowd)] if crowded and crowd else []
         postponed = []
         for table in tables:
             most = rows or self._style.rows
             count = self._chance.randint(-(-most * 2 // 3), most) * (3 if table.links else 2) // 2
-            if crowd and crowded and (table is crowded or _must_match(crowded, table, crowd)):
+            if crowd and crowded and (table is crowded or table.name in sources):
                 count += crowd.size
-            self._filled[table.name] = _Filled()
+            self._filled[table.name] = Filled()
             later = [link for link in table.links if link.parent not in self._filled]
             postponed += [link for link in later if link.strict]
             links = [link for link in table.links if link not in later]
+            # Each row looks through all of its possible parents.
+            self._scratch.charge(count * sum(len(self._filled[link.parent].rows) for link in links))
             _TableFilling(table, links, self._filled, self._style, self._chance).run(
                 count, self._scratch
             )
-        if postponed:
-            self._close_circles(postponed, tables)
-
-    def _close_circles(self, postponed: list[Link], tables: Sequence[TablePlan]) -> None:
-        """Point references at rows that did not exist yet, and drop rows that still dangle."""
-        links = [link for table in tables for link in table.links if link.strict]
-        referenced = {(link.parent, name) for link in links for name in link.references}
-        for link in postponed:
-            parents = self._filled[link.parent].rows
-            if not parents or any((link.table, name) in referenced for name in link.columns):
-                continue
-            for row in self._filled[link.table].rows:
-                if any(row[name] is None for name in link.columns):
-                    continue
-                parent = self._chance.choice(parents)
-                changes = ", ".join(f"{quote_name(name)} = ?" for name in link.columns)
-                same = " AND ".join(f"{quote_name(name)} IS ?" for name in row)
-                values = [parent[name] for name in link.references]
-                self._scratch.write(
-                    f"UPDATE OR IGNORE {quote_name(link.table)} SET {changes} WHERE {same}",
-                    [*values, *row.values()],
-                )
-                row.update(zip(link.columns, values, strict=True))
-        while any([self._drop_dangling(link) for link in links]):  # noqa: C419
-            pass
-
-    def _drop_dangling(self, link: Link) -> bool:
-        own, theirs = (
-            ", ".join(map(quote_name, names)) for names in (link.columns, link.references)
-        )
-        dropped = self._scratch.write(
-            f"DELETE FROM {quote_name(link.table)} WHERE ({own}) NOT IN "
-            f"(SELECT {theirs} FROM {quote_name(link.parent)}) RETURNING {own}"
-        )
-        filled = self._filled[link.table]
-        kept = [tuple(row[name] for name in link.columns) not in dropped for row in filled.rows]
-        filled.rows = [row for row, keep in zip(filled.rows, kept, strict=True) if keep]
-        filled.heat = [heat for heat, keep in zip(filled.heat, kept, strict=True) if keep]
-        return bool(dropped)
+        settle_references(tables, postponed, self._filled, self._scratch, self._chance)
 
 
-def _must_match(crowded: TablePlan, table: TablePlan, crowd: Crowd) -> bool:
-    """Whether each row of the crowd needs a row of its own in this table."""
-    return any(
-        link.parent == table.name
+def _one_each(table: TablePlan, crowd: Crowd) -> list[Link]:
+    """The links by which each row of the crowd needs a parent of its own."""
+    return [
+        link
+        for link in table.links
+        if table.name == crowd.place.table
         and crowd.place.column not in link.columns
-        and any(set(link.columns) & set(key) for key in crowded.unique)
-        for link in crowded.links
-    )
+        and any(set(link.columns) & set(key) for key in table.unique)
+    ]
 
 
 class _TableFilling:
@@ -130,17 +87,19 @@ class _TableFilling:
         self,
         table: TablePlan,
         links: list[Link],
-        filled: dict[str, _Filled],
+        filled: dict[str, Filled],
         style: Style,
         chance: Random,
     ) -> None:
         self._table = table
-        self._links = links
+        # Last, since a first row refers to its own key, which may come from another table.
+        self._links = sorted(links, key=lambda link: link.parent == link.table)
         self._filled = filled
         self._style = style
         self._chance = chance
         self._taken: dict[tuple[str, ...], set[Any]] = {key: set() for key in table.unique}
         self._bound = {name for link in links if link.strict for name in link.columns}
+        self._in_turn = _one_each(table, style.crowd) if style.crowd else []
         self._pools: dict[str, list[Any]] = {}
         self._aimed = [name for name, column in table.columns.items() if column.targets]
 
@@ -219,7 +178,9 @@ class _TableFilling:
             heat += any(row[name] in target.hits for target in column.targets)
         settled: set[str] = set()
         for link in self._links:
-            parent_heat = self._refer(row, link, hot and spoilt != link, settled)
+            # Chance would seldom find the last free parents for a large crowd.
+            turn = at if not attempt and link in self._in_turn else None
+            parent_heat = self._refer(row, link, hot and spoilt != link, settled, turn)
             if parent_heat is None:
                 return None, 0
             heat += parent_heat
@@ -255,7 +216,9 @@ class _TableFilling:
         elif choices:
             row[name] = chance.choice(choices)
 
-    def _refer(self, row: Record, link: Link, hot: bool, settled: set[str]) -> int | None:
+    def _refer(
+        self, row: Record, link: Link, hot: bool, settled: set[str], turn: int | None
+    ) -> int | None:
         """Point the row at a parent and return the parent's heat. None if there is none to take."""
         chance, parent = self._chance, self._filled[link.parent]
         if not link.strict and (not parent.rows or chance.random() > _LOOSE_SHARE):
@@ -287,6 +250,8 @@ class _TableFilling:
         if chance.random() < 0.6 and not self._style.crowd:
             choices = choices[: self._style.focus]
         chosen = choices[int(chance.random() * len(choices))]
+        if turn is not None and turn < len(choices):
+            chosen = choices[turn]
         values = [parent.rows[chosen][name] for name in link.references]
         if None in values:
             return None if link.strict else 0
@@ -295,10 +260,13 @@ class _TableFilling:
         return 0 if link.parent == link.table else parent.heat[chosen]
 
     def _insert(self, row: Record, scratch: Scratch) -> bool:
+        sample = self._table.sample
+        if any(row[name] is None for name in self._bound - sample.with_nulls):
+            return False
         keys = [(taken, tuple(row[name] for name in key)) for key, taken in self._taken.items()]
         if any(key in taken for taken, key in keys):
             return False
-        for one, other in self._table.sample.apart:
+        for one, other in sample.apart:
             if row.get(one) is not None and row.get(one) == row.get(other):
                 return False
         with contextlib.suppress(apsw.ConstraintError, apsw.MismatchError, apsw.SQLError):

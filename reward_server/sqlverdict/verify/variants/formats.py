@@ -52,7 +52,16 @@ class Format:
         model = chance.choice(self.values)
         if isinstance(model, bytes):
             return chance.randbytes(max(2, min(len(model), 16)))
-        return _respelt(str(model), chance, room)
+        if isinstance(model, int):  # too large for a scale, or among text
+            return model + chance.randint(1, room) * (-1 if model > room else 1)
+        if isinstance(model, float):
+            return (model if math.isfinite(model) and model else 1.0) * chance.uniform(0.5, 1)
+        return _respelt(model, chance, room)
+
+    def shares_a_kind(self, other: "Format") -> bool:
+        """Whether the other's values are of a kind that this column has."""
+        own, theirs = (set(map(_kind, form.values)) for form in (self, other))
+        return not own.isdisjoint(theirs)
 
     def evenly_spaced(self, chance: Random, count: int) -> list[Any]:
         """Of an odd count, the middle one is the average."""
@@ -87,7 +96,8 @@ class Format:
 
 def _stand_ins(name: str, declared_type: str) -> list[Any]:
     """For a column with no data."""
-    if "DATE" in declared_type or "TIMESTAMP" in declared_type or "date" in name.lower():
+    named_a_date = "date" in name.lower() and not re.search("INT|REAL|BLOB", declared_type)
+    if "DATE" in declared_type or "TIMESTAMP" in declared_type or named_a_date:
         time = " 09:30:00" if "TIME" in declared_type else ""
         return [f"{2015 + at}-{at + 1:02}-{2 * at + 3:02}{time}" for at in range(10)]
     if "BOOL" in declared_type:
@@ -103,6 +113,10 @@ def _stand_ins(name: str, declared_type: str) -> list[Any]:
 
 def _is_date(value: Any) -> bool:
     return isinstance(value, str) and _ISO_DATE.match(value) is not None
+
+
+def _kind(value: Any) -> object:
+    return date if _is_date(value) else type(value)
 
 
 def _scale(values: Sequence[Any], is_numeral: bool) -> Scale | None:

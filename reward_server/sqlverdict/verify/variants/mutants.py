@@ -5,12 +5,11 @@ or a row that only one filter excludes. An edit that breaks the query does no ha
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
-from sqlverdict.verify.connection import quote_name
 from sqlverdict.verify.statement import QUOTED, without_comments
 
-_TOKEN = re.compile(rf"{QUOTED}|\d+(?:\.\d+)?(?!\w)|\w+|[<>!=]=|<>|\S")
+TOKEN = re.compile(rf"{QUOTED}|\d+(?:\.\d+)?(?!\w)|\w+|[<>!=]=|<>|\S")
 _MOST = 80
 _SWAPS = {
     ">": (">=", "="),
@@ -40,48 +39,13 @@ _ENDS_A_TEST |= {"UNION", "INTERSECT", "EXCEPT", "THEN", ")"}
 
 def mutants_of(query: str) -> list[str]:
     sql = without_comments(query)
-    tokens = list(_TOKEN.finditer(sql))
+    tokens = list(TOKEN.finditer(sql))
     words = [token[0].upper() for token in tokens]
     edits = dict.fromkeys(_edits(words))
     return [
         f"{sql[: tokens[first].start()]} {text} {sql[tokens[last].end() :]}"
         for first, last, text in list(edits)[:: 1 + len(edits) // _MOST]
     ]
-
-
-def with_inner_ties_broken(query: str) -> list[str]:
-    """The query with its subqueries' ties at a LIMIT broken one way, and the other."""
-    sql = without_comments(query)
-    sorts, joints = [False], []
-    for token in _TOKEN.finditer(sql):
-        word = token[0].upper()
-        if word == "(":
-            sorts.append(False)
-        elif word == ")" and len(sorts) > 1:
-            sorts.pop()
-        elif word == "ORDER":
-            sorts[-1] = True
-        elif word == "LIMIT" and len(sorts) > 1:
-            joints.append((token.start(), ", 1" if sorts[-1] else "ORDER BY 1"))
-    broken = []
-    for direction in ("ASC", "DESC") if joints else ():
-        text = sql
-        for at, joint in reversed(joints):
-            text = f"{text[:at]} {joint} {direction} {text[at:]}"
-        broken.append(text)
-    return broken
-
-
-def with_rows_shuffled(query: str, names: Collection[str]) -> list[str]:
-    """The query on the same rows in other orders, which moves what SQLite is free to choose."""
-    shuffled = []
-    for order in ("-row_number() OVER ()", *(f"row_number() OVER () * {n} % 23" for n in (9, 16))):
-        shadows = ", ".join(
-            f"{name} AS MATERIALIZED (SELECT * FROM main.{name} ORDER BY {order})"
-            for name in map(quote_name, names)
-        )
-        shuffled.append(f"WITH {shadows} SELECT * FROM ({without_comments(query)})")
-    return shuffled
 
 
 def _edits(words: list[str]) -> Iterator[tuple[int, int, str]]:

@@ -7,8 +7,9 @@ from typing import Any
 
 from sqlverdict.verify.connection import quote_name
 from sqlverdict.verify.variants.formats import Format
-from sqlverdict.verify.variants.profile import Layout, Link, Place, Sample, Table
+from sqlverdict.verify.variants.layout import Layout, Link, Place, Table
 from sqlverdict.verify.variants.reading import Condition, Reading, read_query
+from sqlverdict.verify.variants.sample import Sample
 from sqlverdict.verify.variants.scratch import Scratch
 from sqlverdict.verify.variants.targets import Target, checks_of, find_targets
 
@@ -33,6 +34,8 @@ class TablePlan:
     unique: list[tuple[str, ...]]
     sample: Sample
     links: list[Link] = field(default_factory=list)
+    #: Declared keys with a generated column at one end, which a row meets only by chance.
+    unsteered: list[Link] = field(default_factory=list)
     #: Columns of this table that gold compares with each other.
     compared: list[tuple[str, str]] = field(default_factory=list)
 
@@ -63,7 +66,9 @@ def make_plan(
         name: _table_plan(name, layout, sample_of(name), read) for name in chosen if name in made
     }
     for name, table in tables.items():
-        table.links += [link for link in layout.tables[name].links if _is_usable(link, tables)]
+        for link in layout.tables[name].links:
+            if link.parent in tables:
+                (table.links if _is_usable(link, tables) else table.unsteered).append(link)
     for one, other, is_join in reading.pairs:
         if all(_has(tables, place) for place in (one, other)):
             _link_pair(tables, layout, one, other, is_join)
@@ -134,7 +139,7 @@ def _guessed_links(layout: Layout) -> list[Link]:
 
 
 def _holds_in_sample(link: Link, tables: dict[str, TablePlan]) -> bool:
-    """Only a few values of each side are at hand, so they must lie within the parent's range."""
+    """Only a few values of each side are at hand, so numbers need only be of the parent's kind."""
     own = tables[link.table].sample.values[link.columns[0]]
     parent = tables[link.parent].columns[link.references[0]].form
     if not parent.scale:
@@ -195,6 +200,10 @@ def _link_pair(
     tables: dict[str, TablePlan], layout: Layout, one: Place, other: Place, is_join: bool
 ) -> None:
     """A join that gold makes is a key, declared or not. Other pairs only share some values."""
+    forms = [tables[end.table].columns[end.column].form for end in (one, other)]
+    has_data = all(tables[end.table].sample.values[end.column] for end in (one, other))
+    if has_data and not is_join and not forms[0].shares_a_kind(forms[1]):
+        return  # sharing values would put words among numbers
     if one.table == other.table and not is_join:
         tables[one.table].compared.append((one.column, other.column))
         return
@@ -278,7 +287,7 @@ def _parents_first(
     def visit(name: str) -> None:
         if name not in seen:
             seen.add(name)
-            for link in tables[name].links:
+            for link in tables[name].links + tables[name].unsteered:
                 visit(link.parent)
             order.append(name)
 

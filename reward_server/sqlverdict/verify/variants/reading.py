@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
-from sqlverdict.verify.variants.profile import Layout, Place
+from sqlverdict.verify.variants.layout import Layout, Place, fold
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
@@ -67,7 +68,8 @@ class _Reader:
         """The outermost scope, if the query could be parsed."""
         if len(sql) > _LONGEST_PARSED:
             return None
-        with contextlib.suppress(SqlglotError, RecursionError):
+        # sqlglot has shapes of tree that are not foreseen here; what was read so far still steers.
+        with contextlib.suppress(Exception):
             tree: Any = sqlglot.parse_one(sql, dialect="sqlite")
             scopes = traverse_scope(tree.expression if isinstance(tree, exp.Create) else tree)
             self._scopes.update((id(scope.expression), scope) for scope in scopes)
@@ -108,7 +110,7 @@ class _Reader:
             if inner.find(exp.Count):
                 self._read_counts([test.this, test.expression])
             return
-        test = self._without_aliases(scope, test)
+        test = self._on_stored_columns(scope, self._without_aliases(scope, test))
         if test.find(exp.Count):
             self._read_counts(list(test.iter_expressions()))
             return
@@ -148,9 +150,9 @@ class _Reader:
         self.reading.counts += [count for count in map(_integer, operands) if count]
 
     def _read_using(self, scope: Scope, join: exp.Join) -> None:
-        names = [name.name.lower() for name in join.args.get("using") or []]
+        names = [fold(name.name) for name in join.args.get("using") or []]
         sources = list(scope.sources.values())
-        if join.method == "NATURAL" and (table := self._layout.tables.get(join.this.name.lower())):
+        if join.method == "NATURAL" and (table := self._layout.tables.get(fold(join.this.name))):
             names = list(table.columns)
         for name in names:
             places = [place for source in sources if (place := self._in_source(source, name, 0))]
@@ -165,19 +167,33 @@ class _Reader:
         """`HAVING n > 2` with `count(*) AS n` in its place, also from a subquery."""
         queries = [scope, *(s for s in scope.sources.values() if isinstance(s, Scope))]
         aliases = {
-            column.alias.lower(): column.this
+            fold(column.alias): column.this
             for query in queries
             for column in getattr(query.expression, "selects", ())
             if isinstance(column, exp.Alias) and (query is scope or column.find(exp.Count))
         }
 
         def expand(node: Any) -> Any:
-            meaning = aliases.get(node.name.lower()) if isinstance(node, exp.Column) else None
+            meaning = aliases.get(fold(node.name)) if isinstance(node, exp.Column) else None
             if meaning and (meaning.find(exp.Count) or not self._resolve(scope, node)):
                 return meaning.copy()
             return node
 
         return test.transform(expand) if aliases else test
+
+    def _on_stored_columns(self, scope: Scope, test: Any, depth: int = 0) -> Any:
+        """With each generated column's expression in its place, since only that can be steered."""
+
+        def expand(node: Any) -> Any:
+            place = self._resolve(scope, node) if isinstance(node, exp.Column) else None
+            formula = place and depth < _DEEPEST and _formula(self._layout, place)
+            if not formula:
+                return node
+            for column in formula.find_all(exp.Column):
+                column.set("table", node.args.get("table"))
+            return self._on_stored_columns(scope, formula, depth + 4)
+
+        return test.transform(expand)
 
     def _places(self, scope: Scope, node: Any) -> Iterator[Place]:
         return filter(None, (self._resolve(scope, column) for column in node.find_all(exp.Column)))
@@ -195,8 +211,8 @@ class _Reader:
     def _resolve(self, scope: Scope | None, column: Any, depth: int = 0) -> Place | None:
         while scope:
             for alias, source in scope.sources.items():
-                if column.table.lower() in ("", alias.lower()) and (
-                    place := self._in_source(source, column.name.lower(), depth)
+                if fold(column.table) in ("", fold(alias)) and (
+                    place := self._in_source(source, fold(column.name), depth)
                 ):
                     return place
             scope = scope.parent
@@ -205,8 +221,8 @@ class _Reader:
     def _in_source(self, source: Any, name: str, depth: int) -> Place | None:
         source = self._view(source) or source
         if isinstance(source, exp.Table):
-            table = self._layout.tables.get(source.name.lower())
-            return Place(source.name.lower(), name) if table and name in table.columns else None
+            table = self._layout.tables.get(fold(source.name))
+            return Place(fold(source.name), name) if table and name in table.columns else None
         if not isinstance(source, Scope) or depth > _DEEPEST:
             return None
         for selected in getattr(source.expression, "selects", ()):
@@ -214,17 +230,32 @@ class _Reader:
                 inner = (self._in_source(s, name, depth + 4) for s in source.sources.values())
                 if place := next(filter(None, inner), None):
                     return place
-            elif selected.alias_or_name.lower() == name:
+            elif fold(selected.alias_or_name) == name:
                 return self._output(source.expression, selected, depth + 1)
         return None
 
     def _view(self, source: Any) -> Scope | None:
-        name = source.name.lower() if isinstance(source, exp.Table) else ""
+        name = fold(source.name) if isinstance(source, exp.Table) else ""
         if name in self._layout.views and name not in self._views:
             self._views[name] = None
             self.reading.views.append(name)
             self._views[name] = self.read(self._layout.views[name])
         return self._views.get(name)
+
+
+def _formula(layout: Layout, place: Place) -> Any:
+    table = layout.tables[place.table]
+    if table.columns[place.column].generated:
+        # sqlglot knows neither STORED nor all that may follow the columns.
+        definition = re.sub(r"(?i)\)\s*(STORED|VIRTUAL)\b", ")", table.statements[0])
+        definition = definition[: definition.rfind(")") + 1]
+        with contextlib.suppress(SqlglotError):
+            tree = sqlglot.parse_one(definition, dialect="sqlite")
+            for column in tree.find_all(exp.ColumnDef):
+                kinds = exp.ComputedColumnConstraint, exp.GeneratedAsIdentityColumnConstraint
+                if fold(column.name) == place.column and (rule := column.find(*kinds)):
+                    return exp.paren(rule.expression or rule.this)
+    return None
 
 
 def _leaves_choices(query: Any) -> bool:
@@ -236,14 +267,14 @@ def _leaves_choices(query: Any) -> bool:
     ):
         return True
     group = query.args.get("group")
-    grouped = {column.name.lower() for column in group.find_all(exp.Column)} if group else set()
+    grouped = {fold(column.name) for column in group.find_all(exp.Column)} if group else set()
     parts = [*query.selects, *filter(None, map(query.args.get, ("having", "order")))]
     outside = [
         node for part in parts for node in part.walk(prune=lambda n: isinstance(n, exp.AggFunc))
     ]
     if group or any(isinstance(node, exp.AggFunc) for node in outside):
         return any(
-            isinstance(node, exp.Star | exp.Column) and node.name.lower() not in grouped
+            isinstance(node, exp.Star | exp.Column) and fold(node.name) not in grouped
             for node in outside
         )
     holder = query.parent.parent if isinstance(query.parent, exp.Subquery) else None
@@ -251,4 +282,5 @@ def _leaves_choices(query: Any) -> bool:
 
 
 def _integer(node: Any) -> int:
-    return int(node.this) if isinstance(node, exp.Literal) and node.this.isdecimal() else 0
+    is_integer = isinstance(node, exp.Literal) and node.this.isdecimal() and len(node.this) < 19
+    return int(node.this) if is_integer else 0

@@ -17,13 +17,14 @@ from sqlverdict.verify.outline import outline_of
 from sqlverdict.verify.sandbox import Answer, Row
 from sqlverdict.verify.ties import Ties, find_ties
 from sqlverdict.verify.variants.filling import Crowd, Filling, Style
-from sqlverdict.verify.variants.mutants import (
-    mutants_of,
+from sqlverdict.verify.variants.layout import Place
+from sqlverdict.verify.variants.mutants import mutants_of
+from sqlverdict.verify.variants.plan import Plan
+from sqlverdict.verify.variants.rephrasings import (
     with_inner_ties_broken,
     with_rows_shuffled,
+    without_a_tied_extreme,
 )
-from sqlverdict.verify.variants.plan import Plan
-from sqlverdict.verify.variants.profile import Place
 from sqlverdict.verify.variants.scratch import Scratch
 
 # Tries for one variant: while it is only mutants that are left, and while gold returns nothing.
@@ -77,6 +78,7 @@ class Search:
         self._rephrasings = with_inner_ties_broken(gold)
         if plan.reading.leaves_choices:
             self._rephrasings += with_rows_shuffled(gold, [*plan.read, *plan.reading.views])
+            self._rephrasings += without_a_tied_extreme(gold)
         self._results = [real.rows]
 
     def variants(self, count: int) -> list[Variant]:

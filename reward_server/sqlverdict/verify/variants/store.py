@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import apsw
 from cachetools import LRUCache
 
+from sqlverdict.errors import DatabaseError
 from sqlverdict.verify.failure import QueryError
 from sqlverdict.verify.fuse import Phase
 from sqlverdict.verify.limits import MEGABYTE, Limits
@@ -15,15 +16,9 @@ from sqlverdict.verify.sandbox import Answer, Sandbox
 from sqlverdict.verify.schema import trusted_connection
 from sqlverdict.verify.snapshot import Snapshot
 from sqlverdict.verify.statement import single_query
+from sqlverdict.verify.variants.layout import Layout, Place, fold, read_layout
 from sqlverdict.verify.variants.plan import make_plan
-from sqlverdict.verify.variants.profile import (
-    Layout,
-    Place,
-    Sample,
-    observe,
-    read_layout,
-    sampling_query,
-)
+from sqlverdict.verify.variants.sample import Sample, take_sample
 from sqlverdict.verify.variants.scratch import Scratch
 from sqlverdict.verify.variants.search import Search, Variant
 
@@ -66,20 +61,31 @@ class Variants:
         return self._open[variant.packed]
 
     def _build(self, snapshot: Snapshot, gold: str, real: Answer, count: int) -> Built:
+        try:
+            return self._search(snapshot, gold, real, count)
+        except DatabaseError:
+            raise
+        except Exception as error:
+            # Schemas and values are endless, and one odd task must not fail its whole batch.
+            return Built([], f"the tables could not be rebuilt ({error})")
+
+    def _search(self, snapshot: Snapshot, gold: str, real: Answer, count: int) -> Built:
         layout = self._layout(snapshot)
-        touched = [Place(*map(str.lower, read)) for read in self._sandbox.reads(snapshot, gold)]
+        touched = [Place(*map(fold, read)) for read in self._sandbox.reads(snapshot, gold)]
         read = {place for place in touched if place.table in layout.tables}
         if not read:
             return Built([], "the gold query reads no ordinary table")
         with contextlib.closing(Scratch(self._sandbox, self._limits.max_cpu_s)) as scratch:
+            plan = make_plan(
+                gold, read, layout, lambda name: self._sample(snapshot, layout, name), scratch
+            )
             try:
-                plan = make_plan(
-                    gold, read, layout, lambda name: self._sample(snapshot, layout, name), scratch
-                )
-                scratch.ask(gold)  # it may need a table that variants leave out
-                return Built(Search(gold, real, plan, scratch).variants(count))
-            except (apsw.Error, QueryError, RecursionError) as error:
-                return Built([], f"the tables could not be rebuilt ({error})")
+                scratch.ask(gold)
+            except QueryError as error:
+                # Any other failure may come from the tables being empty.
+                if error.detail.startswith("no such "):
+                    return Built([], f"the gold query cannot run on them ({error.detail})")
+            return Built(Search(gold, real, plan, scratch).variants(count))
 
     def _layout(self, snapshot: Snapshot) -> Layout:
         def read() -> Layout:
@@ -93,12 +99,11 @@ class Variants:
 
     def _sample(self, snapshot: Snapshot, layout: Layout, name: str) -> Sample:
         def read() -> Sample:
-            table, budget = layout.tables[name], self._limits.gold_budget
-            try:
-                rows = self._sandbox.run(snapshot, sampling_query(table), budget, Phase.GOLD).rows
-            except QueryError:
-                rows = []
-            return observe(table, rows)
+            budget = self._limits.gold_budget
+            return take_sample(
+                layout.tables[name],
+                lambda sql: self._sandbox.run(snapshot, sql, budget, Phase.GOLD).rows,
+            )
 
         def size(sample: Sample) -> int:
             return sum(2 * (60 + len(str(v))) for values in sample.values.values() for v in values)

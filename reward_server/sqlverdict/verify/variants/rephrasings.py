@@ -1,0 +1,67 @@
+"""Gold with SQLite's free choices made another way. If its rows change, it is ambiguous."""
+
+from collections.abc import Collection
+
+from sqlverdict.verify.connection import quote_name
+from sqlverdict.verify.statement import without_comments
+from sqlverdict.verify.variants.mutants import TOKEN
+
+
+def with_inner_ties_broken(query: str) -> list[str]:
+    """The query with its subqueries' ties at a LIMIT broken one way, and the other."""
+    sql = without_comments(query)
+    sorts, joints = [False], []
+    for token in TOKEN.finditer(sql):
+        word = token[0].upper()
+        if word == "(":
+            sorts.append(False)
+        elif word == ")" and len(sorts) > 1:
+            sorts.pop()
+        elif word == "ORDER":
+            sorts[-1] = True
+        elif word == "LIMIT" and len(sorts) > 1:
+            joints.append((token.start(), ", 1" if sorts[-1] else "ORDER BY 1"))
+    broken = []
+    for direction in ("ASC", "DESC") if joints else ():
+        text = sql
+        for at, joint in reversed(joints):
+            text = f"{text[:at]} {joint} {direction} {text[at:]}"
+        broken.append(text)
+    return broken
+
+
+def with_rows_shuffled(query: str, names: Collection[str]) -> list[str]:
+    """The query on the same rows in other orders, which moves what SQLite is free to choose."""
+    shuffled = []
+    for order in ("-row_number() OVER ()", *(f"row_number() OVER () * {n} % 23" for n in (9, 16))):
+        shadows = ", ".join(
+            f"{name} AS MATERIALIZED (SELECT * FROM main.{name} ORDER BY {order})"
+            for name in map(quote_name, names)
+        )
+        shuffled.append(f"WITH {shadows} SELECT * FROM ({without_comments(query)})")
+    return shuffled
+
+
+def without_a_tied_extreme(query: str) -> list[str]:
+    """`SELECT name, max(x) FROM ...` with no row if several rows share that x."""
+    sql = without_comments(query)
+    depth, outer = 0, []
+    for token in TOKEN.finditer(sql):
+        depth -= token[0] == ")"
+        outer += [token] * (depth == 0)
+        depth += token[0] == "("
+    words = [token[0].upper() for token in outer]
+    if "FROM" not in words or "GROUP" in words:
+        return []
+    source = words.index("FROM")
+    calls = [at for at in range(source) if words[at : at + 2] in (["MIN", "("], ["MAX", "("])]
+    if len(calls) != 1:
+        return []
+    (at,) = calls
+    key = sql[outer[at + 1].start() : outer[at + 2].end()]
+    direction = "DESC" if words[at] == "MAX" else "ASC"
+    tied = (
+        f"SELECT count(*) > 1 {sql[outer[source].start() :]} "
+        f"GROUP BY {key} HAVING {key} NOTNULL ORDER BY {key} {direction} LIMIT 1"
+    )
+    return [f"SELECT * FROM ({sql}) WHERE ({tied}) IS NOT TRUE"]
