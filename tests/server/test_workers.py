@@ -3,6 +3,7 @@
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import psutil
@@ -75,6 +76,39 @@ def test_idle_workers_are_replaced(library):
         for worker in server.workers():
             worker.kill()
         assert post(server, HONEST).json()["rewards"] == [1.0] * 200
+
+
+def kill_workers_until(server, condition):
+    def sweep():
+        for worker in server.workers():
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
+        return condition()
+
+    wait_for(sweep)
+
+
+def test_workers_killed_as_they_start_cost_no_item_its_reward(library):
+    with (
+        running_server("--db", library, "--stall-limit-s=600") as server,
+        ThreadPoolExecutor() as threads,
+    ):
+        kill_workers_until(server, lambda: not server.metric("workers"))
+        reply = threads.submit(post, server, HONEST)
+        kill_workers_until(server, lambda: server.log().count("ended at start") >= 8)
+        assert reply.result().json()["rewards"] == [1.0] * 200
+
+
+def test_requests_do_not_wait_for_ever_when_no_worker_can_start(library):
+    with (
+        running_server("--db", library, "--stall-limit-s=1") as server,
+        ThreadPoolExecutor() as threads,
+    ):
+        kill_workers_until(server, lambda: not server.metric("workers"))
+        reply = threads.submit(post, server, [item(UNSTOPPABLE, "SELECT 1")])
+        kill_workers_until(server, reply.done)
+        assert reply.result().status_code == 500
+        assert "ended at start" in reply.result().text
 
 
 def test_workers_never_outlive_the_server(library):

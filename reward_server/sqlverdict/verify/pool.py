@@ -27,7 +27,6 @@ _CRASHES_TO_BLAME = 3
 _DEATHS_TO_GIVE_UP = 20
 _WATCH_EVERY_S = 0.25
 _RESTART_PAUSE_S = 1.0
-_FAILED_STARTS_TO_GIVE_UP = 5
 
 
 @dataclass
@@ -49,6 +48,7 @@ class Pool:
         self._workers: dict[WorkerProcess, _Assignment | None] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._failed_starts = 0
+        self._last_death_at = 0.0
         self.restarts: Counter[str] = Counter()
 
     @property
@@ -108,6 +108,7 @@ class Pool:
             await asyncio.wait([feeding])
             if assignment := self._workers.pop(worker):
                 self._settle(assignment, status, *worker.last_words())
+            self._last_death_at = time.monotonic()
             self.restarts["cpu_limit" if status == -signal.SIGPROF else "other"] += 1
             await worker.close()
             worker = await self._replacement()
@@ -121,7 +122,9 @@ class Pool:
             except ServiceError as error:
                 log.error("%s; trying again", error)
                 self._failed_starts += 1
-                if self._failed_starts >= _FAILED_STARTS_TO_GIVE_UP and not self._workers:
+                # By time and not by count: a burst of kills also hits workers that are starting.
+                waited_s = time.monotonic() - self._last_death_at
+                if not self._workers and waited_s > self._stall_limit_s:
                     for job in self._backlog.jobs():
                         job.fail(ServiceError(str(error)))
                 await asyncio.sleep(_RESTART_PAUSE_S)
