@@ -31,6 +31,7 @@ class Service:
         """No databases means the bundled samples. Raises InputError for a bad path."""
         roots = [path.expanduser().absolute() for path in databases] or sample_databases()
         self.database_count = Catalog(roots, follow_symlinks=settings.follow_symlinks).check()
+        self._max_execute_mb = settings.max_execute_mb
         self.pool = Pool(
             roots, settings.limits(), workers=settings.workers, stall_limit_s=settings.stall_limit_s
         )
@@ -77,7 +78,8 @@ class Service:
 
     async def execute(self, request: ExecuteRequest, client: Hashable) -> Reply:
         item = (request.db_id, request.sql)
-        (answer,) = await self.pool.run(Operation.EXECUTE, request.max_rows, [item], client)
+        options = (request.max_rows, self._max_execute_mb)
+        (answer,) = await self.pool.run(Operation.EXECUTE, options, [item], client)
         reply = ExecuteResponse(status="ok").model_dump()
         if isinstance(answer, dict):
             return reply | answer

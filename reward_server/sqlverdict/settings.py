@@ -53,6 +53,9 @@ class VerifierSettings(BaseSettings):
     max_sql_chars: int = Field(100_000, ge=1, description="Length of a candidate query.")
     max_rows: int = Field(2_000_000, ge=1, description="Rows in one result.")
     max_result_mb: int = Field(256, ge=1, description="Memory that one result may fill.")
+    max_execute_mb: int = Field(
+        16, ge=1, description="Memory that the rows of one `/execute` reply may fill."
+    )
     max_value_mb: int = Field(32, ge=1, le=950, description="Size of one string or blob.")
     max_heap_mb: int = Field(
         512, ge=1, le=1 << 20, description="Memory that SQLite may use for one query."
@@ -99,6 +102,9 @@ class ServerSettings(VerifierSettings):
         description="Bearer token for the routes that show data or run SQL.",
     )
     max_body_mb: int = Field(64, ge=1, description="Size of a request; beyond it, 413.")
+    max_body_values: int = Field(
+        500_000, ge=1, description="JSON values in a request, at any depth; beyond it, 413."
+    )
     max_items: int = Field(16_384, ge=1, description="Items in a request; beyond it, 413.")
     max_queued_items: int = Field(
         65_536, ge=1, description="Items in all unanswered requests; beyond it, 503."

@@ -68,6 +68,25 @@ def test_a_large_body_of_undeclared_length(server):
     assert (reply.status_code, "--max-body-mb" in reply.text) == (413, True)
 
 
+def test_a_body_of_countless_small_values_is_refused_unparsed(server):
+    # Cut short, so that a parser would answer 422.
+    reply = httpx.post(f"{server.url}/reward", content=b'{"items": [' + b"[]," * 300_000)
+    assert (reply.status_code, "--max-body-values" in reply.text) == (413, True)
+
+
+@pytest.mark.parametrize("text", [",[{" * 200_000, '\\",[{,,,[[[{{{' * 50_000 + "\\"], ids=len)
+def test_punctuation_inside_text_is_not_counted(server, text):
+    items = [item("SELECT 1", None, completion=text), *honest(1)]
+    assert post(server, items).json()["rewards"] == [0.0, 1.0]
+
+
+def test_one_client_cannot_fill_the_queue_with_bytes(server):
+    padded = [item("SELECT 1", "SELECT 1" + " " * 90_000)] * 3
+    with occupied(server, [*runaways(500), item("SELECT 1", " " * 400_000)]):
+        assert post(server, padded, **{CLIENT_HEADER: "raw"}).status_code == 503
+        assert post(server, padded).status_code == 200
+
+
 def test_a_body_that_never_ends_gives_up_its_room(server):
     padded = [item("SELECT 1", "SELECT 1" + " " * 90_000)] * 6
     with raw_post(server, b" " * 900_000, length=900_001) as connection:

@@ -72,6 +72,7 @@ def test_bad_text_affects_its_own_item_alone(http):
         ({"items": [GOOD | {"ordered": "no"}]}, "items[0].ordered"),
         ({"items": [GOOD | {"orderd": True}]}, "items[0].orderd"),
         ({"items": [GOOD | {"\ud800": True}]}, "items[0]"),
+        ({"items": [GOOD | {"x": 1}] * 30}, "[4].x: Extra inputs are not permitted; and 25 more"),
         ({"items": [GOOD], "compare": "exact"}, "compare: Input should be 'fair'"),
         ({"items": [GOOD], "scores": {"gold_error": 0}}, "always null"),
         ({"items": [GOOD], "scores": {"wrong": 0}}, "scores.wrong"),
@@ -123,6 +124,8 @@ def test_execute(http):
     assert execute("SELECT id FROM book", max_rows=7).json()["truncated"] is False
     failing = ("DELETE FROM book", "SELECT nothing", ENDLESS)
     assert [execute(sql).json()["status"] for sql in failing] == ["rejected", "error", "timeout"]
+    huge = execute("SELECT zeroblob(3000000) FROM book").json()
+    assert (huge["status"], "--max-execute-mb" in huge["detail"]) == ("limit", True)
     assert execute("SELECT 1", db_id="absent").status_code == 404
 
 

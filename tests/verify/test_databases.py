@@ -133,6 +133,42 @@ def test_every_commit_is_seen_at_once_and_nothing_before(folder, served, journal
     writer.close()
 
 
+def test_a_commit_that_is_slow_to_reach_the_disk_is_seen(folder, served):
+    """A commit shows only after the sync, when the files' sizes and times have long been final."""
+    during = []
+
+    class SlowFile(apsw.VFSFile):
+        def xSync(self, flags):  # noqa: N802
+            during.append(settled(served, 1))
+
+    class SlowDisk(apsw.VFS):
+        def xOpen(self, name, flags):  # noqa: N802
+            kind = SlowFile if flags[0] & apsw.SQLITE_OPEN_WAL else apsw.VFSFile
+            return kind("", name, flags)
+
+    path = build(folder / "d.sqlite", "PRAGMA journal_mode = wal; CREATE TABLE t AS SELECT 1 AS x")
+    disk = SlowDisk("slow", base="")
+    writer = apsw.Connection(str(path), vfs="slow")
+    writer.execute("PRAGMA synchronous = full; UPDATE t SET x = 2")
+    seen = [during[-1], settled(served, 1), settled(served, 2)]
+    writer.close()
+    disk.unregister()
+    assert seen == ["match", "mismatch", "match"]
+
+
+def test_a_link_to_the_folder_is_followed_when_it_moves(tmp_path):
+    for version in (1, 2):
+        holding(tmp_path / f"v{version}" / "d.sqlite", version)
+    (tmp_path / "v2" / "alias.sqlite").symlink_to("d.sqlite")
+    (tmp_path / "current").symlink_to("v1")
+    with Verifier(tmp_path / "current", workers=1) as verifier:
+        assert settled(verifier, 1) == "match"
+        (tmp_path / "next").symlink_to("v2")
+        (tmp_path / "next").replace(tmp_path / "current")
+        assert settled(verifier, 2) == "match"
+        assert verifier.databases() == ["alias", "d"]
+
+
 def test_a_wal_database_is_read_without_making_files(folder, served):
     build(folder / "d.sqlite", "PRAGMA journal_mode = wal; CREATE TABLE t AS SELECT 1 AS x")
     before = contents(folder)

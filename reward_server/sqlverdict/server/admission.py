@@ -21,6 +21,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 # Most requests are answered sooner, and need no task to watch for a hang-up.
 _WATCH_AFTER_S = 0.1
+_BEFORE_A_VALUE = (b",", b"[", b"{")
 
 
 class Ticket:
@@ -34,7 +35,15 @@ class Ticket:
         self.items = self.bytes = 0
 
     async def read(self, model: type[Model]) -> Model:
-        fields = _parse(await self._body())
+        body = await self._body()
+        # Parsing blocks every other request, and millions of tiny values take it seconds.
+        if _has_more_values(body, most := self._settings.max_body_values):
+            raise RequestTooLargeError(
+                f"the body is over the limit of {most:,} JSON values; "
+                "send fewer items, or raise --max-body-values"
+            )
+        fields = _parse(body)
+        del body
         items = fields.get("items")
         count = len(items) if isinstance(items, list) else 1
         if count > self._settings.max_items:
@@ -77,6 +86,7 @@ class Admission:
         self.settings = settings
         self.items = self.bytes = 0
         self._items_of: Counter[Hashable] = Counter()
+        self._bytes_of: Counter[Hashable] = Counter()
 
     @asynccontextmanager
     async def admit(self, request: Request) -> AsyncIterator[Ticket]:
@@ -86,9 +96,10 @@ class Admission:
         finally:
             self.items -= ticket.items
             self.bytes -= ticket.bytes
-            self._items_of[ticket.client] -= ticket.items
-            if not self._items_of[ticket.client]:
-                del self._items_of[ticket.client]
+            for held, count in ((self._items_of, ticket.items), (self._bytes_of, ticket.bytes)):
+                held[ticket.client] -= count
+                if not held[ticket.client]:
+                    del held[ticket.client]
 
     def hold_items(self, ticket: Ticket, count: int) -> None:
         limit, held = self.settings.max_queued_items, self._items_of[ticket.client]
@@ -100,11 +111,14 @@ class Admission:
         self._items_of[ticket.client] += count
 
     def hold_bytes(self, ticket: Ticket, count: int) -> None:
-        others = self.bytes > ticket.bytes
-        if others and self.bytes + count > self.settings.max_queued_mb * MEGABYTE:
+        limit, held = self.settings.max_queued_mb * MEGABYTE, self._bytes_of[ticket.client]
+        if (self.bytes > ticket.bytes and self.bytes + count > limit) or (
+            held > ticket.bytes and held + count > limit // 2
+        ):
             raise OverloadedError("the queue is full; try again, or raise --max-queued-mb")
         ticket.bytes += count
         self.bytes += count
+        self._bytes_of[ticket.client] += count
 
 
 @asynccontextmanager
@@ -131,6 +145,18 @@ async def until_hang_up(request: Request) -> AsyncIterator[None]:
         timer.cancel()
         for watcher in watchers:
             watcher.cancel()
+
+
+def _has_more_values(body: bytearray, most: int) -> bool:
+    """Every value but the outermost follows a comma or an opening bracket."""
+    if len(body) <= most or sum(map(body.count, _BEFORE_A_VALUE)) <= most:
+        return False
+    # Those inside strings do not count. A value has at most two strings: its key and itself.
+    bare = bytes(body).replace(b"\\\\", b"").replace(b'\\"', b"")
+    if bare.count(b'"') > 4 * most:
+        return True
+    outside = b"".join(bare.split(b'"')[::2])
+    return sum(map(outside.count, _BEFORE_A_VALUE)) > most
 
 
 def _parse(body: bytearray) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from sqlverdict.server.metrics import Metrics
 from sqlverdict.verify.failure import printable
 
 _PROBLEMS_LISTED = 20
+_PROBLEMS_IN_MESSAGE = 5
 _LONGEST_FIELD_NAME = 100
 _CLIENT_CLOSED = 499
 _ERRORS: dict[type[Exception], tuple[int, dict[str, str]]] = {
@@ -71,11 +72,13 @@ def handle_errors(app: FastAPI, metrics: Metrics) -> None:
                 "msg": problem["msg"],
                 "type": problem["type"],
             }
-            for problem in error.errors()
+            for problem in error.errors()[:_PROBLEMS_LISTED]
         ]
-        message = describe_problems(problems)
+        message = describe_problems(problems[:_PROBLEMS_IN_MESSAGE])
+        if (hidden := len(error.errors()) - _PROBLEMS_IN_MESSAGE) > 0:
+            message += f"; and {hidden} more"
         metrics.count_refusal(422, message)
-        listed = [{**one, "loc": ["body", *one["loc"]]} for one in problems[:_PROBLEMS_LISTED]]
+        listed = [{**one, "loc": ["body", *one["loc"]]} for one in problems]
         return json_reply({"message": message, "detail": listed}, 422)
 
     async def hung_up(_: Request, _error: Exception) -> Response:

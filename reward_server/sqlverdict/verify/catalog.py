@@ -19,7 +19,8 @@ _LONGEST_NAME = 255
 class Catalog:
     def __init__(self, roots: Sequence[Path], *, follow_symlinks: bool = False) -> None:
         roots = list(dict.fromkeys(root.absolute() for root in roots))
-        self._folders = [root.resolve() for root in roots if root.is_dir()]
+        # Not resolved: a link to a folder may be pointed at a newer one while we serve.
+        self._folders = [root for root in roots if root.is_dir()]
         self._files = [root for root in roots if not root.is_dir()]
         self._follow_symlinks = follow_symlinks
         self._spellings: _Spellings | None = None
@@ -88,11 +89,14 @@ class Catalog:
         )
 
     def _is_inside(self, path: Path) -> bool:
-        # The folders are resolved, so only the last two parts can be links.
-        if self._follow_symlinks or not (path.is_symlink() or path.parent.is_symlink()):
+        # A link in a folder's own path is the operator's choice; only what lies below it counts.
+        is_linked = path.is_symlink() or (
+            path.parent.is_symlink() and path.parent not in self._folders
+        )
+        if self._follow_symlinks or not is_linked:
             return True
         target = path.resolve()
-        return any(target.is_relative_to(folder) for folder in self._folders)
+        return any(target.is_relative_to(folder.resolve()) for folder in self._folders)
 
     def _unknown(self, db_id: str) -> str:
         if self._spellings is None or time.monotonic() > self._spellings.stale_at:

@@ -103,6 +103,15 @@ def open_in_memory(image: bytes | None, statement_cache: int, limits: Limits) ->
     return connection
 
 
+def data_version(connection: apsw.Connection) -> int | None:
+    """A number that changes when another connection commits. None if the file cannot be read."""
+    try:
+        version: int = connection.execute("PRAGMA data_version").get
+    except apsw.Error:
+        return None
+    return version
+
+
 def unreadable(snapshot: Snapshot, error: Exception) -> DatabaseError:
     if isinstance(error, apsw.CorruptError | apsw.NotADBError):
         cure = "replace it with a sound SQLite file"

@@ -86,7 +86,7 @@ class Operations:
                 for _ in range(_TRIES_ON_A_CHANGING_FILE):
                     snapshots = self._take_snapshots(db_id, with_suite)
                     answers = on_one_database(len(done), snapshots)
-                    if all(snapshot.is_current() for snapshot in snapshots):
+                    if all(map(self._is_current, snapshots)):
                         break
                 else:
                     raise DatabaseError(f"{snapshots[0].name} keeps changing; serve a copy of it")
@@ -97,11 +97,22 @@ class Operations:
 
     def _take_snapshots(self, db_id: str, with_suite: bool) -> Snapshots:
         main = self._snapshots.get(db_id)
-        if main is None or main.nonce or not main.is_current():
-            main = self._snapshots[db_id] = take_snapshot(self._catalog.find(db_id))
+        if (
+            main is None
+            or main.nonce
+            or (main.has_journal and not self._sandbox.is_open(main))  # nothing watched for commits
+            or not self._is_current(main)
+        ):
+            main = take_snapshot(self._catalog.find(db_id))
+            if main.has_journal:
+                main = main._replace(edition=time.monotonic_ns())
+            self._snapshots[db_id] = main
         if not with_suite:
             return (main,)
         return main, *map(take_snapshot, self._catalog.suite(Path(main.path)))
+
+    def _is_current(self, snapshot: Snapshot) -> bool:
+        return snapshot.is_current() and not self._sandbox.saw_commit(snapshot)
 
     def _verdict(self, snapshots: Snapshots, item: Item, rules: Rules) -> Any:
         sql, (status, detail, *rest) = self._judge.judge(snapshots, Case(*item), rules)
@@ -125,7 +136,8 @@ class Operations:
             return found[0].image()
         return _brief(f"there is no variant {rules.variants}: {built.obstacle}")
 
-    def _rows(self, snapshots: Snapshots, item: Item, max_rows: int) -> Any:
+    def _rows(self, snapshots: Snapshots, item: Item, options: tuple[int, int]) -> Any:
+        max_rows, max_mb = options
         limits = self._limits
         budget = Budget(
             limits.step_floor * _EXECUTE_BUDGETS,
@@ -138,6 +150,10 @@ class Operations:
             )
         except QueryError as error:
             return [error.status.value, _brief(error.detail)]
+        # These rows pass through the server's one thread, which every client shares.
+        if answer.size_bytes > max_mb * MEGABYTE:
+            cure = "lower max_rows, or raise --max-execute-mb"
+            return [Status.LIMIT.value, f"the rows are over {max_mb} MB; {cure}"]
         return {
             "columns": answer.columns,
             "rows": [list(map(as_json, row)) for row in answer.rows[:max_rows]],

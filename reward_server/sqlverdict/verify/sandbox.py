@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from operator import length_hint
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import apsw
 
@@ -15,6 +15,7 @@ from sqlverdict.verdict import Status
 from sqlverdict.verify.connection import (
     Authorizer,
     Clock,
+    data_version,
     open_in_memory,
     open_read_only,
     unreadable,
@@ -64,13 +65,20 @@ class Answer:
         return len(self.columns)
 
 
+class _Opened(NamedTuple):
+    snapshot: Snapshot
+    connection: apsw.Connection
+    #: When it was opened. None where it says nothing about commits.
+    data_version: int | None
+
+
 class Sandbox:
     def __init__(self, limits: Limits, fuse: Fuse) -> None:
         self._limits = limits
         self._fuse = fuse
         self._clock = Clock(limits.now_unix_s)
         self._authorizer = Authorizer()
-        self._open: OrderedDict[str, tuple[Snapshot, apsw.Connection]] = OrderedDict()
+        self._open: OrderedDict[str, _Opened] = OrderedDict()
         self._columns: list[str] = []
         self._steps = 0
         self._step_limit = self._stop_at_cpu_s = 0.0
@@ -115,6 +123,18 @@ class Sandbox:
         finally:
             self._authorizer.reads = None
         return reads
+
+    def is_open(self, snapshot: Snapshot) -> bool:
+        known = self._open.get(snapshot.path)
+        return known is not None and known.snapshot == snapshot
+
+    def saw_commit(self, snapshot: Snapshot) -> bool:
+        """Whether a commit has reached the open connection through the file's journal."""
+        known = self._open.get(snapshot.path)
+        if known is None or known.data_version is None:
+            return False
+        self._step_limit = self._stop_at_cpu_s = math.inf
+        return data_version(known.connection) != known.data_version
 
     def open_in_memory(
         self, image: bytes | None = None, statement_cache: int = 0
@@ -207,19 +227,22 @@ class Sandbox:
 
     def _connection(self, snapshot: Snapshot) -> apsw.Connection:
         known = self._open.get(snapshot.path)
-        if known and known[0] == snapshot:
+        if known and known.snapshot == snapshot:
             self._open.move_to_end(snapshot.path)
-            return known[1]
+            return known.connection
         if known:
-            self._open.pop(snapshot.path)[1].close(True)
+            self._open.pop(snapshot.path).connection.close(True)
         while self._open and (
             len(self._open) >= self._limits.max_open_databases
             or apsw.memory_used() > _PAGE_CACHES_BYTES
         ):
-            _, (_, oldest) = self._open.popitem(last=False)
-            oldest.close(True)
-        connection = self._guarded(open_read_only(snapshot, self._limits))
-        self._open[snapshot.path] = snapshot, connection
+            self._open.popitem(last=False)[1].connection.close(True)
+        connection = open_read_only(snapshot, self._limits)
+        version = data_version(connection) if snapshot.has_journal else None
+        # With no writer and a -shm file that we cannot write, it changes at every read.
+        if version is not None and version != data_version(connection):
+            version = None
+        self._open[snapshot.path] = _Opened(snapshot, self._guarded(connection), version)
         return connection
 
     def _guarded(self, connection: apsw.Connection) -> apsw.Connection:

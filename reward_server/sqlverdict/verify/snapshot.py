@@ -19,6 +19,9 @@ class Snapshot(NamedTuple):
     state: tuple[int, ...]
     #: Non-zero, and never repeated, while the file is too fresh for its times to be trusted.
     nonce: int
+    #: Tells apart two moments with one `state`: a commit to a write-ahead log shows only once it
+    #: is synced, which can be long after the last write.
+    edition: int = 0
 
     @property
     def name(self) -> str:
