@@ -172,5 +172,5 @@ def test_resuming_against_a_server_without_the_databases_is_refused(trained, tin
 
 def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "trl", None)
-    with pytest.raises(InputError, match=r"missing: trl.*pip install '\.\[train\]'"):
+    with pytest.raises(InputError, match=r"missing: trl.*setup train.*pip install '\.\[train\]'"):
         require_train_extra()

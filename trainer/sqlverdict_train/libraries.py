@@ -12,7 +12,7 @@ def require_train_extra() -> None:
     if missing := [name for name in _TRAIN_EXTRA if find_spec(name) is None]:
         raise InputError(
             f"this command needs the training libraries (missing: {', '.join(missing)}). "
-            "In a clone, run: pip install '.[train]'. "
+            "In a clone, run: scripts/setup train (for .venv), or pip install '.[train]'. "
             "Without one: pip install 'sqlverdict[train] @ git+URL', with the repository's URL."
         )
 
