@@ -132,8 +132,6 @@ class Judge:
         if ordered is None and outline_of(gold.sql).limited:
             ordered = False  # the ORDER BY of a top three is there to choose them
         built = self._variants.of(*gold, rules.variants)
-        if sql == gold.sql and built.variants:
-            return Verdict(Status.MATCH, variants_checked=len(built.variants))
         outcome = self._checker.check(built, sql, self._limits.budget_beside(0, 0), difference)
         status = Status.COINCIDENCE if outcome.counterexample else Status.MATCH
         return Verdict(status, outcome.detail, 0.0, outcome.checked, outcome.counterexample)
