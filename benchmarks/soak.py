@@ -70,8 +70,7 @@ def run(_scratch: Path) -> None:
                 item, statuses = _HOSTILE_GOLD | {"sql": case["sql"]}, case["expect"]
             else:
                 item, statuses = honest[serial % len(honest)], [expected[serial % len(honest)]]
-            # Every candidate is new, and every gold is new each time round: no cache can help,
-            # and every cache fills.
+            # Every candidate is new, and every gold is new each time round.
             gold = f"/* {serial // len(honest)} */ {item['gold_sql']}"
             items.append(item | {"gold_sql": gold, "sql": f"/* #{serial} */ {item['sql']}"})
             allowed.append(statuses)
