@@ -15,7 +15,7 @@ from tests.databases import UNSTOPPABLE, counting_to, item, statuses
 from tests.servers import is_gone, run_cli, running_server, wait_for
 
 HONEST = [item(f"SELECT {n}", f"SELECT {n}.0") for n in range(200)]
-SLOW = [item(counting_to(3_000_000 + n), f"SELECT {3_000_000 + n}") for n in range(2)]
+SLOW = [item(counting_to(6_000_000 + n), f"SELECT {6_000_000 + n}") for n in range(2)]
 
 
 def post(server, items):
@@ -51,6 +51,8 @@ def test_a_worker_hit_from_outside_costs_no_item_its_reward(library, blow):
         victim = busy_worker(server)
         victim.send_signal(blow)
         assert reply.result().json()["rewards"] == [1.0] * 202
+        # A worker that was stopped just as it fell idle is found out by its next piece of work.
+        assert post(server, HONEST).json()["rewards"] == [1.0] * 200
         wait_for(lambda: is_gone(victim) and server.metric("workers") == 2)
 
 
