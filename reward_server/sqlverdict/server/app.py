@@ -6,13 +6,14 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI, Response
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from sqlverdict.errors import OverloadedError
 from sqlverdict.server.admission import Admission
 from sqlverdict.server.metrics import Metrics
 from sqlverdict.server.openapi import add_body_schemas, refusals
+from sqlverdict.server.playground import add_playground
 from sqlverdict.server.replies import handle_errors
 from sqlverdict.server.routes import add_data_routes
 from sqlverdict.service import Service
@@ -64,8 +65,5 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
         """Counters and gauges for Prometheus."""
         return Response(metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    @app.get("/", include_in_schema=False)
-    async def home() -> Response:
-        return RedirectResponse("docs")
-
+    add_playground(app)
     return app

@@ -6,7 +6,7 @@ from sqlverdict.errors import InputError
 from sqlverdict.samples import sample_tasks
 from sqlverdict.tasks.files import read_tasks
 from sqlverdict.tasks.records import Task
-from sqlverdict_train.config import FOLDER, SAMPLES, DataSettings
+from sqlverdict_train.config import FOLDER, SAMPLES, DataSettings, Recipe
 
 
 def task_file(source: str) -> Path:
@@ -20,6 +20,11 @@ def read_splits(data: DataSettings) -> dict[str, list[Task]]:
     """The training tasks under `train`, and each held-out set under its name."""
     sources = {"train": data.train, **data.held_out()}
     return {split: read_tasks(task_file(_expand(data, path))) for split, path in sources.items()}
+
+
+def needs_server(recipe: Recipe) -> bool:
+    """Whether any of the run's tasks is text-to-SQL."""
+    return True
 
 
 def database_paths(data: DataSettings) -> list[Path]:

@@ -11,10 +11,11 @@ from peft import LoraConfig, PeftModel
 from transformers import PreTrainedModel, PrinterCallback, Trainer
 from trl import GRPOConfig, SFTConfig
 
+from sqlverdict import Client
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import LoraSettings, Stage
 from sqlverdict_train.hooks.final_checkpoint import SkipFinalCheckpoint
-from sqlverdict_train.hooks.recording import Recording
+from sqlverdict_train.hooks.selection import attach_hooks
 from sqlverdict_train.runs.checkpoints import last_checkpoint, remove_incomplete
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.runs.metrics import rewind
@@ -55,7 +56,7 @@ def refusals_explained(stage: Stage) -> Iterator[None]:
         raise InputError(f"bad recipe: TRL cannot start {stage}: {error}") from None
 
 
-def fit(trainer: Trainer, folder: RunFolder, stage: Stage) -> None:
+def fit(trainer: Trainer, folder: RunFolder, stage: Stage, client: Client | None = None) -> None:
     """Train from the last complete checkpoint, if any, and save the stage's model."""
     remove_incomplete(folder.stage(stage))
     checkpoint = last_checkpoint(folder.stage(stage))
@@ -63,7 +64,7 @@ def fit(trainer: Trainer, folder: RunFolder, stage: Stage) -> None:
     if checkpoint:
         log.info("%s: resuming after step %d", stage, checkpoint.step)
     trainer.remove_callback(PrinterCallback)
-    trainer.add_callback(Recording(folder, stage))
+    attach_hooks(trainer, folder, stage, client)
     trainer.add_callback(SkipFinalCheckpoint())
     try:
         trainer.train(resume_from_checkpoint=str(checkpoint.path) if checkpoint else None)

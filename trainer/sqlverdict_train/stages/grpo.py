@@ -4,24 +4,26 @@ from datasets import Dataset
 from trl import GRPOTrainer
 
 from sqlverdict import Client
-from sqlverdict_train.rewards import SqlReward
+from sqlverdict_train.rewards.selection import weighted_rewards
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
 from sqlverdict_train.stages.models import load_tokenizer
 from sqlverdict_train.stages.options import grpo_config
 
 
-def run(folder: RunFolder, client: Client) -> None:
+def run(folder: RunFolder, client: Client | None) -> None:
     with refusals_explained("grpo"):
         trainer = build_trainer(folder, client)
-    fit(trainer, folder, "grpo")
+    fit(trainer, folder, "grpo", client)
 
 
-def build_trainer(folder: RunFolder, client: Client) -> GRPOTrainer:
+def build_trainer(folder: RunFolder, client: Client | None) -> GRPOTrainer:
     config = grpo_config(folder)
+    rewards, weights = zip(*weighted_rewards(folder.recipe, client), strict=True)
+    config.reward_weights = list(weights)
     return GRPOTrainer(
         model=starting_model(folder, "grpo", config),
-        reward_funcs=SqlReward(client, **folder.recipe.reward.model_dump()),
+        reward_funcs=list(rewards),
         args=config,
         train_dataset=Dataset.from_list(folder.examples("train")),
         processing_class=load_tokenizer(folder.model_before("grpo")),

@@ -15,6 +15,7 @@ from trl import GRPOConfig, SFTConfig
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Stage
+from sqlverdict_train.hooks.selection import hook_options
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.stages.devices import choose_device
 
@@ -106,6 +107,7 @@ def _build(
         "dataloader_pin_memory": device.type == "cuda",
         "bf16": device.precision == "bf16" and not options.get("fp16"),
         "fp16": device.precision == "fp16" and not options.get("bf16"),
+        **hook_options(folder.recipe, stage),
         **defaults,
     }
     if "gradient_checkpointing" not in options:  # The older name of the same option.

@@ -10,6 +10,7 @@ from sqlverdict import Client
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.examples import ExampleMaker
+from sqlverdict_train.hooks.selection import check_hooks
 from sqlverdict_train.recipes.sources import read_splits
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.runs.saved_models import locate_model, saved_settings
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 def run(folder: RunFolder, client: Client) -> None:
     recipe = folder.recipe
+    check_hooks(recipe)
     sft_config(folder)
     grpo = grpo_config(folder)
     runs_grpo = "grpo" in recipe.stages

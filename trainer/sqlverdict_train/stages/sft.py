@@ -16,10 +16,10 @@ from sqlverdict_train.stages.options import sft_config
 log = logging.getLogger(__name__)
 
 
-def run(folder: RunFolder, client: Client) -> None:
+def run(folder: RunFolder, client: Client | None) -> None:
     with refusals_explained("sft"):
         trainer = build_trainer(folder)
-    fit(trainer, folder, "sft")
+    fit(trainer, folder, "sft", client)
 
 
 def build_trainer(folder: RunFolder) -> SFTTrainer:

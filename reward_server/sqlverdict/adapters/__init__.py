@@ -1,0 +1,1 @@
+"""Importable rewards for other RL frameworks."""

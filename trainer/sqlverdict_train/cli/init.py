@@ -1,0 +1,5 @@
+"""`sqlverdict init`."""
+
+
+def init() -> None:
+    """Not built yet."""

@@ -1,0 +1,5 @@
+"""`sqlverdict report`."""
+
+
+def report() -> None:
+    """Not built yet."""

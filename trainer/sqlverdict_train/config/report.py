@@ -1,0 +1,7 @@
+"""The `[report]` table."""
+
+from sqlverdict_train.config.section import Section
+
+
+class ReportSettings(Section):
+    pass
