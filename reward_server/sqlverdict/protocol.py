@@ -1,9 +1,14 @@
 """The JSON that travels between client and server."""
 
+import json
+import math
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
+from numbers import Integral, Real
 from typing import Annotated, Any, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -14,6 +19,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
 from sqlverdict.verdict import DEFAULT_SCORES, TASK_FAULTS, CompareMode, Finding, Status
 
@@ -60,14 +66,58 @@ class Message(BaseModel):
         return self.content or ""
 
 
+def _as_cell(value: object) -> object:
+    """As SQLite would hold it."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, int | Integral):
+        whole = int(value)
+        return whole if -(2**63) <= whole < 2**63 else float(Decimal(whole))
+    if isinstance(value, float | Decimal | Real):
+        return None if math.isnan(value) else float(value)
+    if isinstance(value, bytes):
+        return f"x'{value.hex()}'"
+    if isinstance(value, list | tuple | dict):
+        return []  # one item's fault, which the worker reports
+    raise ValueError("not a cell")
+
+
+_GivenRows = Annotated[
+    list[Annotated[list[Any], AfterValidator(lambda row: list(map(_as_cell, row)))]] | None,
+    _expecting('a list of rows, each a list of numbers, text or null, such as [["Ada", 3]]'),
+]
+
+
 class GoldItem(_Request):
+    """A task's answer. It has either `gold_sql` or `gold_rows`."""
+
     db_id: str = Field(description="A name from GET /databases.")
     gold_sql: Annotated[
-        str | Annotated[list[str], Field(min_length=1)],
+        str | Annotated[list[str], Field(min_length=1)] | None,
         _expecting("a query, or a list of at least one query"),
-    ] = Field(description="The right query, or a list of accepted queries.")
+    ] = Field(None, description="The right query, or a list of accepted queries.")
+    gold_rows: _GivenRows = Field(
+        None, description="In place of `gold_sql`: the right rows, as POST /execute gives them."
+    )
 
-    def golds(self) -> tuple[str, ...]:
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.gold_sql is None) == (self.gold_rows is None):
+            raise self._not_one_gold()
+        return self
+
+    def _not_one_gold(self) -> Exception:
+        if self.gold_sql is not None:
+            return ValueError("give exactly one of `gold_sql` and `gold_rows`")
+        missing = PydanticCustomError("missing", "Field required, or `gold_rows` in its place")
+        return ValidationError.from_exception_data(
+            type(self).__name__, [{"type": missing, "loc": ("gold_sql",), "input": None}]
+        )
+
+    def golds(self) -> tuple[str, ...] | str:
+        """The accepted queries, or else the rows as JSON."""
+        if self.gold_sql is None:
+            return json.dumps(self.gold_rows, ensure_ascii=False, separators=(",", ":"))
         return (self.gold_sql,) if isinstance(self.gold_sql, str) else tuple(self.gold_sql)
 
 
@@ -79,11 +129,14 @@ class Item(GoldItem):
         str | list[Message] | None, _expecting("text, or a list of {role, content} messages")
     ] = Field(None, description="Model text or chat messages; the SQL is extracted.")
     ordered: StrictBool | None = Field(
-        None, description="Whether row order counts. By default the gold query decides."
+        None,
+        description="Whether row order counts. By default `gold_sql` decides; `gold_rows` says no.",
     )
 
     @model_validator(mode="after")
-    def _has_one_candidate(self) -> Self:
+    def _is_whole(self) -> Self:
+        if (self.gold_sql is None) == (self.gold_rows is None):
+            raise self._not_one_gold()
         if (self.sql is None) == (self.completion is None):
             raise ValueError("give exactly one of `sql` and `completion`")
         return self

@@ -69,7 +69,7 @@ class Scorer(ABC):
     def audit(
         self, items: Iterable[Mapping[str, Any] | GoldItem], **options: Any
     ) -> list[dict[Finding, str]]:
-        """What is wrong with each item's gold query."""
+        """What is wrong with each item's gold."""
         return _wait(self._audit(items, options)).findings
 
     async def aaudit(

@@ -103,9 +103,14 @@ class Service:
         self, operation: Operation, options: object, items: list[Any], client: Hashable
     ) -> list[Any]:
         """Run each distinct item once, beside the others of its database and its gold."""
-        distinct = sorted(dict.fromkeys(items), key=lambda item: item[:2])
+        distinct = sorted(dict.fromkeys(items), key=_by_gold)
         answers = await self.pool.run(operation, options, distinct, client)
         return list(map(dict(zip(distinct, answers, strict=True)).get, items))
+
+
+def _by_gold(item: tuple[Any, ...]) -> tuple[Any, ...]:
+    # Queries and rows cannot be compared with each other.
+    return item[0], type(item[1]) is str, item[1]
 
 
 def _as_findings(answer: dict[str, str] | list[str]) -> dict[str, str]:

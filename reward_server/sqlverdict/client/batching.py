@@ -42,4 +42,5 @@ def pack(
 
 
 def _chars(item: GoldItem) -> int:
-    return len(item.candidate()) if isinstance(item, Item) else 0
+    rows = 0 if item.gold_rows is None else len(item.golds())
+    return rows + (len(item.candidate()) if isinstance(item, Item) else 0)

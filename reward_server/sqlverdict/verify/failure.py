@@ -12,6 +12,10 @@ class QueryError(Exception):
         self.detail = detail
 
 
+class GivenRowsError(Exception):
+    """An item's `gold_rows` are not a table that a query could return."""
+
+
 def describe_gold_failure(status: Status, detail: str) -> str:
     verb = {Status.TIMEOUT: "is too slow", Status.LIMIT: "is too big"}.get(status, "fails")
     return f"the gold query {verb}: {detail}"

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from cachetools import LRUCache
-
+from sqlverdict.verify.cache import SizedCache
 from sqlverdict.verify.failure import QueryError
 from sqlverdict.verify.fuse import Phase
+from sqlverdict.verify.given_rows import read_rows
 from sqlverdict.verify.limits import MEGABYTE, Budget, Limits
 from sqlverdict.verify.outline import outline_of
 from sqlverdict.verify.sandbox import Answer, Row, Sandbox
@@ -13,38 +13,47 @@ from sqlverdict.verify.snapshot import Snapshot
 from sqlverdict.verify.ties import Ties, find_ties
 
 _ENTRY_BYTES = 1000
+_NO_TIES = object()
 
 
 class Golds:
     def __init__(self, sandbox: Sandbox, limits: Limits, cache_bytes: int) -> None:
         self._sandbox = sandbox
         self._limits = limits
-        self._cache: LRUCache[object, tuple[Any, int]] = LRUCache(
-            cache_bytes, getsizeof=lambda entry: entry[1]
-        )
+        self._cache: SizedCache[object] = SizedCache(cache_bytes)
         # What is too big for the cache still serves the rest of its prompt's group.
-        self._oversized: dict[object, tuple[Any, int]] = {}
+        self._oversized: dict[object, object] = {}
+        self._oversized_bytes = 0
 
     def answer(self, snapshot: Snapshot, sql: str) -> Answer:
         """Raises QueryError if the gold cannot run."""
         key = (snapshot, sql)
-        entry = self._recall(key)
-        if entry is None:
+        known = self._recall(key)
+        if known is None:
             try:
-                answer = self._sandbox.run(snapshot, sql, self._limits.gold_budget, Phase.GOLD)
-                entry = answer, answer.size_bytes + 60 * answer.width
+                known = self._sandbox.run(snapshot, sql, self._limits.gold_budget, Phase.GOLD)
+                size = known.size_bytes + 60 * known.width
             except QueryError as error:
-                entry = (error.status, error.detail), len(error.detail)
-            self._remember(key, entry[0], entry[1] + len(sql))
-        if isinstance(entry[0], Answer):
-            return entry[0]
-        raise QueryError(*entry[0])
+                known, size = (error.status, error.detail), len(error.detail)
+            self._remember(key, known, size + len(sql))
+        if isinstance(known, Answer):
+            return known
+        raise QueryError(*known)
+
+    def given(self, snapshot: Snapshot, rows_json: str) -> Answer:
+        """Raises GivenRowsError for unsound rows, and DatabaseError as a gold query would."""
+        self.answer(snapshot, "SELECT 1")
+        # By their text, which unlike Python's tuples tells 1 from 1.0.
+        known: Answer | None = self._recall(rows_json)
+        if known is None:
+            known = read_rows(rows_json, self._limits)
+            self._remember(rows_json, known, known.size_bytes + len(rows_json))
+        return known
 
     def ties(self, snapshot: Snapshot, sql: str, answer: Answer) -> Ties | None:
         key = (snapshot, sql, "ties")
-        if entry := self._recall(key):
-            known: Ties | None = entry[0]
-            return known
+        if (known := self._recall(key)) is not None:
+            return known if isinstance(known, Ties) else None
         steps = self._limits.budget_beside(answer.steps, answer.cpu_s).steps
         budget = Budget(steps, self._limits.max_cpu_s)
         size = 0
@@ -56,18 +65,19 @@ class Golds:
             return found.rows
 
         ties = find_ties(outline_of(sql), answer, run)
-        self._remember(key, ties, (size if ties else 0) + len(sql))
+        self._remember(key, ties or _NO_TIES, (size if ties else 0) + len(sql))
         return ties
 
-    def _recall(self, key: object) -> tuple[Any, int] | None:
-        return self._cache.get(key) or self._oversized.get(key)
+    def _recall(self, key: object) -> Any:
+        known = self._cache.get(key)
+        return self._oversized.get(key) if known is None else known
 
     def _remember(self, key: object, value: object, size: int) -> None:
         size += _ENTRY_BYTES
-        if size <= self._cache.maxsize:
-            self._cache[key] = value, size
+        if self._cache.put(key, value, size):
             return
-        held = sum(entry[1] for entry in self._oversized.values())
-        if held + size > self._limits.max_result_mb * MEGABYTE:
+        if self._oversized_bytes + size > self._limits.max_result_mb * MEGABYTE:
             self._oversized.clear()
-        self._oversized[key] = value, size
+            self._oversized_bytes = 0
+        self._oversized[key] = value
+        self._oversized_bytes += size

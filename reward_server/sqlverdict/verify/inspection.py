@@ -1,4 +1,4 @@
-"""The audit's questions about one gold query, asked where its rows are."""
+"""The audit's questions about one gold, asked where its rows are."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,19 +48,28 @@ class Inspector:
             findings[Finding.BROKEN_ALTERNATIVE] = detail
         return findings
 
-    def _weaknesses(self, snapshot: Snapshot, sql: str, answer: Answer) -> dict[Finding, str]:
+    def inspect_rows(self, snapshot: Snapshot, rows_json: str) -> dict[Finding, str]:
+        return self._emptiness(snapshot, self.golds.given(snapshot, rows_json), "gold_rows has")
+
+    def _emptiness(self, snapshot: Snapshot, answer: Answer, gold_has: str) -> dict[Finding, str]:
         found = {}
         if not _holds_rows(snapshot, self.limits):
             found[Finding.EMPTY_DB] = "no table of the database has a row"
+        if not answer.rows:
+            found[Finding.EMPTY_RESULT] = f"{gold_has} no rows"
+        elif all(cell is None for row in answer.rows for cell in row):
+            found[Finding.ONLY_NULL] = f"{gold_has} only NULL"
+        return found
+
+    def _weaknesses(self, snapshot: Snapshot, sql: str, answer: Answer) -> dict[Finding, str]:
+        found = self._emptiness(snapshot, answer, "the gold query returns")
         if answer.cpu_s > self.slow_s:
             found[Finding.GOLD_TOO_SLOW] = f"the gold query takes {answer.cpu_s:.3g} s of CPU time"
         if answer.read_clock:
             found[Finding.READS_CLOCK] = "the gold query's result depends on the date"
-        if not answer.rows:
-            found[Finding.EMPTY_RESULT] = "the gold query returns no rows"
-        elif all(cell is None for row in answer.rows for cell in row):
-            found[Finding.ONLY_NULL] = "the gold query returns only NULL"
-        elif outline_of(sql).limited and (ties := self.golds.ties(snapshot, sql, answer)):
+        if Finding.EMPTY_RESULT in found or Finding.ONLY_NULL in found:
+            return found
+        if outline_of(sql).limited and (ties := self.golds.ties(snapshot, sql, answer)):
             for group in ties.cut_groups:
                 if ties.exhaustive and len(ties.groups) == 1:
                     found[Finding.ALL_ROWS_TIE] = f"LIMIT chooses among {len(group)} rows, all tied"

@@ -1,13 +1,13 @@
 """One candidate's way from text to verdict: extract, run, compare."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from cachetools import LRUCache
-
 from sqlverdict.verdict import CompareMode, Status
+from sqlverdict.verify.cache import SizedCache
 from sqlverdict.verify.compare import bird, fair, spider
 from sqlverdict.verify.compare.credit import overlap
 from sqlverdict.verify.compare.rows import Expected
@@ -15,10 +15,11 @@ from sqlverdict.verify.compare.wording import other_count
 from sqlverdict.verify.extract import extract_sql
 from sqlverdict.verify.failure import QueryError, describe_gold_failure
 from sqlverdict.verify.fuse import Phase
+from sqlverdict.verify.given_rows import as_spelt_in_json
 from sqlverdict.verify.gold import Golds
 from sqlverdict.verify.limits import Budget, Limits
 from sqlverdict.verify.messages import Case, Rules
-from sqlverdict.verify.outline import outline_of
+from sqlverdict.verify.outline import Outline, outline_of
 from sqlverdict.verify.sandbox import Answer, Row, RowFilter, Sandbox
 from sqlverdict.verify.snapshot import Snapshot
 from sqlverdict.verify.ties import Ties
@@ -43,11 +44,14 @@ class Verdict(NamedTuple):
 
 class _Gold(NamedTuple):
     snapshot: Snapshot
+    #: Empty for rows that the item gave.
     sql: str
     answer: Answer
 
 
 _MATCH = Verdict(Status.MATCH)
+_NO_SQL = Verdict(Status.NO_SQL, "the completion holds no SQL")
+_UNCHECKED = Verdict(Status.MATCH, "not checked on variants: they need a gold query")
 
 
 class Judge:
@@ -59,9 +63,7 @@ class Judge:
         self._sandbox = sandbox
         self._golds = golds
         self._limits = limits
-        self._verdicts: LRUCache[object, tuple[Verdict, int]] = LRUCache(
-            cache_bytes, getsizeof=lambda entry: entry[1]
-        )
+        self._verdicts: SizedCache[Verdict] = SizedCache(cache_bytes)
 
     def judge(
         self, snapshots: tuple[Snapshot, ...], case: Case, rules: Rules
@@ -70,15 +72,31 @@ class Judge:
         sql = extract_sql(case.text) if case.is_completion else case.text
         key = (snapshots, case.golds, case.ordered, sql, rules)
         if known := self._verdicts.get(key):
-            return sql, known[0]
-        verdict = self._decide(snapshots, case, sql, rules)
-        size = _VERDICT_BYTES + sum(map(len, (*case.golds, sql or "", verdict.detail or "")))
-        size += 8 * len(snapshots)
-        if size <= self._verdicts.maxsize:
-            self._verdicts[key] = verdict, size
+            return sql, known
+        if isinstance(case.golds, str):
+            gold = _Gold(snapshots[0], "", self._golds.given(snapshots[0], case.golds))
+            verdict = self._against_rows(gold, sql, bool(case.ordered), rules)
+            size = len(case.golds)
+        else:
+            verdict = self._against_queries(snapshots, case, sql, rules)
+            size = sum(map(len, case.golds))
+        size += _VERDICT_BYTES + len(sql or "") + len(verdict.detail or "") + 8 * len(snapshots)
+        self._verdicts.put(key, verdict, size)
         return sql, verdict
 
-    def _decide(
+    def _against_rows(self, gold: _Gold, sql: str | None, ordered: bool, rules: Rules) -> Verdict:
+        if sql is None:
+            return _NO_SQL
+        try:
+            self._limits.check_length(sql)
+            # Spider's rule takes DISTINCT from both queries, and these rows cannot lose theirs.
+            sql = as_run(sql, rules._replace(keep_distinct=True))
+            verdict = self._on_every_database([gold], sql, self._limits.lone_budget, ordered, rules)
+        except QueryError as error:
+            return Verdict(error.status, error.detail)
+        return _UNCHECKED if verdict is _MATCH and rules.variants else verdict
+
+    def _against_queries(
         self, snapshots: Sequence[Snapshot], case: Case, sql: str | None, rules: Rules
     ) -> Verdict:
         # Gold comes first, so that a broken task is null for every candidate of its group.
@@ -95,7 +113,7 @@ class Judge:
         if not accepted:
             return Verdict(Status.GOLD_ERROR, failures[0])
         if sql is None:
-            return Verdict(Status.NO_SQL, "the completion holds no SQL")
+            return _NO_SQL
 
         budget = self._limits.budget_beside(
             max(gold.answer.steps for golds in accepted for gold in golds),
@@ -139,7 +157,7 @@ class Judge:
     def _on_every_database(
         self, golds: list[_Gold], sql: str, budget: Budget, ordered: bool | None, rules: Rules
     ) -> Verdict:
-        if sql == golds[0].sql:
+        if sql and sql == golds[0].sql:
             return _MATCH
         for gold in golds:
             rows, difference = self._compare(gold, sql, budget, ordered, rules)
@@ -161,18 +179,21 @@ class Judge:
         """The rows that can earn credit, and how they differ from gold's (None for a match)."""
 
         def fetch(keep: RowFilter) -> Answer:
-            return self._sandbox.run(gold.snapshot, sql, budget, Phase.CANDIDATE, keep)
+            kept = keep if gold.sql else lambda rows: keep(as_spelt_in_json(rows))
+            return self._sandbox.run(gold.snapshot, sql, budget, Phase.CANDIDATE, kept)
 
         wanted = gold.answer
         cap = len(wanted.rows) * (_CREDIT_HORIZON if rules.partial_credit else 1) + _SPARE_ROWS
         if rules.compare == CompareMode.BIRD:
             got = fetch(lambda rows: islice(_distinct(rows), cap))
+            wanted = _with_width(wanted, got)
             complete = len(got.rows) < cap
             return got.rows if complete else [], bird.difference(wanted, got, complete=complete)
 
         got = fetch(lambda rows: islice(rows, cap))
         if got.rows == wanted.rows and got.rows and rules.compare != CompareMode.SPIDER:
             return [], None
+        wanted = _with_width(wanted, got)
         credited = got.rows if len(got.rows) < cap else []
         too_many = partial(other_count, cap, len(wanted.rows), "row", at_least=True)
         if rules.compare == CompareMode.SPIDER:
@@ -184,13 +205,22 @@ class Judge:
         ties = partial(self._golds.ties, *gold)
         is_wide_enough = not fair.width_difference(wanted, got, loose=_is_loose(rules))
         if len(got.rows) == cap and is_wide_enough:
-            tied = ties() if outline_of(gold.sql).limited else None
+            tied = ties() if _outline(gold.sql).limited else None
             if not tied or tied.most_rows < cap:
                 return credited, too_many()
             got = fetch(lambda rows: islice(rows, tied.most_rows + 1))
             if len(got.rows) > tied.most_rows:
                 return credited, too_many()
         return credited, _fair_difference(gold.sql, wanted, got, ordered, rules, ties)
+
+
+def _with_width(wanted: Answer, got: Answer) -> Answer:
+    """An empty `gold_rows` has no number of columns, so the candidate's is right."""
+    return wanted if wanted.columns else replace(wanted, columns=got.columns)
+
+
+def _outline(gold_sql: str) -> Outline:
+    return outline_of(gold_sql) if gold_sql else Outline(ordered=False)
 
 
 def _is_loose(rules: Rules) -> bool:
@@ -209,7 +239,7 @@ def _fair_difference(
         return difference
     if got.rows == wanted.rows:
         return None
-    outline = outline_of(gold_sql)
+    outline = _outline(gold_sql)
 
     def tied_results() -> list[Expected]:
         # An item that asks for an order that gold does not name means gold's own.

@@ -7,6 +7,8 @@ from sqlverdict.verdict import Status
 from sqlverdict.verify.failure import QueryError
 
 MEGABYTE = 1 << 20
+# With no gold query to measure against, a query gets what this many cheap candidates would.
+_LONE_BUDGETS = 5
 
 
 class Budget(NamedTuple):
@@ -38,6 +40,11 @@ class Limits:
     @property
     def gold_budget(self) -> Budget:
         return Budget(float("inf"), self.max_cpu_s)
+
+    @property
+    def lone_budget(self) -> Budget:
+        cpu_s = min(self.cpu_floor_s * _LONE_BUDGETS, self.max_cpu_s)
+        return Budget(self.step_floor * _LONE_BUDGETS, cpu_s)
 
     def budget_beside(self, gold_steps: int, gold_cpu_s: float) -> Budget:
         """The budget of a candidate whose gold cost this much."""

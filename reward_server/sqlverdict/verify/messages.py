@@ -24,7 +24,8 @@ class Operation(StrEnum):
 
 class Case(NamedTuple):
     db_id: str
-    golds: tuple[str, ...]
+    #: The accepted queries, or the JSON of the expected rows.
+    golds: tuple[str, ...] | str
     ordered: bool | None
     text: str
     is_completion: bool

@@ -11,12 +11,12 @@ from cachetools import LRUCache
 from sqlverdict.errors import DatabaseError, UnknownDatabaseError
 from sqlverdict.verdict import CompareMode, Status
 from sqlverdict.verify.catalog import Catalog
-from sqlverdict.verify.failure import QueryError, describe_gold_failure, printable
+from sqlverdict.verify.failure import GivenRowsError, QueryError, describe_gold_failure, printable
 from sqlverdict.verify.fuse import Fuse, Phase
 from sqlverdict.verify.gold import Golds
 from sqlverdict.verify.inspection import Inspector
 from sqlverdict.verify.judge import Judge, as_run
-from sqlverdict.verify.limits import MEGABYTE, Budget, Limits
+from sqlverdict.verify.limits import MEGABYTE, Limits
 from sqlverdict.verify.messages import Case, Fault, Operation, Rules
 from sqlverdict.verify.sandbox import Sandbox
 from sqlverdict.verify.schema import as_json, describe_tables
@@ -30,8 +30,6 @@ Snapshots = tuple[Snapshot, ...]
 _TURN_S = 0.05
 _TRIES_ON_A_CHANGING_FILE = 3
 _LONGEST_DETAIL = 1000
-# With no gold to measure against, a query gets what this many cheap candidates would.
-_EXECUTE_BUDGETS = 5
 
 
 class Operations:
@@ -74,7 +72,7 @@ class Operations:
                 self._fuse.begin_item(index)
                 try:
                     answers.append(handle(snapshots, items[index], options))
-                except DatabaseError as error:
+                except (DatabaseError, GivenRowsError) as error:
                     answers.append(_fault(error))
             return answers
 
@@ -120,7 +118,8 @@ class Operations:
 
     def _findings(self, snapshots: Snapshots, item: Item, options: tuple[float, int]) -> Any:
         inspector = Inspector(self._golds, self._variants, self._limits, *options)
-        findings = inspector.inspect(snapshots[0], item[1])
+        inspect = inspector.inspect_rows if isinstance(item[1], str) else inspector.inspect
+        findings = inspect(snapshots[0], item[1])
         return {kind.value: _brief(detail) for kind, detail in findings.items()}
 
     def _variant(self, snapshots: Snapshots, item: Item, options: tuple[Any, ...]) -> Any:
@@ -138,13 +137,9 @@ class Operations:
 
     def _rows(self, snapshots: Snapshots, item: Item, options: tuple[int, int]) -> Any:
         max_rows, max_mb = options
-        limits = self._limits
-        budget = Budget(
-            limits.step_floor * _EXECUTE_BUDGETS,
-            min(limits.cpu_floor_s * _EXECUTE_BUDGETS, limits.max_cpu_s),
-        )
+        budget = self._limits.lone_budget
         try:
-            limits.check_length(item[1])
+            self._limits.check_length(item[1])
             answer = self._sandbox.run(
                 snapshots[0], item[1], budget, Phase.CANDIDATE, lambda r: islice(r, max_rows + 1)
             )
@@ -165,7 +160,7 @@ class Operations:
         return {"db_id": item[0], "tables": tables}
 
 
-def _fault(error: DatabaseError) -> Fault:
+def _fault(error: DatabaseError | GivenRowsError) -> Fault:
     status = Status.UNKNOWN_DB if isinstance(error, UnknownDatabaseError) else Status.GOLD_ERROR
     return [status.value, _brief(str(error))]
 

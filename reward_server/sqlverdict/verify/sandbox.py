@@ -193,19 +193,7 @@ class Sandbox:
         return True
 
     def _collect(self, source: Iterable[Row]) -> tuple[list[Row], int]:
-        limits = self._limits
-        max_rows, max_bytes = limits.max_rows, limits.max_result_mb * MEGABYTE
-        overhead = _ROW_BYTES + _CELL_BYTES * len(self._columns)
-        rows: list[Row] = []
-        size = 0
-        for row in source:
-            size += sum(map(length_hint, row), overhead)
-            if size > max_bytes:
-                raise QueryError(Status.LIMIT, f"the result is over {limits.max_result_mb} MB")
-            rows.append(row)
-            if len(rows) > max_rows:
-                raise QueryError(Status.LIMIT, f"the result is over {max_rows:,} rows")
-        return rows, size
+        return collect(source, len(self._columns), self._limits)
 
     def _blame(self, error: Exception, budget: Budget) -> QueryError:
         limits = self._limits
@@ -249,6 +237,22 @@ class Sandbox:
         connection.authorizer = self._authorizer.authorize
         connection.set_progress_handler(self._is_spent, _STEPS_PER_CHECK)
         return connection
+
+
+def collect(source: Iterable[Row], width: int, limits: Limits) -> tuple[list[Row], int]:
+    """The rows and their size in bytes. Raises QueryError at a limit."""
+    max_rows, max_bytes = limits.max_rows, limits.max_result_mb * MEGABYTE
+    overhead = _ROW_BYTES + _CELL_BYTES * width
+    rows: list[Row] = []
+    size = 0
+    for row in source:
+        size += sum(map(length_hint, row), overhead)
+        if size > max_bytes:
+            raise QueryError(Status.LIMIT, f"the result is over {limits.max_result_mb} MB")
+        rows.append(row)
+        if len(rows) > max_rows:
+            raise QueryError(Status.LIMIT, f"the result is over {max_rows:,} rows")
+    return rows, size
 
 
 def _bytewise(cursor: apsw.Cursor, query: str, width: int) -> Iterator[Row]:

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import apsw
-from cachetools import LRUCache
 
 from sqlverdict.errors import DatabaseError
+from sqlverdict.verify.cache import SizedCache
 from sqlverdict.verify.failure import QueryError
 from sqlverdict.verify.fuse import Phase
 from sqlverdict.verify.limits import MEGABYTE, Limits
@@ -38,9 +38,7 @@ class Variants:
     def __init__(self, sandbox: Sandbox, limits: Limits) -> None:
         self._sandbox = sandbox
         self._limits = limits
-        self._cache: LRUCache[object, tuple[Any, int]] = LRUCache(
-            limits.variant_cache_mb * MEGABYTE, getsizeof=lambda entry: entry[1]
-        )
+        self._cache: SizedCache[Any] = SizedCache(limits.variant_cache_mb * MEGABYTE)
         self._open: OrderedDict[bytes, apsw.Connection] = OrderedDict()
 
     def of(self, snapshot: Snapshot, gold: str, real: Answer, count: int) -> Built:
@@ -111,12 +109,10 @@ class Variants:
         return self._cached((snapshot, "sample", name), read, size)
 
     def _cached(self, key: object, make: Callable[[], T], size: Callable[[T], int]) -> T:
-        if entry := self._cache.get(key):
-            known: T = entry[0]
-            return known
-        value = make()
-        if (weight := _OBJECT_BYTES + size(value)) <= self._cache.maxsize:
-            self._cache[key] = value, weight
+        value: T | None = self._cache.get(key)
+        if value is None:
+            value = make()
+            self._cache.put(key, value, _OBJECT_BYTES + size(value))
         return value
 
 

@@ -1,0 +1,180 @@
+"""Items that carry the expected rows in place of a gold query."""
+
+import datetime
+import math
+from decimal import Decimal
+
+import pytest
+
+from sqlverdict import Client, Verifier
+from sqlverdict.errors import InvalidRequestError
+from tests.databases import build, counting_to, holding, item, statuses
+
+MODES = ("fair", "loose", "bird", "spider")
+FIRST_TWO = "SELECT id, name FROM author WHERE id < 3 ORDER BY id"
+QUERIES = [
+    "SELECT * FROM book",
+    "SELECT DISTINCT stars FROM book",
+    "SELECT name FROM author WHERE 0",
+    "SELECT avg(price), 1.0, 9223372036854775807, -9223372036854775808, 1e300 FROM book",
+    "SELECT x'00ff', x'', 'x''00ff''', 9e999, -9e999, 'Inf', char(0), '[]'",
+    "SELECT CAST(x'41ff' AS TEXT) UNION ALL SELECT CAST(x'41fe' AS TEXT)",
+]
+
+
+def given(rows, sql, db_id="library", **more):
+    return {"db_id": db_id, "gold_rows": rows, "sql": sql, **more}
+
+
+@pytest.fixture(scope="module", params=["verifier", "client"])
+def scorer(request):
+    if request.param == "verifier":
+        yield request.getfixturevalue("verifier")
+    else:
+        with Client(request.getfixturevalue("library_server").url) as client:
+            yield client
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_rows_from_execute_match_their_own_query_and_no_other(scorer, mode):
+    tables = [scorer.execute("library", sql).rows for sql in QUERIES]
+    items = [given(rows, sql, ordered=True) for rows in tables for sql in QUERIES]
+    wanted = [float(one == other) for one in QUERIES for other in QUERIES]
+    assert scorer.reward(items, compare=mode).rewards == wanted
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("ordered", [False, True])
+def test_results_are_those_of_a_gold_query_with_these_rows(verifier, mode, ordered):
+    gold = "SELECT title, price FROM book"
+    rows = verifier.execute("library", gold).rows
+    candidates = [
+        f"{gold} ORDER BY id DESC",
+        f"{gold} WHERE id < 4",
+        f"{gold} UNION ALL {gold}",
+        "SELECT price, title FROM book",
+        "SELECT title, round(price, 2) FROM book",
+        "SELECT title, price + 1e-13 FROM book",
+        "SELECT title, price, id FROM book",
+        "SELECT a.title, a.price FROM book a, book b, book c",
+        "SELECT nothing",
+        "DELETE FROM book",
+        "",
+    ]
+    items = [given(rows, sql, ordered=ordered) for sql in candidates]
+    items += [item(gold, sql, ordered=ordered) for sql in candidates]
+    reply = verifier.reward(items, compare=mode, partial_credit=0.5)
+    assert reply.results[: len(candidates)] == reply.results[len(candidates) :]
+    assert 0 < reply.rewards[1] < 0.5
+
+
+@pytest.mark.parametrize("mode", ["fair", "loose", "spider"])
+def test_order_counts_only_when_asked(verifier, mode):
+    items = [given([[2, "Ben"], [1, "Ada"]], FIRST_TWO, ordered=o) for o in (None, False, True)]
+    assert verifier.reward(items, compare=mode).rewards == [1, 1, 0]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_no_rows_accept_any_number_of_columns(verifier, mode):
+    candidates = ["SELECT 1 WHERE 0", "SELECT 1, 2 WHERE 0", "SELECT 1, 2", ""]
+    reply = verifier.reward([given([], sql) for sql in candidates], compare=mode)
+    assert reply.rewards == [1, 1, 0, 0]
+    assert reply.results[2].detail.endswith("row, expected 0")
+
+
+def test_cells_mean_what_they_would_in_sqlite(scorer):
+    same = [
+        (True, "1 = 1"),
+        (False, "0"),
+        (3, "3.0"),
+        (2**64, str(2**64)),
+        (10**5000, "9e999"),
+        (-math.inf, "-9e999"),
+        (math.nan, "NULL"),
+        (Decimal("0.25"), "0.25"),
+        (b"\0\xff", "x'00ff'"),
+        ("A\udcff", "CAST(x'41ff' AS TEXT)"),
+    ]
+    other = [("3", "3"), (True, "'true'"), (None, "''"), (2**63 - 1, str(2**63 - 2))]
+    items = [given([(cell,)], f"SELECT {sql}") for cell, sql in same + other]
+    assert scorer.reward(items, compare="bird").rewards == [1] * len(same) + [0] * len(other)
+
+
+def test_rows_that_python_holds_equal_are_kept_apart(verifier):
+    """Spider's evaluator tells 1 from 1.0 in such a row, so a shared cache entry would show."""
+    items = [given([[cell, 1.5]], "SELECT 1, 1.5") for cell in (1, 1.0)]
+    assert verifier.reward(items, compare="spider").rewards == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "detail"),
+    [
+        ([[1, 2], [3]], "gold_rows[0] has 2, gold_rows[1] 1"),
+        ([[]], "gold_rows[0] has no cells"),
+        ([[1, [2]]], "gold_rows[0][1] is a list or an object"),
+        ([[1], [{"a": 1}]], "gold_rows[1][0] is a list or an object"),
+    ],
+)
+def test_unsound_rows_are_that_tasks_fault_alone(scorer, rows, detail):
+    silent = {"db_id": "library", "gold_rows": rows, "completion": "No idea."}
+    reply = scorer.reward([given(rows, "SELECT 1"), silent, given([[1]], "SELECT 1")])
+    assert statuses(reply) == ["gold_error", "gold_error", "match"]
+    assert detail in reply.results[0].detail
+    assert detail in scorer.audit([{"db_id": "library", "gold_rows": rows}])[0]["gold_error"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({}, r"items\[1\]\.gold_sql: Field required, or `gold_rows`"),
+        ({"gold_sql": None, "gold_rows": None}, r"items\[1\]\.gold_sql: Field required"),
+        ({"gold_sql": "SELECT 1", "gold_rows": []}, r"items\[1\]: give exactly one of `gold_sql`"),
+        *(
+            ({"gold_rows": rows}, r"items\[1\]\.gold_rows: expected a list of rows")
+            for rows in ("[[1]]", [1], ["ab"], [{"a": 1}], [[datetime.date(2020, 1, 1)]])
+        ),
+    ],
+)
+def test_a_malformed_item_is_named(verifier, fields, message):
+    good = {"db_id": "library", "gold_sql": None, "gold_rows": [[1]]}
+    items = [good, {"db_id": "library", **fields}]
+    with pytest.raises(InvalidRequestError, match=message):
+        verifier.audit(items)
+    with pytest.raises(InvalidRequestError, match=message):
+        verifier.reward([one | {"sql": "SELECT 1"} for one in items])
+
+
+def test_variants_leave_it_on_the_real_database(verifier):
+    gold = "SELECT count(*) FROM book"
+    reply = verifier.reward(
+        [given([[7]], "SELECT 7"), item(gold, "SELECT 7", gold_rows=None)], variants=4
+    )
+    assert statuses(reply) == ["match", "coincidence"]
+    assert reply.results[0].variants_checked == 0
+    assert "not checked" in reply.results[0].detail
+
+
+def test_the_audit_finds_rows_that_say_nothing(scorer):
+    tables = [[], [[None, None]], [[None, 0]]]
+    items = [{"db_id": "library", "gold_rows": rows} for rows in tables]
+    findings = scorer.audit([*items, {"db_id": "nowhere", "gold_rows": [[1]]}], variants=4)
+    assert list(map(list, findings)) == [["empty_result"], ["only_null"], [], ["unknown_db"]]
+
+
+def test_suites_limits_and_broken_databases(tmp_path):
+    holding(tmp_path / "x" / "x.sqlite", 1)
+    holding(tmp_path / "x" / "more.sqlite", 2)
+    build(tmp_path / "bare.sqlite", "CREATE TABLE t (x)")
+    (tmp_path / "junk.sqlite").write_text("not a database" * 100)
+    items = [
+        given([[1]], "SELECT x FROM t", "x"),
+        given([[1]] * 4, "SELECT 1", "x"),
+        {"db_id": "junk", "gold_rows": [[1]], "completion": "No idea."},
+        given([[10_000]], counting_to(10_000), "x"),
+        given([[100_000]], counting_to(100_000), "x"),
+    ]
+    with Verifier(tmp_path, workers=1, max_rows=3, step_floor=100_000) as verifier:
+        reply = verifier.reward(items, compare="spider")
+        assert list(verifier.audit([{"db_id": "bare", "gold_rows": [[1]]}])[0]) == ["empty_db"]
+    assert statuses(reply) == ["match", "gold_error", "gold_error", "match", "timeout"]
+    assert reply.results[1].detail == "gold_rows is too big: the result is over 3 rows"
