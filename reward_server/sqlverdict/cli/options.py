@@ -8,6 +8,7 @@ import typer
 import sqlverdict
 from sqlverdict.errors import InputError
 from sqlverdict.scorer import Scorer
+from sqlverdict.tasks.columns import FIELDS
 from sqlverdict.verdict import CompareMode
 
 Databases = Annotated[
@@ -26,7 +27,33 @@ Compare = Annotated[CompareMode, typer.Option(help="The comparison rule.")]
 KeepDistinct = Annotated[
     bool, typer.Option("--keep-distinct", help="In spider mode, keep DISTINCT.")
 ]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="FIELD=NAME",
+        help="Read a task's FIELD from the column NAME, as in question=Frage. Repeatable. "
+        f"Fields: {', '.join(FIELDS)}.",
+    ),
+]
+#: The help of a TASKS argument.
+TASKS_HELP = (
+    "A JSON, JSONL, CSV, TSV, Parquet or gold file; or a Hugging Face data set, as "
+    "FOLDER[:SPLIT] or hf:NAME[[:CONFIG]:SPLIT]."
+)
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def parse_columns(pairs: list[str] | None) -> dict[str, str]:
+    """The `--column` options, as `read_tasks` takes them."""
+    columns: dict[str, str] = {}
+    for pair in pairs or ():
+        field, _, name = (part.strip() for part in pair.partition("="))
+        if not field or not name:
+            raise InputError(f"--column {pair}: expected FIELD=NAME, such as question=Frage")
+        if columns.setdefault(field, name) != name:
+            raise InputError(f"--column names two columns for {field}; keep one")
+    return columns
 
 
 def open_scorer(databases: list[Path] | None, server: str | None) -> Scorer:

@@ -1,47 +1,95 @@
-"""Task files: our JSON Lines, Spider's and BIRD's JSON, and their `gold.sql` files."""
+"""The one reader of tasks, behind `train`, `eval`, `score` and `audit`."""
 
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sqlverdict.errors import InputError
-from sqlverdict.tasks.hardness import spider_hardness
+from sqlverdict.tasks.columns import Columns, how_to_map, list_names
+from sqlverdict.tasks.fields import make_task
+from sqlverdict.tasks.hub import HUB, find_data_set, is_hub_name, open_data_set
+from sqlverdict.tasks.parquet import PARQUET_MARK, parquet_records
 from sqlverdict.tasks.records import Task
-from sqlverdict.tasks.text import fields_of, json_records, looks_like_json, read_text
+from sqlverdict.tasks.tables import find_header, guess_header, table_records
+from sqlverdict.tasks.text import decode_text, json_records, looks_like_json, read_bytes
+from sqlverdict.tasks.writing import write_records, write_tasks
 
-# In this order: Spider's `sql` is a parse tree that stands beside its `query`.
-_GOLD_NAMES = ("gold_sql", "query", "sql")
-_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False, "": None}
+__all__ = ["HUB", "is_hub_name", "read_tasks", "with_database", "write_records", "write_tasks"]
+
+_Records = list[tuple[str, Any]]
 
 
-def read_tasks(path: Path, *, need_questions: bool = True) -> list[Task]:
-    """Every task of the file. A record that cannot be read is an error, never skipped."""
-    text = read_text(path)
-    records = json_records(path, text) if looks_like_json(path, text) else _gold_lines(path, text)
-    tasks = [_task(source, record, need_questions) for source, record in records]
-    if not tasks:
+def read_tasks(
+    path: Path | str,
+    columns: Mapping[str, str] | None = None,
+    default_db: str | None = None,
+    *,
+    need_questions: bool = True,
+    default_split: str | None = None,
+) -> list[Task]:
+    """Every task of a file or a data set. A record that cannot be read is an error, never skipped.
+
+    A data set is `FOLDER`, `hf:NAME` or `owner/name`, perhaps followed by `:SPLIT` or
+    `:CONFIG:SPLIT`. `default_split` is taken where it has several and none is named.
+    `columns` goes from our field to the file's column. A task with no `db_id` gets `default_db`,
+    or else `""` until `with_database` fills it.
+    """
+    names = Columns(columns)
+    records, folder = _source_records(str(path), names, default_split)
+    if not records:
         raise InputError(f"{path} holds no tasks")
-    return tasks
+    names.check_mapped(path, (n for _, row in records if isinstance(row, dict) for n in row))
+    tasks = [make_task(*record, names, folder, need_question=need_questions) for record in records]
+    return with_database(tasks, [default_db]) if default_db else tasks
 
 
-def write_tasks(path: Path, tasks: Iterable[Task]) -> None:
-    """Their records as they were read: an array for a `.json` file, else JSON Lines."""
-    write_records(path, [task.record for task in tasks])
+def with_database(tasks: Iterable[Task], db_ids: Collection[str]) -> list[Task]:
+    """The tasks, with the only database there is in those that name none."""
+    tasks = list(tasks)
+    lacking = next((task for task in tasks if not task.db_id), None)
+    if lacking is None:
+        return tasks
+    if len(db_ids) != 1:
+        served = (
+            f"are {len(db_ids)} databases ({list_names(db_ids)})" if db_ids else "is no database"
+        )
+        raise InputError(
+            f"{lacking.source}: the task has no `db_id`, and there {served}; give only its "
+            f"database (--db, or data.databases in a recipe), add a db_id, or {how_to_map('db_id')}"
+        )
+    (db_id,) = db_ids
+    return [task if task.db_id else replace(task, db_id=db_id) for task in tasks]
 
 
-def write_records(path: Path, records: Iterable[object]) -> None:
-    lines = [json.dumps(record, ensure_ascii=False) for record in records]
-    if path.suffix.lower() == ".json":
-        text = "[\n" + ",\n".join(lines) + "\n]\n"
-    else:
-        text = "".join(f"{line}\n" for line in lines)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        # A lone surrogate comes out as the JSON escape that it came in as.
-        path.write_text(text, encoding="utf-8", errors="backslashreplace")
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}; choose another") from None
+def _source_records(
+    source: str, columns: Columns, split: str | None
+) -> tuple[_Records, Path | None]:
+    data_set = find_data_set(source)
+    if data_set is None:
+        return _file_records(Path(source), columns), Path(source).absolute().parent
+    records: _Records = []
+    for part in open_data_set(data_set, split):
+        records += _file_records(part, columns) if isinstance(part, Path) else [part]
+    folder = Path(data_set.name).absolute()
+    return records, folder if folder.is_dir() else None
+
+
+def _file_records(path: Path, columns: Columns) -> _Records:
+    """The content settles the format, since files are often misnamed."""
+    raw = read_bytes(path)
+    if raw.startswith(PARQUET_MARK):
+        return parquet_records(path, raw)
+    text = decode_text(path, raw)
+    if not text.strip():
+        return []
+    if looks_like_json(path, text):
+        return json_records(path, text)
+    is_table = not {".csv", ".tsv"}.isdisjoint(map(str.lower, path.suffixes))
+    header = find_header(text, columns, fewest_known=1 if is_table else 2)
+    if header or is_table:
+        return table_records(path, text, header or guess_header(text))
+    return list(_gold_lines(path, text))
 
 
 def _gold_lines(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]]:
@@ -49,58 +97,9 @@ def _gold_lines(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]]:
         if not line.strip():
             continue
         sql, tab, db_id = line.strip().rpartition("\t")
-        if not tab or path.suffix.lower() in (".csv", ".tsv"):
+        if not tab:
             raise InputError(
-                f"{path}, line {number}: not a task; expected JSON, JSON Lines, "
-                "or a gold file with a query, a tab and a database name on each line"
+                f"{path}, line {number}: not a task; expected JSON, JSON Lines, a table with a "
+                "header, or a gold file with a query, a tab and a database name on each line"
             )
         yield f"{path}, line {number}", {"db_id": db_id.strip(), "gold_sql": sql}
-
-
-def _task(source: str, record: object, need_question: bool) -> Task:
-    if not isinstance(record, dict):
-        raise InputError(f"{source}: expected an object with db_id, question and gold_sql")
-    fields = fields_of(record)
-
-    def text(name: str, *, required: bool) -> str | None:
-        value = fields.get(name)
-        if type(value) is int:
-            return str(value)
-        if isinstance(value, str) and value.strip():
-            return value.strip()
-        if not required and (value is None or isinstance(value, str)):
-            return None
-        raise InputError(f"{source}: `{name}` is missing or is not text; {_has(record)}")
-
-    return Task(
-        db_id=text("db_id", required=True) or "",
-        golds=_golds(source, fields, record),
-        question=text("question", required=need_question) or "",
-        ordered=_ordered(source, fields.get("ordered")),
-        evidence=text("evidence", required=False),
-        difficulty=text("difficulty", required=False) or spider_hardness(fields.get("sql")),
-        source=source,
-        record=record,
-    )
-
-
-def _golds(source: str, fields: dict[str, Any], record: dict[str, Any]) -> tuple[str, ...]:
-    gold = next((fields[name] for name in _GOLD_NAMES if name in fields), None)
-    golds: list[Any] = gold if isinstance(gold, list) else [gold]
-    if not golds or not all(isinstance(sql, str) for sql in golds):
-        raise InputError(
-            f"{source}: expected a query or a list of queries in `gold_sql`, `query` or `SQL`; "
-            f"{_has(record)}"
-        )
-    return tuple(golds)
-
-
-def _ordered(source: str, value: object) -> bool | None:
-    word = "" if value is None else str(value).strip().lower()
-    if word not in _TRUTH:
-        raise InputError(f"{source}: `ordered` is {value!r}; write true or false, or leave it out")
-    return _TRUTH[word]
-
-
-def _has(record: dict[str, Any]) -> str:
-    return f"the record has {', '.join(list(record)[:12]) or 'no fields'}"

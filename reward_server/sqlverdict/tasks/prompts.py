@@ -1,17 +1,33 @@
 """The one prompt that SFT, GRPO, `eval` and `ask` show to a model, and the answer SFT teaches."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any, Literal
 
 import apsw
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from sqlverdict.protocol import Cell, Column, DatabaseSchema, Table
+from sqlverdict.tasks.descriptions import (
+    Descriptions,
+    description_key,
+    find_descriptions,
+    read_descriptions,
+)
+from sqlverdict.tasks.instructions import holds_schema
+from sqlverdict.tasks.records import Task
+from sqlverdict.verify.failure import printable
 
 Messages = list[dict[str, str]]
 
+#: JSON files and command lines can hold lone surrogates, which tokenizers refuse.
+encodable = printable
+
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
+_SLOTS = ("schema", "hint", "evidence", "question", "db_id")
+_SLOT = re.compile(r"\{\{(\w+)\}\}|\{(\w+)\}")
 
 
 class PromptSettings(BaseModel):
@@ -20,31 +36,98 @@ class PromptSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
 
     system: str = "Answer with one SQLite query."
+    # The question comes last, so that prompts on one database share the longest prefix.
+    template: str = "{schema}\n\n{hint}Question: {question}"
     schema_style: Literal["names", "typed", "ddl"] = "typed"
     sample_values: int = Field(0, ge=0)
+    descriptions: Literal["full", "short", "none"] = "full"
+    wrap: Literal["auto", "always", "never"] = "auto"
     max_tokens: int = Field(2048, gt=0)
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
 
+    @field_validator("template")
+    @classmethod
+    def _slots_are_known(cls, template: str) -> str:
+        slots = _slots_of(template)
+        if unknown := [name for name in slots if name not in _SLOTS and name.isidentifier()]:
+            raise ValueError(
+                f"{{{unknown[0]}}} is not one of {', '.join(f'{{{name}}}' for name in _SLOTS)}; "
+                "double its braces to keep it as text"
+            )
+        if "question" not in slots:
+            raise ValueError("it has no {question}; add one where the question goes")
+        return template
+
 
 class PromptBuilder:
-    """Builds chat prompts, fetching each schema once. `fetch_schema` is usually `Client.schema`."""
+    """Builds chat prompts, fetching each schema once. `fetch_schema` is usually `Client.schema`.
+
+    `databases` are the paths of `--db` or `data.databases`, where there are any: BIRD's column
+    descriptions are looked for there, and then beside each task's file.
+    """
 
     def __init__(
-        self, fetch_schema: Callable[[str], DatabaseSchema], settings: PromptSettings | None = None
+        self,
+        fetch_schema: Callable[[str], DatabaseSchema],
+        settings: PromptSettings | None = None,
+        databases: Sequence[Path] = (),
     ) -> None:
-        self._fetch_schema = fetch_schema
+        self._schema = cache(fetch_schema)
         self._settings = settings or PromptSettings()
-        self._schemas: dict[str, str] = {}
+        self._databases = databases
+        self._described: dict[tuple[str, Path | None], str] = {}
 
     def messages(self, db_id: str, question: str, evidence: str | None = None) -> Messages:
-        if db_id not in self._schemas:
-            self._schemas[db_id] = describe_schema(self._fetch_schema(db_id), self._settings)
-        # The question comes last, so that prompts on one database share the longest prefix.
-        hint = f"Hint: {evidence}\n" if evidence else ""
-        content = encodable(f"{self._schemas[db_id]}\n\n{hint}Question: {question}")
-        user = {"role": "user", "content": content}
-        system = self._settings.system
-        return [{"role": "system", "content": system}, user] if system else [user]
+        return self.for_task(Task(db_id, question, (), evidence=evidence))
+
+    def for_task(self, task: Task) -> Messages:
+        hint = f"Hint: {task.evidence}\n" if task.evidence else ""
+        if self._is_whole_prompt(task):
+            content = (
+                task.question if (task.evidence or "") in task.question else hint + task.question
+            )
+        else:
+            content = self._fill(task, hint)
+        system = task.system or self._settings.system
+        user = {"role": "user", "content": printable(content)}
+        return [{"role": "system", "content": printable(system)}, user] if system else [user]
+
+    def _is_whole_prompt(self, task: Task) -> bool:
+        if self._settings.wrap != "auto":
+            return self._settings.wrap == "never"
+        if task.instruction is None:
+            return False
+        parts = (task.instruction, task.question.removeprefix(task.instruction), task.system or "")
+        return any(holds_schema(part, self._schema(task.db_id)) for part in parts)
+
+    def _fill(self, task: Task, hint: str) -> str:
+        template, evidence = self._settings.template, task.evidence or ""
+        has_place = {"hint", "evidence"}.intersection(_slots_of(template))
+        values = {
+            "schema": self._describe(task),
+            "hint": hint,
+            "evidence": evidence,
+            "question": task.question if has_place else hint + task.question,
+            "db_id": task.db_id,
+        }
+        # One pass, so that braces in a question or a schema are never read as slots.
+        return _SLOT.sub(
+            lambda slot: f"{{{slot[1]}}}" if slot[1] else values.get(slot[2], slot[0]), template
+        )
+
+    def _describe(self, task: Task) -> str:
+        key, detail = (task.db_id, task.folder), self._settings.descriptions
+        if key not in self._described:
+            schema, descriptions = self._schema(task.db_id), None
+            folder = find_descriptions(task.db_id, self._databases, task.folder)
+            if folder and detail != "none":
+                descriptions = read_descriptions(folder, with_values=detail == "full")
+            self._described[key] = describe_schema(schema, self._settings, descriptions)
+        return self._described[key]
+
+
+def _slots_of(template: str) -> list[str]:
+    return [name for _, name in _SLOT.findall(template) if name]
 
 
 def answer_messages(sql: str) -> Messages:
@@ -52,16 +135,15 @@ def answer_messages(sql: str) -> Messages:
     return [{"role": "assistant", "content": f"```sql\n{sql.strip()}\n```"}]
 
 
-def encodable(text: str) -> str:
-    """JSON files and command lines can hold lone surrogates, which tokenizers refuse."""
-    return text.encode(errors="replace").decode()
-
-
-def describe_schema(schema: DatabaseSchema, settings: PromptSettings) -> str:
+def describe_schema(
+    schema: DatabaseSchema, settings: PromptSettings, descriptions: Descriptions | None = None
+) -> str:
     lines = []
     for table in schema.tables:
         lines.append(_describe_table(table, settings.schema_style))
         for column in table.columns:
+            if meaning := (descriptions or {}).get(description_key(table.name, column.name)):
+                lines.append(f"-- {_quote(column.name)}: {meaning}")
             if samples := column.samples[: settings.sample_values]:
                 lines.append(f"-- {_quote(column.name)}: {', '.join(map(_literal, samples))}")
     return "\n".join(lines)

@@ -2,14 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+from sqlverdict.protocol import Cell
+
+Rows = tuple[tuple[Cell, ...], ...]
 
 
 @dataclass(frozen=True)
 class Task:
     db_id: str
     question: str
-    #: The accepted queries. SFT teaches the first.
+    #: The accepted queries. SFT teaches the first. Empty where the task has `gold_rows`.
     golds: tuple[str, ...]
     ordered: bool | None = None
     #: A hint that belongs in the prompt (BIRD's `evidence`).
@@ -19,12 +24,21 @@ class Task:
     source: str = field(default="", compare=False)
     #: The record as read, so that a task is written out with nothing lost.
     record: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    #: The expected result, in place of a gold query. `()` expects no rows.
+    gold_rows: Rows | None = None
+    #: The task's own system message.
+    system: str | None = None
+    #: An Alpaca row's `instruction`, which `question` starts with. It may be a whole prompt.
+    instruction: str | None = None
+    #: Where its file lies. BIRD's column descriptions are looked for there.
+    folder: Path | None = field(default=None, compare=False, repr=False)
+
+    def gold(self) -> dict[str, Any]:
+        """An `/audit` item for this task."""
+        if self.gold_rows is not None:
+            return {"db_id": self.db_id, "gold_rows": [list(row) for row in self.gold_rows]}
+        return {"db_id": self.db_id, "gold_sql": list(self.golds)}
 
     def item(self, **candidate: object) -> dict[str, Any]:
         """A `/reward` item for this task; pass `sql=` or `completion=`."""
-        return {
-            "db_id": self.db_id,
-            "gold_sql": list(self.golds),
-            "ordered": self.ordered,
-            **candidate,
-        }
+        return {**self.gold(), "ordered": self.ordered, **candidate}

@@ -1,8 +1,10 @@
 """Reads a user's file as text or JSON, however their editor saved it."""
 
 import codecs
+import gzip
 import json
 import re
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,8 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_GZIP = b"\x1f\x8b"
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # A bracket alone does not settle it: a model's answer may begin "[SQL]".
 _JSON_START = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+(?:["{\[\]\d]|null))')
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
@@ -23,10 +27,26 @@ _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
 
 def read_text(path: Path) -> str:
     """The file's text with `\\n` line ends."""
+    return decode_text(path, read_bytes(path))
+
+
+def read_bytes(path: Path) -> bytes:
+    """The file's content, unpacked if it is gzipped."""
     try:
         raw = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}; check the path") from None
+    try:
+        return gzip.decompress(raw) if raw.startswith(_GZIP) else raw
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path} is a damaged gzip file ({error}); copy it again") from None
+
+
+def decode_text(path: Path, raw: bytes) -> str:
+    if raw.startswith(_WORKBOOKS):
+        raise InputError(
+            f"{path} is a workbook or a zip file; save it as CSV in UTF-8, or unzip it"
+        )
     encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), None)
     if encoding is None:
         encoding = json.detect_encoding(raw)  # also knows UTF-16 with no mark
@@ -88,3 +108,23 @@ def fields_of(record: dict[str, Any]) -> dict[str, Any]:
         if value is not None and not isinstance(fields.get(name.strip().lower()), str):
             fields[name.strip().lower()] = value
     return fields
+
+
+def as_json(value: object) -> str:
+    """Parquet's dates, decimals and bytes, which JSON lacks, become text."""
+    return json.dumps(value, ensure_ascii=False, default=_spelt_out)
+
+
+def as_text(value: object) -> str:
+    """A value as one cell of a table."""
+    if isinstance(value, str):
+        return value
+    return (
+        as_json(value)
+        if isinstance(value, list | tuple | dict | int | float)
+        else _spelt_out(value)
+    )
+
+
+def _spelt_out(value: object) -> str:
+    return f"x'{value.hex()}'" if isinstance(value, bytes) else str(value)

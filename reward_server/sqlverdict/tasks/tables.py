@@ -1,0 +1,169 @@
+"""CSV and TSV as spreadsheets save them and people type them."""
+
+import csv
+import io
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sqlverdict.errors import InputError
+from sqlverdict.tasks.columns import Columns, plain_name
+from sqlverdict.tasks.text import as_text
+
+log = logging.getLogger(__name__)
+
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN_LINES = 50
+_GOLD_FIELDS = frozenset({"gold_sql", "gold_rows", "output"})
+_QUERY = re.compile(r"""(?:^|[,;\t|])["\s]*select\s.*\bfrom\b""", re.IGNORECASE)
+# A spreadsheet would run such a cell as a formula, unless a tab stands before it.
+_FORMULA = re.compile(r"\t*[=+\-@](?![\d.]+$)")
+
+_Row = tuple[int, list[str]]
+
+
+class Header(NamedTuple):
+    #: Counted from 1.
+    line: int
+    delimiter: str
+
+
+def find_header(text: str, columns: Columns, *, fewest_known: int = 1) -> Header | None:
+    """The line that names the most fields. A title may name one by chance."""
+    best, most = None, (0, False)
+    for number, line in enumerate(_first_lines(text), start=1):
+        for delimiter in _DELIMITERS:
+            fields = columns.fields_among(name.strip(' "') for name in _cells(line, delimiter))
+            known = (len(fields), not _GOLD_FIELDS.isdisjoint(fields))
+            if known > most and len(fields) >= fewest_known:
+                best, most = Header(number, delimiter), known
+    return best
+
+
+def guess_header(text: str) -> Header:
+    """For a table with no known name: the first of the lines that set the usual width."""
+    widths = {
+        Header(number, delimiter): len(list(filter(None, _cells(line, delimiter))))
+        for number, line in enumerate(_first_lines(text), start=1)
+        for delimiter in _DELIMITERS
+    }
+    first = next((header for header, width in widths.items() if width > 1), Header(1, ","))
+    return max((header for header in widths if header.line == first.line), key=widths.__getitem__)
+
+
+def table_records(path: Path, text: str, header: Header) -> list[tuple[str, dict[str, Any]]]:
+    """Each row with where it starts. An empty cell is None."""
+    lines = text.split("\n")
+    (_, names), *rows = _rows(path, "\n".join(lines[header.line - 1 :]), header)
+    _note_title(path, lines[: header.line - 1], header)
+    names = [name.strip().strip("\ufeff") for name in names]
+    rows = [row for row in rows if not _is_repeated_header(path, row, names)]
+    _check_widths(path, names, rows)
+    width = max((at + 1 for at, name in enumerate(names) if name), default=0)
+    # A column with no name, such as a data frame's index, is kept if it holds anything.
+    keys = {
+        at: name or f"column {at + 1}"
+        for at, name in enumerate(names[:width])
+        if name or any("".join(cells[at : at + 1]).strip() for _, cells in rows)
+    }
+    for name, count in Counter(keys.values()).items():
+        if count > 1:
+            raise InputError(
+                f"{path}, line {header.line}: two columns are named {name!r}; rename one"
+            )
+    return [
+        (f"{path}, line {line}", {key: _value(cells, at) for at, key in keys.items()})
+        for line, cells in rows
+    ]
+
+
+def table_text(records: Sequence[Mapping[str, Any]], delimiter: str) -> str:
+    names = list(dict.fromkeys(name for record in records for name in record))
+    buffer = io.StringIO()
+    writer = csv.writer(buffer, delimiter=delimiter)
+    for row in (names, *([record.get(name) for name in names] for record in records)):
+        cells = ["" if value is None else as_text(value) for value in row]
+        writer.writerow(f"\t{cell}" if _FORMULA.match(cell) else cell for cell in cells)
+    return buffer.getvalue()
+
+
+def _first_lines(text: str) -> list[str]:
+    return text.split("\n", _HEADER_WITHIN_LINES)[:_HEADER_WITHIN_LINES]
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _rows(path: Path, text: str, header: Header) -> list[_Row]:
+    try:
+        return list(_quoted_rows(path, text, header))
+    except InputError:
+        # Many programs write TSV with no quoting, so that a cell may begin with a quotation.
+        lines = enumerate(text.split("\n"), start=header.line)
+        rows = [(number, line.split("\t")) for number, line in lines if line.strip()]
+        quoted = (re.fullmatch('".*"', cell) for _, cells in rows for cell in cells)
+        if header.delimiter != "\t" or len({len(cells) for _, cells in rows}) > 1 or any(quoted):
+            raise
+        return rows
+
+
+def _quoted_rows(path: Path, text: str, header: Header) -> Iterator[_Row]:
+    # A whole prompt can be longer than the default limit.
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    reader = csv.reader(
+        io.StringIO(text), delimiter=header.delimiter, skipinitialspace=True, strict=True
+    )
+    line = header.line
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield line, cells
+            line = header.line + reader.line_num
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {line}: a quoted cell is not closed properly ({error}); put the whole "
+            'cell in double quotes, and write each " inside it twice'
+        ) from None
+
+
+def _note_title(path: Path, lines: list[str], header: Header) -> None:
+    for number, line in enumerate(lines, start=1):
+        if _QUERY.search(line):
+            raise InputError(
+                f"{path}, line {number}: this looks like a task, but the header is on line "
+                f"{header.line}; move the header to the top"
+            )
+        if line.strip(f' "{_DELIMITERS}') and not line.lower().startswith("sep="):
+            log.warning("%s, line %d: above the header, so not a task: %.60r", path, number, line)
+
+
+def _is_repeated_header(path: Path, row: _Row, names: list[str]) -> bool:
+    line, cells = row
+    if list(map(plain_name, cells)) != list(map(plain_name, names)):
+        return False
+    log.warning("%s, line %d: the header again, so not a task", path, line)
+    return True
+
+
+def _check_widths(path: Path, names: list[str], rows: list[_Row]) -> None:
+    """A delimiter outside quotes moves the cells after it into the wrong columns."""
+    named = max((at + 1 for at, name in enumerate(names) if name), default=0)
+    # Some programs end every row with a delimiter.
+    usual = max(len(names), min((len(cells) for _, cells in rows), default=0))
+    for line, cells in rows:
+        if len(cells) > usual or any(cell.strip() for cell in cells[named:]):
+            raise InputError(
+                f"{path}, line {line}: {len(cells)} cells under a header of {named} names; put "
+                "double quotes round a cell that holds the delimiter, or name the further column"
+            )
+
+
+def _value(cells: list[str], at: int) -> str | None:
+    cell = cells[at] if at < len(cells) else ""
+    if _FORMULA.match(cell):
+        cell = cell.removeprefix("\t")
+    return cell if cell.strip() else None
