@@ -1,5 +1,6 @@
-"""Execution accuracy of a model's completions."""
+"""Accuracy of a model's completions: by execution for SQL, by the final number for GSM8K."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -7,37 +8,81 @@ from typing import Any
 from sqlverdict import Client
 from sqlverdict.tasks.scoring import Tally
 from sqlverdict.verdict import CompareMode, Status
-from sqlverdict_train.examples import Example
+from sqlverdict_train.examples import Example, Kind, kind_of, required
+from sqlverdict_train.rewards.gsm8k import NO_ANSWER, check_answer
 
 #: `total`, `scored`, `matches`, `accuracy` and `statuses`, as `sqlverdict score` gives them.
 Score = dict[str, Any]
+Record = dict[str, Any]
 
 
 def judge(
-    client: Client, examples: Sequence[Example], completions: Sequence[str], compare: CompareMode
-) -> list[dict[str, Any]]:
-    """One record per example: the task, the model's completion and the server's verdict."""
-    items = [
-        {
-            "db_id": example["db_id"],
-            "gold_sql": example["gold_sql"],
-            "ordered": example["ordered"],
-            "completion": completion,
-        }
-        for example, completion in zip(examples, completions, strict=True)
-    ]
-    results = client.reward(items, compare=compare).results
+    client: Client | None,
+    examples: Sequence[Example],
+    completions: Sequence[str],
+    compare: CompareMode,
+) -> list[Record]:
+    """One record per example: the task, the model's completion and the verdict.
+
+    Each has `question`, `db_id`, `completion`, `status`, `reward` and `detail`. Only SQL tasks
+    need a `client`.
+    """
+    pairs = list(zip(examples, completions, strict=True))
+    verdicts = iter(_judge_sql(client, [p for p in pairs if kind_of(p[0]) == "sql"], compare))
     return [
-        {"question": example["question"], **item, **result.model_dump(mode="json")}
-        for example, item, result in zip(examples, items, results, strict=True)
+        next(verdicts) if kind_of(example) == "sql" else _judge_problem(example, completion)
+        for example, completion in pairs
     ]
 
 
-def score(records: Sequence[dict[str, Any]]) -> Score:
-    return Tally(Counter(Status(record["status"]) for record in records)).as_json()
+def score(records: Sequence[Record]) -> Score:
+    counts = Counter(record["status"] for record in records)
+    # The server has no status for a missing number; it counts as any wrong answer does.
+    known = (Status.MISMATCH if name == NO_ANSWER else Status(name) for name in counts.elements())
+    return {**Tally(Counter(known)).as_json(), "statuses": dict(counts.most_common())}
+
+
+def score_by_kind(records: Sequence[Record]) -> dict[Kind, Score]:
+    kinds = dict.fromkeys(map(kind_of, records))
+    return {kind: score([one for one in records if kind_of(one) == kind]) for kind in kinds}
 
 
 def describe_accuracy(result: Score) -> str:
     if result["accuracy"] is None:
         return "nothing scored"
     return f"{result['accuracy']:.1%} ({result['matches']}/{result['scored']})"
+
+
+def _judge_sql(
+    client: Client | None, pairs: Sequence[tuple[Example, str]], compare: CompareMode
+) -> list[Record]:
+    if not pairs:
+        return []
+    items = [_item(example, completion) for example, completion in pairs]
+    results = required(client).reward(items, compare=compare).results
+    return [
+        {"question": example["question"], **item, **result.model_dump(mode="json")}
+        for (example, _), item, result in zip(pairs, items, results, strict=True)
+    ]
+
+
+def _item(example: Example, completion: str) -> dict[str, Any]:
+    rows = example.get("gold_rows")
+    gold = {"gold_sql": example["gold_sql"]} if rows is None else {"gold_rows": json.loads(rows)}
+    return {
+        "db_id": example["db_id"],
+        **gold,
+        "ordered": example["ordered"],
+        "completion": completion,
+    }
+
+
+def _judge_problem(example: Example, completion: str) -> Record:
+    verdict = check_answer(completion, example["answer"])
+    return {
+        "question": example["question"],
+        "db_id": "",
+        "answer": example["answer"],
+        "completion": completion,
+        **verdict._asdict(),
+    }

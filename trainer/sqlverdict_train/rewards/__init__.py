@@ -1,5 +1,7 @@
 """Reward functions for TRL's GRPOTrainer. Importing them does not load torch."""
 
+from sqlverdict_train.rewards.gsm8k import gsm8k_accuracy, gsm8k_format
+from sqlverdict_train.rewards.length import soft_length
 from sqlverdict_train.rewards.sql import SqlReward
 
-__all__ = ["SqlReward"]
+__all__ = ["SqlReward", "gsm8k_accuracy", "gsm8k_format", "soft_length"]

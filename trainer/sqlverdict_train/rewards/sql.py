@@ -1,7 +1,8 @@
 """The server's verdicts as a TRL reward function."""
 
+import json
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from statistics import fmean
 from typing import Any
@@ -10,16 +11,20 @@ from pydantic import ValidationError
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError
-from sqlverdict.protocol import RewardOptions, describe_problems
+from sqlverdict.protocol import Result, RewardOptions, describe_problems
 from sqlverdict.verdict import Status
+from sqlverdict_train.rewards.completions import Completion, LogExtra, LogMetric, check_column
 
 
 class SqlReward:
     """Pays each completion by running its SQL on a sqlverdict server.
 
-    `client` is a `Client` or a server's URL. The `*_column` arguments name the dataset's columns;
-    the `ordered` one may be absent. `options` are those of `POST /reward`, such as `compare` and
-    `scores`. An outage raises `ServiceError` and is never turned into a reward.
+    `client` is a `Client` or a server's URL. The `*_column` arguments name the dataset's columns.
+    A row has gold SQL or expected rows, the latter as a list or as JSON text; `ordered` may be
+    absent. A row with neither a database nor a gold is a task of another kind, and gets None.
+    `fill_nulls=False` leaves None for every task fault, for callers whose other rewards then give
+    None too. `options` are those of `POST /reward`, such as `compare` and `scores`. An outage
+    raises `ServiceError` and is never turned into a reward.
     """
 
     def __init__(
@@ -28,8 +33,10 @@ class SqlReward:
         *,
         db_column: str = "db_id",
         gold_column: str = "gold_sql",
+        rows_column: str = "gold_rows",
         ordered_column: str = "ordered",
         name: str = "sql",
+        fill_nulls: bool = True,
         **options: Any,
     ) -> None:
         try:
@@ -37,53 +44,79 @@ class SqlReward:
         except ValidationError as error:
             raise InputError(f"SqlReward: {describe_problems(error.errors())}") from None
         self.client = Client(client) if isinstance(client, str) else client or Client()
-        self._db_column = db_column
-        self._gold_column = gold_column
-        self._ordered_column = ordered_column
+        self._columns = {
+            "db_id": db_column,
+            "gold_sql": gold_column,
+            "gold_rows": rows_column,
+            "ordered": ordered_column,
+        }
+        self._fill_nulls = fill_nulls
         self.__name__ = name  # TRL names a reward's metrics after this.
 
     def __call__(
         self,
-        completions: Sequence[str | Sequence[Mapping[str, Any]]],
+        completions: Sequence[Completion],
         prompts: Sequence[object] | None = None,
-        log_metric: Callable[[str, float], None] | None = None,
-        log_extra: Callable[[str, list[str]], None] | None = None,
+        log_metric: LogMetric | None = None,
+        log_extra: LogExtra | None = None,
         **columns: Any,
     ) -> list[float | None]:
         tasks = self._tasks(columns, len(completions))
-        items = [task | {"completion": text} for task, text in zip(tasks, completions, strict=True)]
-        response = self.client.reward(items, **self._options)
-        statuses = [result.status for result in response.results]
+        pairs = zip(tasks, completions, strict=True)
+        items = [task | {"completion": text} for task, text in pairs if task]
+        judged = self.client.reward(items, **self._options).results if items else []
+        remaining = iter(judged)
+        results = [next(remaining) if task else None for task in tasks]
         if log_metric:
-            # Every status every time: a share that is logged only when seen averages too high.
-            counts = Counter(statuses)
-            for status in Status:
-                log_metric(f"{self.__name__}/{status}", counts[status] / max(len(statuses), 1))
+            self._log_shares(judged, log_metric)
         if log_extra:
-            log_extra(f"{self.__name__}_status", [status.value for status in statuses])
+            log_extra(f"{self.__name__}_status", [one and one.status.value for one in results])
+            log_extra(f"{self.__name__}_detail", [one and one.detail for one in results])
+        rewards = [result.reward if result else None for result in results]
+        if not self._fill_nulls:
+            return rewards
         groups = list(zip(prompts or [None] * len(tasks), tasks, strict=True))
-        return _neutralise_nulls(response.rewards, groups)
+        return _neutralise_nulls(rewards, groups)
 
-    def _tasks(self, columns: Mapping[str, Any], count: int) -> list[dict[str, Any]]:
-        for argument, name in (("db_column", self._db_column), ("gold_column", self._gold_column)):
-            if name not in columns:
+    def _log_shares(self, results: Sequence[Result], log_metric: LogMetric) -> None:
+        # Every status every time: a share that is logged only when seen averages too high.
+        # Once per row: TRL pools the values of all processes, and in a mixed run each has its own
+        # number of SQL rows. It agrees on the names first, so one with no rows may log nothing.
+        counts = Counter(result.status for result in results)
+        for status in Status:
+            for _ in results:
+                log_metric(f"{self.__name__}/{status}", counts[status] / len(results))
+
+    def _tasks(self, columns: Mapping[str, Any], count: int) -> list[dict[str, Any] | None]:
+        fields = {field: columns[name] for field, name in self._columns.items() if name in columns}
+        needed = {"db_id": "db_column"}
+        if "gold_rows" not in fields:
+            needed["gold_sql"] = "gold_column"
+        for field, argument in needed.items():
+            if field not in fields:
                 present = sorted(columns.keys() - {"completion_ids", "trainer_state"})
                 raise InputError(
-                    f"SqlReward needs the column {name!r} and got {present}: "
+                    f"SqlReward needs the column {self._columns[field]!r} and got {present}: "
                     f"rename it in the dataset, or pass {argument}=..."
                 )
-        names = {
-            "db_id": self._db_column,
-            "gold_sql": self._gold_column,
-            "ordered": self._ordered_column,
-        }
-        fields = {field: columns[name] for field, name in names.items() if name in columns}
         for field, values in fields.items():
-            if isinstance(values, str) or len(values) != count:
-                raise InputError(
-                    f"SqlReward needs {names[field]!r} as a list with one value per completion"
-                )
-        return [{field: values[row] for field, values in fields.items()} for row in range(count)]
+            check_column("SqlReward", self._columns[field], values, count)
+        rows = ({field: values[row] for field, values in fields.items()} for row in range(count))
+        return list(map(self._task, rows))
+
+    def _task(self, row: dict[str, Any]) -> dict[str, Any] | None:
+        rows = row.pop("gold_rows", None)
+        has_sql = row.get("gold_sql") not in (None, "", [], ())
+        if has_sql or rows is None or (isinstance(rows, str) and not rows.strip()):
+            return row if has_sql or row["db_id"] else None
+        row.pop("gold_sql", None)
+        try:
+            return row | {"gold_rows": json.loads(rows) if isinstance(rows, str) else rows}
+        except ValueError as error:
+            raise InputError(
+                f"SqlReward: {self._columns['gold_rows']!r} holds text that is not JSON ({error}): "
+                'write the rows like [[1, "a"], [2, null]]'
+            ) from None
 
 
 def _neutralise_nulls(

@@ -1,17 +1,18 @@
 """The last stage: the base model and each trained one answer the same held-out tasks."""
 
 from sqlverdict import Client
+from sqlverdict_train.recipes.sources import held_out_sets
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.runs.storage import write_jsonl
 from sqlverdict_train.scoring import judge
 from sqlverdict_train.stages.generation import Answerer
 
 
-def run(folder: RunFolder, client: Client) -> None:
+def run(folder: RunFolder, client: Client | None) -> None:
     recipe = folder.recipe
     for model, name in folder.models().items():
         answerer = Answerer(name, recipe.prompt, recipe.eval, recipe.model.precision)
-        for split in recipe.data.held_out():
+        for split in held_out_sets(recipe):
             if (path := folder.predictions(model, split)).exists():
                 continue
             examples = folder.examples(split)

@@ -9,12 +9,14 @@ from transformers import AutoModelForCausalLM, PreTrainedConfig
 from sqlverdict import Client
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Recipe
-from sqlverdict_train.examples import ExampleMaker
+from sqlverdict_train.examples import Example, ExampleMaker, TaskCounts, add_counts
 from sqlverdict_train.hooks.selection import check_hooks
-from sqlverdict_train.recipes.sources import read_splits
+from sqlverdict_train.recipes.sources import SFT_SET, TaskSet, read_sets, sft_set
+from sqlverdict_train.rewards.selection import check_rewards
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.runs.saved_models import locate_model, saved_settings
 from sqlverdict_train.runs.storage import write_json, write_jsonl
+from sqlverdict_train.sft_targets import taught
 from sqlverdict_train.stages.devices import choose_device
 from sqlverdict_train.stages.fitting import lora_config
 from sqlverdict_train.stages.models import encode, load_config, load_tokenizer, prompt_limit
@@ -23,9 +25,10 @@ from sqlverdict_train.stages.options import grpo_config, sft_config
 log = logging.getLogger(__name__)
 
 
-def run(folder: RunFolder, client: Client) -> None:
+def run(folder: RunFolder, client: Client | None) -> None:
     recipe = folder.recipe
     check_hooks(recipe)
+    check_rewards(recipe)
     sft_config(folder)
     grpo = grpo_config(folder)
     runs_grpo = "grpo" in recipe.stages
@@ -46,17 +49,10 @@ def run(folder: RunFolder, client: Client) -> None:
         prompt_limit(config, recipe.prompt, new_tokens),
     )
     counts = {}
-    for split, tasks in read_splits(recipe.data).items():
-        if split == "train":
-            examples, counts[split] = maker.make(
-                "data.train", tasks, recipe.data.keep, variants=recipe.reward.variants
-            )
-        else:
-            # Only `runnable`: published accuracies include the tasks that the audit dislikes.
-            key = "data.test" if split == "test" else f"data.extra_tests.{split}"
-            examples, counts[split] = maker.make(
-                key, tasks, "runnable", max_tasks=recipe.eval.max_tasks, seed=recipe.seed
-            )
+    for split, tasks in read_sets(recipe).items():
+        examples, counts[split] = _examples(maker, recipe, split, tasks)
+        if split == sft_set(recipe) and "sft" in recipe.stages:
+            taught(examples)
         write_jsonl(folder.tasks(split), examples)
 
     # TRL drops a batch that it cannot fill, and with it a training set smaller than one batch.
@@ -67,6 +63,27 @@ def run(folder: RunFolder, client: Client) -> None:
             "used: add tasks, or lower grpo.per_device_train_batch_size"
         )
     write_json(folder.task_counts, counts)
+
+
+def _examples(
+    maker: ExampleMaker, recipe: Recipe, split: str, source: TaskSet
+) -> tuple[list[Example], TaskCounts]:
+    trains = split in ("train", SFT_SET)
+    # Of each kind, so that a large set cannot crowd a small one out of the sample.
+    max_tasks = 0 if trains else recipe.eval.max_tasks
+    parts = []
+    if source.tasks:
+        # Held out, only `runnable`: published accuracies include what the audit dislikes.
+        keep = recipe.data.keep if trains else "runnable"
+        variants = recipe.reward.variants if trains else 0
+        options = {"max_tasks": max_tasks, "seed": recipe.seed, "variants": variants}
+        parts.append(maker.make(source.key, source.tasks, keep, **options))
+    if source.problems:
+        key, system = f"gsm8k.{'train' if trains else split}", recipe.gsm8k.system
+        parts.append(
+            maker.make_problems(key, source.problems, system, max_tasks=max_tasks, seed=recipe.seed)
+        )
+    return [row for rows, _ in parts for row in rows], add_counts([part for _, part in parts])
 
 
 def _check_architecture(config: PreTrainedConfig, recipe: Recipe) -> None:

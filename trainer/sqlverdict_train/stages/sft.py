@@ -1,4 +1,4 @@
-"""Supervised fine-tuning on the gold queries, with loss on the answer only."""
+"""Supervised fine-tuning on gold queries and worked solutions, with loss on the answer only."""
 
 import logging
 
@@ -7,8 +7,9 @@ from trl import SFTTrainer
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError
-from sqlverdict.tasks.prompts import answer_messages
+from sqlverdict_train.recipes.sources import sft_set
 from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.sft_targets import taught
 from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
 from sqlverdict_train.stages.models import context_length, encode, load_config, load_tokenizer
 from sqlverdict_train.stages.options import sft_config
@@ -29,17 +30,19 @@ def build_trainer(folder: RunFolder) -> SFTTrainer:
     settings = folder.recipe.prompt
     limit = min(filter(None, (config.max_length, context_length(load_config(name)))), default=None)
 
-    examples = folder.examples("train")
+    examples = folder.examples(sft_set(folder.recipe))
+    pairs = taught(examples)
+    if left_out := len(examples) - len(pairs):
+        log.info("sft: left out %d tasks that have no gold SQL or worked solution", left_out)
     rows = []
-    for example in examples:
-        prompt, answer = example["prompt"], answer_messages(example["gold_sql"][0])
+    for prompt, answer in pairs:
         if limit is None or len(encode(tokenizer, prompt + answer, settings)) <= limit:
             rows.append({"prompt": prompt, "completion": answer})
     if not rows:
         raise InputError(
             f"with its answer, every task is over {limit} tokens: raise sft.max_length"
         )
-    if left_out := len(examples) - len(rows):
+    if left_out := len(pairs) - len(rows):
         log.info("sft: left out %d tasks that are over %d tokens with the answer", left_out, limit)
 
     dataset = Dataset.from_list(rows)
