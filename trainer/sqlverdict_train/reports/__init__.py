@@ -1,12 +1,42 @@
 """Statistics and plots of a run. Nothing here imports torch."""
 
+import logging
+from importlib.util import find_spec
+
+from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import Stage
+from sqlverdict_train.reports.charts import is_reported
+from sqlverdict_train.reports.run import Run
 from sqlverdict_train.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+_PAGE_LIBRARIES = ("matplotlib", "jinja2")
+
+
+class MissingLibraryError(InputError):
+    """The page cannot be drawn. The statistics can still be printed."""
+
+
+def require_page_libraries() -> None:
+    if missing := [name for name in _PAGE_LIBRARIES if find_spec(name) is None]:
+        raise MissingLibraryError(
+            "the page was not written, as it needs libraries of the train extra: "
+            f"pip install {' '.join(missing)}"
+        )
 
 
 def describe_stage(folder: RunFolder, stage: Stage) -> str:
-    return ""
+    """One line: the last step, its loss or mean reward, and the steady step time."""
+    return Run(folder).statistics(stage).describe()
 
 
 def write_report(folder: RunFolder) -> None:
-    pass
+    """Write `report.html` as a run ends. A page that cannot be written does not fail the run."""
+    try:
+        require_page_libraries()
+        from sqlverdict_train.reports.page import write_page
+
+        write_page(Run(folder, wanted=is_reported), folder.report)
+    except SqlVerdictError as error:
+        log.warning("Warning: %s", error)

@@ -1,0 +1,134 @@
+"""Which charts a run gets, their numbers, and the reason for each that is missing."""
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from sqlverdict.verdict import Status
+from sqlverdict_train.config import Stage
+from sqlverdict_train.reports.history import History, Series
+from sqlverdict_train.reports.reading import Record, number, table
+from sqlverdict_train.reports.statistics import NEEDED
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#666666", "#b8a900")
+STATUS_COLOURS = {
+    Status.MATCH: "#009e73",
+    Status.COINCIDENCE: "#f0e442",
+    Status.MISMATCH: "#e69f00",
+    Status.ERROR: "#b53f00",
+    Status.NO_SQL: "#56b4e9",
+    Status.REJECTED: "#cc79a7",
+    Status.TIMEOUT: "#0072b2",
+    Status.LIMIT: "#332288",
+    Status.GOLD_ERROR: "#555555",
+    Status.UNKNOWN_DB: "#aaaaaa",
+}
+
+_PART = re.compile(r"rewards/(.+)/mean", re.DOTALL)
+_VALIDATION = "validation/accuracy"
+_TITLES = {
+    "reward": "Mean reward",
+    "loss": "Loss",
+    "entropy": "Entropy",
+    "kl": "KL from the reference model",
+    _VALIDATION: "Validation accuracy",
+    "grad_norm": "Gradient norm",
+    "learning_rate": "Learning rate",
+    "frac_reward_zero_std": "Groups whose samples all got one reward",
+    "completions/mean_length": "Completion length, in tokens",
+    "mi/estimate": "Mutual information",
+    "mi/retrieval_accuracy": "Prompt retrieval accuracy",
+    "filter/kept": "Groups kept by the filter",
+}
+_SHARES = {_VALIDATION, "frac_reward_zero_std", "mi/retrieval_accuracy", "filter/kept"}
+#: The charts whose absence is explained. The others appear when they have numbers.
+_EXPECTED = {
+    "sft": {"loss", _VALIDATION},
+    "grpo": {"reward", "loss", "entropy", "kl", _VALIDATION},
+}
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    colour: str
+    values: Series
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    #: Without any, `note` says why.
+    curves: list[Curve] = field(default_factory=list)
+    note: str = ""
+    is_share: bool = False
+    stacked: bool = False
+
+
+def is_reported(name: str) -> bool:
+    return (
+        name in _TITLES
+        or name in NEEDED
+        or name.startswith(("sql/", "time/"))
+        or bool(_PART.fullmatch(name))
+    )
+
+
+def stage_charts(stage: Stage, history: History, recipe: Record) -> Iterator[Chart]:
+    for name, title in _TITLES.items():
+        if values := history.numbers(name):
+            is_share = name in _SHARES and all(0 <= value <= 1 for value in values.values())
+            note = _remark(name, history.series(name), values, is_share)
+            yield Chart(title, [Curve(name, COLOURS[0], values)], note, is_share)
+        elif name in _EXPECTED[stage]:
+            yield Chart(title, note=_why_missing(name, history, recipe))
+        if name == "reward" and stage == "grpo":
+            yield _statuses(history)
+            if len(parts := _reward_parts(history)) > 1:
+                yield Chart("Each reward, before weighting", parts)
+
+
+def _reward_parts(history: History) -> list[Curve]:
+    names = [found for name in history.names() if (found := _PART.fullmatch(name))]
+    return [
+        Curve(name[1], COLOURS[at % len(COLOURS)], values)
+        for at, name in enumerate(names)
+        if (values := history.numbers(name[0]))
+    ]
+
+
+def _statuses(history: History) -> Chart:
+    curves = [
+        Curve(status.value, colour, shares)
+        for status, colour in STATUS_COLOURS.items()
+        if any((shares := history.numbers(f"sql/{status}")).values())
+    ]
+    note = "" if curves else "Not recorded: only SQL tasks have statuses."
+    return Chart("Mix of statuses", curves, note, is_share=True, stacked=True)
+
+
+def _remark(name: str, logged: Series, values: Series, is_share: bool) -> str:
+    def at(step: int) -> str:
+        return f"{values[step]:{'.1%' if is_share else '.4g'}} at step {step}"
+
+    remark = f"Last: {at(max(values))}."
+    if name == _VALIDATION:
+        return f"{remark} Best: {at(max(values, key=values.__getitem__))}."
+    if gaps := [step for step, value in logged.items() if math.isnan(value)]:
+        remark += f" No finite value on {len(gaps):,} of the steps, first on step {gaps[0]}."
+    return remark
+
+
+def _why_missing(name: str, history: History, recipe: Record) -> str:
+    if name == _VALIDATION:
+        return "Not recorded: periodic validation is off, or has not had its first turn."
+    if history.series(name):
+        return "Not recorded: no step has a finite value."
+    # Left out of a recipe, beta is TRL's default, 0.
+    if name == "kl" and recipe and number(table(recipe, "grpo").get("beta", 0)) == 0:
+        return "Not recorded: grpo.beta is 0, so there is no reference model."
+    if name == "kl" and not recipe:
+        return "Not recorded: it is computed only when grpo.beta is above 0."
+    return f"Not recorded: metrics.jsonl has no {name} for this stage."

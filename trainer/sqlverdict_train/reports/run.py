@@ -1,0 +1,110 @@
+"""All that a report says about a run, read once."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from functools import cached_property
+from typing import get_args
+
+from pydantic import ValidationError
+
+from sqlverdict.errors import InputError
+from sqlverdict_train.config import Stage
+from sqlverdict_train.config.report import ReportSettings
+from sqlverdict_train.reports.history import History, read_histories
+from sqlverdict_train.reports.reading import Reader, Record, number, table
+from sqlverdict_train.reports.state import RunState, read_state
+from sqlverdict_train.reports.statistics import NEEDED, StageStatistics, stage_statistics
+from sqlverdict_train.runs.folder import FORMAT, RunFolder
+from sqlverdict_train.scoring import describe_accuracy
+
+
+def check_run_folder(folder: RunFolder) -> None:
+    if not folder.path.exists():
+        raise InputError(f"{folder.path} does not exist: name the --out of `sqlverdict train`")
+    if not (folder.marker.exists() or folder.metrics.exists()):
+        raise InputError(f"{folder.path} is not a run folder: name the --out of `sqlverdict train`")
+    if (found := Reader().json(folder.marker).get("format", FORMAT)) != FORMAT:
+        raise InputError(
+            f"{folder.path} is a run of format {found}, and this version reads format {FORMAT}: "
+            "use the sqlverdict that wrote it"
+        )
+
+
+class Run:
+    """`windows` replace the recipe's, by stage. Only the metrics that are `wanted` are kept."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        windows: Mapping[str, list[int] | None] | None = None,
+        wanted: Callable[[str], bool] = NEEDED.__contains__,
+    ) -> None:
+        self.folder = folder
+        self.reader = Reader()
+        self._windows = windows or {}
+        self._wanted = wanted
+        # Not `folder.recipe`: one key of another version must not cost the whole report.
+        self.recipe = self.reader.toml(folder.config)
+
+    @cached_property
+    def state(self) -> RunState:
+        return read_state(self.reader, self.folder)
+
+    @cached_property
+    def histories(self) -> dict[Stage, History]:
+        """Of the stages that the recipe plans or that have steps."""
+        found = read_histories(self.reader, self.folder.metrics, self._wanted)
+        planned = self.recipe.get("stages")
+        stages = {*found, *map(str, planned if isinstance(planned, list) else [planned])}
+        return {stage: found.get(stage, History()) for stage in get_args(Stage) if stage in stages}
+
+    @cached_property
+    def summary(self) -> Record:
+        return self.reader.json(self.folder.summary)
+
+    def statistics(self, stage: Stage) -> StageStatistics:
+        window = self._windows.get(stage) or getattr(self._settings, f"{stage}_window")
+        return stage_statistics(stage, self.histories.get(stage, History()), window)
+
+    def accuracy_table(self) -> tuple[list[str], list[list[str]]]:
+        """Headers, and a row per model. No rows until the run is finished."""
+        scores = table(self.summary, "scores") or {
+            "test": {model: {"accuracy": share} for model, share in self._accuracy().items()}
+        }
+        models = dict.fromkeys(model for name in scores for model in table(scores, name))
+        rows = [
+            [model, *(_describe_score(table(scores, name, model)) for name in scores)]
+            for model in models
+        ]
+        return ["model", *scores], rows
+
+    def as_json(self) -> Record:
+        return {
+            "state": self.state.name,
+            "error": self.state.error,
+            "stages": {stage: asdict(self.statistics(stage)) for stage in self.histories},
+            "accuracy": self._accuracy() or None,
+            "problems": self.reader.problems,
+        }
+
+    def _accuracy(self) -> dict[str, float | None]:
+        shares = table(self.summary, "accuracy").items()
+        return {model: share if number(share) >= 0 else None for model, share in shares}
+
+    @cached_property
+    def _settings(self) -> ReportSettings:
+        try:
+            return ReportSettings.model_validate(self.recipe.get("report", {}))
+        except ValidationError:
+            self.reader.problems.append(
+                f"used the default windows: [report] in {self.folder.config} is not valid"
+            )
+            return ReportSettings()
+
+
+def _describe_score(score: Record) -> str:
+    if not number(score.get("accuracy")) >= 0:
+        return "nothing scored"
+    if {"matches", "scored"} <= score.keys():
+        return describe_accuracy(score)
+    return f"{score['accuracy']:.1%}"

@@ -1,0 +1,115 @@
+"""A few completions with their verdicts: from across training, and from the held-out sets."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, groupby, islice, zip_longest
+
+from sqlverdict_train.reports.reading import Reader, Record, number
+from sqlverdict_train.runs.folder import RunFolder
+
+_STEPS_SHOWN = 4
+_STEPS_HELD = 64
+_PER_GROUP = 6
+_MODELS = ("base", "sft", "grpo")
+
+
+@dataclass(frozen=True)
+class Answer:
+    model: str
+    completion: str
+    verdict: str
+    reward: float | None
+    detail: str
+
+
+@dataclass(frozen=True)
+class Sample:
+    question: str
+    gold: str
+    answers: list[Answer]
+
+
+def training_samples(reader: Reader, folder: RunFolder) -> dict[str, list[Sample]]:
+    """By title, for steps spread from the first to the last."""
+    held: list[tuple[str, list[Record]]] = []
+    last, stride = None, 1
+    by_step = groupby(reader.steps(folder.samples), key=lambda line: line[:2])
+    for at, ((stage, step), lines) in enumerate(by_step):
+        last = (f"{stage}, step {step}", [one for _, one in _varied(line[2] for line in lines)])
+        if at % stride == 0:
+            held.append(last)
+        if len(held) == _STEPS_HELD:
+            held, stride = held[::2], stride * 2
+    if last is None:
+        return {}
+    if held[-1] is not last:
+        held.append(last)
+    shown = (held[at * (len(held) - 1) // (_STEPS_SHOWN - 1)] for at in range(_STEPS_SHOWN))
+    return {title: _by_question(records) for title, records in shown}
+
+
+def held_out_samples(reader: Reader, folder: RunFolder) -> dict[str, list[Sample]]:
+    """By set: questions that show the latest model's verdicts, with every model's answer."""
+    models_of = defaultdict(list)
+    for model in _MODELS:
+        for path in sorted(folder.predictions(model, "any").parent.glob("*.jsonl")):
+            models_of[path.stem].append(model)
+    groups = {}
+    for name, (*earlier, latest) in models_of.items():
+        chosen = dict(_varied(reader.records(folder.predictions(latest, name))))
+        answers = defaultdict(list)
+        for model in earlier:
+            for at, record in enumerate(reader.records(folder.predictions(model, name))):
+                if at in chosen and record.get("question") == chosen[at].get("question"):
+                    answers[at].append(_answer(record, model))
+        if chosen:
+            groups[name] = [
+                Sample(_text(one, "question"), _gold(one), [*answers[at], _answer(one, latest)])
+                for at, one in chosen.items()
+            ]
+    return groups
+
+
+def _varied(records: Iterable[Record]) -> Iterator[tuple[int, Record]]:
+    """A few records with their positions: one of each verdict before a second of any."""
+    by_verdict: defaultdict[str, list[tuple[int, Record]]] = defaultdict(list)
+    for at, record in enumerate(records):
+        alike = by_verdict[_text(record, "status") or _text(record, "reward")]
+        if len(alike) < _PER_GROUP:
+            alike.append((at, record))
+    in_turns = filter(None, chain.from_iterable(zip_longest(*by_verdict.values())))
+    return islice(in_turns, _PER_GROUP)
+
+
+def _by_question(records: list[Record]) -> list[Sample]:
+    samples: dict[str, Sample] = {}
+    for record in records:
+        question = _text(record, "question")
+        sample = samples.setdefault(question, Sample(question, _gold(record), []))
+        sample.answers.append(_answer(record))
+    return list(samples.values())
+
+
+def _answer(record: Record, model: str = "") -> Answer:
+    reward = number(record.get("reward"))
+    return Answer(
+        model=model,
+        completion=_text(record, "completion"),
+        verdict=_text(record, "status"),
+        reward=None if math.isnan(reward) else reward,
+        detail=_text(record, "detail"),
+    )
+
+
+def _gold(record: Record) -> str:
+    return _text(record, "gold_sql") or _text(record, "answer")
+
+
+def _text(record: Record, key: str) -> str:
+    value = record.get(key)
+    if isinstance(value, list):  # Several gold queries, or the messages of a chat.
+        parts = (part.get("content", "") if isinstance(part, dict) else part for part in value)
+        return "\n".join(map(str, parts))
+    return "" if value is None else str(value)

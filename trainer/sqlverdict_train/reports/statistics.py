@@ -1,0 +1,95 @@
+"""A stage's last step, its loss or mean reward, and its steady step time."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from sqlverdict_train.config import Stage
+from sqlverdict_train.reports.history import History
+
+#: By stage: the metric that sums up a step, and what to call it.
+HEADLINES = {"sft": ("loss", "loss"), "grpo": ("reward", "mean reward")}
+#: The whole step, and failing that TRL's own clock, which only GRPO has.
+WHOLE_STEP, TRL_STEP = "time/step", "step_time"
+NEEDED = frozenset({"loss", "reward", WHOLE_STEP, TRL_STEP})
+
+
+@dataclass(frozen=True)
+class StepTime:
+    seconds: float
+    first_step: int
+    last_step: int
+    #: Whether the run covers the whole window.
+    steady: bool
+    source: str
+
+
+@dataclass(frozen=True)
+class StageStatistics:
+    stage: str
+    last_step: int | None
+    metric: str
+    #: At the last step.
+    value: float | None
+    window: list[int]
+    step_time: StepTime | None
+
+    def describe(self) -> str:
+        if self.last_step is None:
+            return f"{self.stage}: no step recorded"
+        label = HEADLINES[self.stage][1]
+        value = f"no finite {label}" if self.value is None else f"{label} {self.value:.4g}"
+        return f"{self.stage}: last step {self.last_step}, {value}, {self.describe_time()}"
+
+    def describe_time(self) -> str:
+        if (time := self.step_time) is None:
+            return "step time not recorded"
+        measured, window = _steps(time.first_step, time.last_step), _steps(*self.window)
+        remarks = []
+        if (self.last_step or 0) < self.window[1]:
+            remarks.append(f"the run is shorter than the steady window, {window}")
+        elif not time.steady:
+            remarks.append(f"no time was recorded in the steady window, {window}")
+        if time.source == TRL_STEP:
+            remarks.append("TRL's step_time, which leaves out the optimizer and saving")
+        text = f"mean step time {describe_seconds(time.seconds)} over {measured}"
+        return f"{text} ({'; '.join(remarks)})" if remarks else text
+
+
+def stage_statistics(stage: Stage, history: History, window: Sequence[int]) -> StageStatistics:
+    metric = HEADLINES[stage][0]
+    value = history.series(metric).get(history.last_step, math.nan)
+    return StageStatistics(
+        stage=stage,
+        last_step=history.last_step or None,  # Step 0 is a validation before any training.
+        metric=metric,
+        value=None if math.isnan(value) else value,
+        window=list(window),
+        step_time=_step_time(history, *window),
+    )
+
+
+def describe_seconds(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds:.3g} s" if seconds >= 0.001 else "under 0.001 s"
+    return f"{seconds:,.2f} s"
+
+
+def _step_time(history: History, first: int, last: int) -> StepTime | None:
+    clocks = [(source, history.numbers(source)) for source in (WHOLE_STEP, TRL_STEP)]
+    # A run that was resumed by a newer version has the better clock on its later steps only.
+    for source, times in clocks:
+        if steps := [step for step in times if first <= step <= last]:
+            mean = fmean(times[step] for step in steps)
+            return StepTime(mean, steps[0], steps[-1], history.last_step >= last, source)
+    for source, times in clocks:
+        # The first step pays for warming up.
+        if steps := [step for step in times if step > 1] or list(times):
+            mean = fmean(times[step] for step in steps)
+            return StepTime(mean, steps[0], steps[-1], False, source)
+    return None
+
+
+def _steps(first: int, last: int) -> str:
+    return f"step {first}" if first == last else f"steps {first} to {last}"
