@@ -6,21 +6,34 @@ from typing import Annotated, Any
 
 import typer
 
-from sqlverdict.cli.options import AsJson, Databases, Server, check_output, open_scorer
+from sqlverdict.cli.options import (
+    AsJson,
+    Columns,
+    Databases,
+    Server,
+    TaskSource,
+    check_task_output,
+    open_scorer,
+    parse_columns,
+)
 from sqlverdict.cli.output import print_note, print_result, print_table, progress
 from sqlverdict.tasks.audit import AuditReport, audit_tasks
-from sqlverdict.tasks.files import read_tasks, write_tasks
+from sqlverdict.tasks.files import read_tasks, with_database, write_tasks
+from sqlverdict.tasks.text import as_text
 from sqlverdict.verdict import NOTES, Finding
+
+_LONGEST_LINE = 600
 
 
 def audit(
-    tasks_file: Annotated[
-        Path, typer.Argument(metavar="TASKS", help="Spider or BIRD JSON, a gold file, or JSONL.")
-    ],
+    tasks_file: TaskSource,
     db: Databases = None,
     server: Server = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the usable tasks (.json or .jsonl).")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Write the usable tasks, as .jsonl, .json, .csv, .tsv or .parquet."
+        ),
     ] = None,
     examples: Annotated[int, typer.Option(min=0, help="Examples shown of each finding.")] = 2,
     slow_s: Annotated[float, typer.Option(help="CPU seconds that make a gold too slow.")] = 10.0,
@@ -28,11 +41,13 @@ def audit(
         int, typer.Option(metavar="N", help="Keep empty results that N variants make useful.")
     ] = 0,
     as_json: AsJson = False,
+    columns: Columns = None,
 ) -> None:
     """Find the tasks that would teach nothing or the wrong thing."""
-    check_output(out, tasks_file, *(db or []))
-    tasks = read_tasks(tasks_file, need_questions=False)
+    check_task_output(out, tasks_file, *(db or []))
+    tasks = read_tasks(tasks_file, parse_columns(columns), need_questions=False)
     with open_scorer(db, server) as scorer, progress("auditing", len(tasks)) as advance:
+        tasks = with_database(tasks, scorer.databases())
         report = audit_tasks(tasks, scorer, advance=advance, slow_s=slow_s, variants=variants)
     usable, counts = report.usable(), report.counts()
     shown = {kind: _examples(report, kind, examples) for kind in counts}
@@ -53,7 +68,7 @@ def _examples(report: AuditReport, kind: Finding, count: int) -> list[dict[str, 
             "source": task.source,
             "db_id": task.db_id,
             "question": task.question,
-            "gold_sql": task.golds[0],
+            **({"gold_sql": task.golds[0]} if task.golds else task.gold_field()),
             "detail": detail,
         }
         for task, detail in report.examples(kind)[:count]
@@ -72,5 +87,12 @@ def _print_findings(counts: dict[Finding, int], shown: dict[Finding, list[dict[s
             print_result(f"\n{kind}")
         for example in examples:
             print_result(f"  {example['source']} ({example['db_id']}): {example['detail']}")
-            for line in filter(None, (example["question"], example["gold_sql"])):
-                print_result(f"    {' '.join(line.split())}")
+            gold = example["gold_sql"] if "gold_sql" in example else as_text(example["gold_rows"])
+            for line in filter(None, (example["question"], gold)):
+                print_result(f"    {_one_line(line)}")
+
+
+def _one_line(text: str) -> str:
+    """A whole prompt is cut in the middle, since its question may stand at either end."""
+    line, half = " ".join(text.split()), _LONGEST_LINE // 2
+    return line if len(line) <= _LONGEST_LINE else f"{line[:half]} ... {line[-half:]}"

@@ -9,6 +9,8 @@ import sqlverdict
 from sqlverdict.errors import InputError
 from sqlverdict.scorer import Scorer
 from sqlverdict.tasks.columns import FIELDS
+from sqlverdict.tasks.files import local_path
+from sqlverdict.tasks.writing import file_content
 from sqlverdict.verdict import CompareMode
 
 Databases = Annotated[
@@ -16,8 +18,8 @@ Databases = Annotated[
     typer.Option(
         "--db",
         metavar="PATH",
-        help="A SQLite file, or a folder of x.sqlite, x.db, x.sqlite3 or x/x.sqlite. "
-        "Repeatable. By default the bundled samples.",
+        help="A SQLite file or a .sql script, or a folder of x.sqlite, x.db, x.sqlite3, x.sql or "
+        "x/x.sqlite. Repeatable. By default the bundled samples.",
     ),
 ]
 Server = Annotated[
@@ -38,10 +40,13 @@ Columns = Annotated[
 ]
 #: The help of a TASKS argument.
 TASKS_HELP = (
-    "A JSON, JSONL, CSV, TSV, Parquet or gold file; or a Hugging Face data set, as "
-    "FOLDER[:SPLIT] or hf:NAME[[:CONFIG]:SPLIT]."
+    "A JSON, JSONL, CSV, TSV, Parquet or gold file; FILE:train or FILE:test for a part of one; "
+    "or a Hugging Face data set, as FOLDER[:SPLIT] or hf:NAME[[:CONFIG]:SPLIT]."
 )
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+TaskSource = Annotated[str, typer.Argument(metavar="TASKS", help=TASKS_HELP)]
 
 
 def parse_columns(pairs: list[str] | None) -> dict[str, str]:
@@ -74,3 +79,14 @@ def check_output(out: Path | None, *inputs: Path) -> None:
         raise InputError(f"--out {out} is a folder; name a file")
     if any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"--out {out} is one of the inputs; name another file")
+
+
+def check_task_output(out: Path | None, tasks_source: str, *inputs: Path) -> None:
+    """As `check_output`, for a command that reads tasks and writes records."""
+    path = local_path(tasks_source)
+    check_output(out, path, *inputs)
+    if out is None:
+        return
+    if out.exists() and out.resolve().is_relative_to(path.resolve()):
+        raise InputError(f"--out {out} is part of the data set {path}; name another file")
+    file_content(out, [])  # fails now if the format needs an extra

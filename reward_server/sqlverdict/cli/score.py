@@ -9,17 +9,20 @@ import typer
 
 from sqlverdict.cli.options import (
     AsJson,
+    Columns,
     Compare,
     Databases,
     KeepDistinct,
     Server,
-    check_output,
+    TaskSource,
+    check_task_output,
     open_scorer,
+    parse_columns,
 )
 from sqlverdict.cli.output import print_result, print_table, progress
 from sqlverdict.errors import InputError
 from sqlverdict.protocol import Result
-from sqlverdict.tasks.files import read_tasks, write_records
+from sqlverdict.tasks.files import read_tasks, with_database, write_records
 from sqlverdict.tasks.predictions import read_predictions
 from sqlverdict.tasks.records import Task
 from sqlverdict.tasks.scoring import Tally, tally, tally_by
@@ -31,9 +34,7 @@ _EASIEST_FIRST = ("easy", "simple", "medium", "moderate", "hard", "challenging",
 
 
 def score(
-    tasks_file: Annotated[
-        Path, typer.Argument(metavar="TASKS", help="Spider or BIRD JSON, a gold file, or JSONL.")
-    ],
+    tasks_file: TaskSource,
     predictions_file: Annotated[
         Path, typer.Argument(metavar="PREDICTIONS", help="A query a line, BIRD's JSON, or JSONL.")
     ],
@@ -45,18 +46,24 @@ def score(
         int, typer.Option(metavar="N", help="Check each match on up to N generated databases.")
     ] = 0,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write each item's verdict, as JSONL.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Write each item's verdict, as .jsonl, .json, .csv, .tsv or .parquet.",
+        ),
     ] = None,
     as_json: AsJson = False,
+    columns: Columns = None,
 ) -> None:
     """Execution accuracy of a prediction file."""
-    check_output(out, tasks_file, predictions_file, *(db or []))
-    tasks = read_tasks(tasks_file, need_questions=False)
+    check_task_output(out, tasks_file, predictions_file, *(db or []))
+    tasks = read_tasks(tasks_file, parse_columns(columns), need_questions=False)
     published = compare in (CompareMode.BIRD, CompareMode.SPIDER)
-    candidates = read_predictions(predictions_file, tasks, cut_at_tab=published)
-    items = [task.item(**candidate) for task, candidate in zip(tasks, candidates, strict=True)]
     results: list[Result] = []
-    with open_scorer(db, server) as scorer, progress("scoring", len(items)) as advance:
+    with open_scorer(db, server) as scorer, progress("scoring", len(tasks)) as advance:
+        tasks = with_database(tasks, scorer.databases())
+        candidates = read_predictions(predictions_file, tasks, cut_at_tab=published)
+        items = [task.item(**candidate) for task, candidate in zip(tasks, candidates, strict=True)]
         for start in range(0, len(items), _ITEMS_A_STEP):
             some = items[start : start + _ITEMS_A_STEP]
             results += scorer.reward(
@@ -95,7 +102,7 @@ def _item_record(index: int, task: Task, result: Result) -> dict[str, Any]:
         "db_id": task.db_id,
         "question": task.question,
         "difficulty": task.difficulty,
-        "gold_sql": task.golds[0] if len(task.golds) == 1 else task.golds,
+        **task.gold_field(),
         **result.model_dump(exclude_unset=True),
     }
 

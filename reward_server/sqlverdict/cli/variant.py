@@ -12,7 +12,7 @@ from sqlverdict.verdict import CompareMode
 
 
 def variant(
-    db_id: Annotated[str, typer.Argument(metavar="DB_ID")],
+    db_id: Annotated[str, typer.Argument(metavar="DB_ID", help="The task's database.")],
     gold_sql: Annotated[str, typer.Argument(metavar="GOLD_SQL", help="Exactly as it was judged.")],
     number: Annotated[int, typer.Argument(metavar="NUMBER", help="A result's `counterexample`.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The SQLite file to create.")],

@@ -1,12 +1,12 @@
 """Finds the tasks that would teach nothing, or the wrong thing."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sqlverdict.scorer import Scorer
-from sqlverdict.tasks.records import Task
+from sqlverdict.tasks.records import Task, plain_wording
 from sqlverdict.verdict import NOTES, Finding, Status
 
 _CANNOT_RUN = frozenset({Finding.UNKNOWN_DB, Finding.GOLD_ERROR})
@@ -49,8 +49,7 @@ def audit_tasks(
     findings: list[dict[Finding, str]] = []
     for start in range(0, len(tasks), _TASKS_A_STEP):
         some = tasks[start : start + _TASKS_A_STEP]
-        items = [{"db_id": task.db_id, "gold_sql": list(task.golds)} for task in some]
-        findings += scorer.audit(items, **options)
+        findings += scorer.audit([task.gold() for task in some], **options)
         advance(len(some))
     _mark_duplicates(tasks, findings, scorer)
     return AuditReport(tasks, findings)
@@ -64,21 +63,31 @@ def _mark_duplicates(
     rivals = []
     for index in sorted(range(len(tasks)), key=lambda at: not NOTES.issuperset(findings[at])):
         task = tasks[index]
-        key = (task.db_id, _wording(task.question), _wording(task.evidence or ""))
+        key = (task.db_id, task.wording(), plain_wording(task.evidence or ""), task.system)
         first = first_asked.setdefault(key, index)
         if first != index and task.question:
             findings[index][Finding.DUPLICATE] = f"same question as {tasks[first].source}"
-            if task.golds != tasks[first].golds and _CANNOT_RUN.isdisjoint(findings[index]):
+            if task.gold() != tasks[first].gold() and _CANNOT_RUN.isdisjoint(findings[index]):
                 rivals.append((first, index))
-    if not rivals:
-        return
-    items = [tasks[first].item(sql=tasks[second].golds[0]) for first, second in rivals]
-    for (first, second), result in zip(rivals, scorer.reward(items).results, strict=True):
+    for first, second in _disagreeing(rivals, tasks, scorer):
+        for one, other in ((first, second), (second, first)):
+            detail = f"same question as {tasks[other].source}, with another answer"
+            findings[one][Finding.CONFLICTING_GOLD] = detail
+
+
+def _disagreeing(
+    rivals: list[tuple[int, int]], tasks: Sequence[Task], scorer: Scorer
+) -> Iterator[tuple[int, int]]:
+    items = {}
+    for pair in rivals:
+        gold, other = (tasks[at] for at in pair)
+        if not other.golds:
+            gold, other = other, gold
+        if other.golds:
+            items[pair] = gold.item(sql=other.golds[0])
+        elif Counter(gold.gold_rows) != Counter(other.gold_rows):
+            yield pair
+    results = scorer.reward(list(items.values())).results if items else []
+    for pair, result in zip(items, results, strict=True):
         if result.status is Status.MISMATCH:
-            for one, other in ((first, second), (second, first)):
-                detail = f"same question as {tasks[other].source}, with another answer"
-                findings[one][Finding.CONFLICTING_GOLD] = detail
-
-
-def _wording(question: str) -> str:
-    return " ".join(question.casefold().split()).rstrip(" ?.!？。！")
+            yield pair

@@ -17,6 +17,7 @@ FIELDS = {
     "ordered": ("ordered",),
     "evidence": ("evidence",),
     "difficulty": ("difficulty",),
+    "split": ("split",),
     "instruction": ("instruction",),
     "input": ("input",),
     "output": ("output",),

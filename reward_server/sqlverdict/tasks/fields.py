@@ -83,7 +83,7 @@ def _gold(
 
 
 def _query_in(reply: str) -> str:
-    """An Alpaca `output` is a model's reply, so it may have a fence or reasoning round the query."""
+    """An Alpaca `output` is a model's reply, so the query may be in a fence, after reasoning."""
     if reply.lstrip().lower().startswith(("select", "with")) and "```" not in reply:
         return reply
     from sqlverdict.verify.extract import extract_sql

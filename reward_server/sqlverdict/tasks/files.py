@@ -1,5 +1,6 @@
 """The one reader of tasks, behind `train`, `eval`, `score` and `audit`."""
 
+import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +12,20 @@ from sqlverdict.tasks.fields import make_task
 from sqlverdict.tasks.hub import HUB, find_data_set, is_hub_name, open_data_set
 from sqlverdict.tasks.parquet import PARQUET_MARK, parquet_records
 from sqlverdict.tasks.records import Task
+from sqlverdict.tasks.splits import take_split
 from sqlverdict.tasks.tables import find_header, guess_header, table_records
 from sqlverdict.tasks.text import decode_text, json_records, looks_like_json, read_bytes
 from sqlverdict.tasks.writing import write_records, write_tasks
 
-__all__ = ["HUB", "is_hub_name", "read_tasks", "with_database", "write_records", "write_tasks"]
+__all__ = [
+    "HUB",
+    "is_hub_name",
+    "local_path",
+    "read_tasks",
+    "with_database",
+    "write_records",
+    "write_tasks",
+]
 
 _Records = list[tuple[str, Any]]
 
@@ -32,16 +42,27 @@ def read_tasks(
 
     A data set is `FOLDER`, `hf:NAME` or `owner/name`, perhaps followed by `:SPLIT` or
     `:CONFIG:SPLIT`. `default_split` is taken where it has several and none is named.
+    `FILE:train` and `FILE:test` are the two parts of one file.
     `columns` goes from our field to the file's column. A task with no `db_id` gets `default_db`,
     or else `""` until `with_database` fills it.
     """
     names = Columns(columns)
-    records, folder = _source_records(str(path), names, default_split)
+    source, split = _file_and_split(str(path))
+    records, folder = _source_records(source, names, default_split)
     if not records:
         raise InputError(f"{path} holds no tasks")
     names.check_mapped(path, (n for _, row in records if isinstance(row, dict) for n in row))
     tasks = [make_task(*record, names, folder, need_question=need_questions) for record in records]
+    if split is not None:
+        tasks = take_split(tasks, split, names, str(path))
     return with_database(tasks, [default_db]) if default_db else tasks
+
+
+def local_path(source: Path | str) -> Path:
+    """The file or folder that a source names, without its split. It may not exist."""
+    text = str(source).removeprefix(HUB)
+    paths = [text.rsplit(":", cuts)[0] for cuts in range(3)]
+    return Path(next(filter(os.path.exists, paths), text))
 
 
 def with_database(tasks: Iterable[Task], db_ids: Collection[str]) -> list[Task]:
@@ -60,6 +81,14 @@ def with_database(tasks: Iterable[Task], db_ids: Collection[str]) -> list[Task]:
         )
     (db_id,) = db_ids
     return [task if task.db_id else replace(task, db_id=db_id) for task in tasks]
+
+
+def _file_and_split(source: str) -> tuple[str, str | None]:
+    file, _, split = source.rpartition(":")
+    # Unlike Path's, these never raise on a name that is too long.
+    if os.path.isfile(file) and not os.path.exists(source):  # noqa: PTH110, PTH113
+        return file, split
+    return source, None
 
 
 def _source_records(

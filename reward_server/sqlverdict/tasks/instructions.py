@@ -4,45 +4,49 @@ import re
 
 from sqlverdict.protocol import DatabaseSchema, Table
 
-# Only ASCII ends a name, since Chinese and Japanese put no space round one.
-_EDGE = "[a-z0-9_]"
-_CREATE_TABLE = re.compile(rf"(?<!{_EDGE})create\s+(?:table|view)\s+[^(\n]{{1,200}}\s*\(")
-_QUOTE = """["'`\\]*]*"""
-# No question names this many columns of tables that it also names.
+# Only ASCII joins on to a name, since Chinese and Japanese put no space round one.
+_START, _END = "(?<![a-z0-9_])", "(?![a-z0-9_])"
+_CREATE_TABLE = re.compile(rf"{_START}create\s+(?:table|view)\s+[^(\n]{{1,200}}\s*\(")
+# Between a table and its first column: a closing quote or a short word, then a bracket or a colon.
+_OPENS_LIST = r"[^\s(（\[{:：]{0,3} ?[(（\[{:：]\W{0,12}"
+# A bullet, a word such as "Table", or a label such as "Schema:".
+_LINE_START = r"^(?:[^\n:：]{0,30}[:：]|[^\w\n]*(?:\w+ )?)[^\w\n]*"
+# More different columns than a question names.
 _MANY_COLUMNS = 12
 
 
 def holds_schema(text: str, schema: DatabaseSchema) -> bool:
     """Whether the text lays out tables, in any style. A question only mentions a few names."""
-    text = text.strip().casefold()
+    text = text.casefold()
     if _CREATE_TABLE.search(text):
         return True
-    tables = [table for table in schema.tables if _names(text, table.name)]
-    named = [[c.name for c in table.columns if _names(text, c.name)] for table in tables]
-    complete = [t for t, names in zip(tables, named, strict=True) if len(names) == len(t.columns)]
-    lines = len([line for line in text.splitlines() if line.strip()])
-    distinct = len({name.casefold() for names in named for name in names})
+    lines = sum(bool(line.strip()) for line in text.splitlines())
+    named: set[str] = set()
+    whole_tables = 0
+    for table in schema.tables:
+        if not _mentions(text, table.name):
+            continue
+        columns = {c.name.casefold() for c in table.columns if _mentions(text, c.name)}
+        is_whole = len(columns) == len(table.columns)
+        # A list of only some columns, as schema linking leaves, has to open a line of its own.
+        if (is_whole or lines > 1) and _lists(text, table, _START if is_whole else _LINE_START):
+            return True
+        named |= columns
+        whole_tables += is_whole
     return (
-        distinct >= _MANY_COLUMNS
-        or (len(complete) >= 2 and distinct >= _MANY_COLUMNS // 2)
-        or (lines >= 3 and distinct >= 3 and bool(complete))
-        or any(
-            _opens_list(text, table, anywhere=table in complete)
-            for table in tables
-            if lines > 1 or table in complete
-        )
+        len(named) >= _MANY_COLUMNS
+        or (whole_tables >= 2 and len(named) >= _MANY_COLUMNS // 2)
+        or (whole_tables >= 1 and len(named) >= 2 and lines >= 3)
     )
 
 
-def _names(text: str, name: str) -> bool:
+def _mentions(text: str, name: str) -> bool:
     name = name.casefold()
-    return name in text and bool(re.search(rf"(?<!{_EDGE}){re.escape(name)}(?!{_EDGE})", text))
+    return name in text and bool(re.search(f"{_START}{re.escape(name)}{_END}", text))
 
 
-def _opens_list(text: str, table: Table, *, anywhere: bool) -> bool:
-    """As in `orders(id, total)` or `orders: id`. A list of only some columns must open a line."""
+def _lists(text: str, table: Table, start: str) -> bool:
+    """As in `orders(id, total)` or `orders: id`."""
     columns = "|".join(re.escape(column.name.casefold()) for column in table.columns)
-    start = rf"(?<!{_EDGE})" if anywhere else r"^(?:[^\n:：]{0,30}[:：]|\W*(?:\w+ )?)\W*"
-    name = re.escape(table.name.casefold())
-    pattern = rf"{start}{name}{_QUOTE} ?[^\s(（\[{{:：]{{0,3}} ?[(（\[{{:：]\W{{0,12}}(?:{columns})(?!{_EDGE})"
+    pattern = f"{start}{re.escape(table.name.casefold())}{_OPENS_LIST}(?:{columns}){_END}"
     return bool(re.search(pattern, text, re.MULTILINE))

@@ -143,9 +143,11 @@ def describe_schema(
         lines.append(_describe_table(table, settings.schema_style))
         for column in table.columns:
             if meaning := (descriptions or {}).get(description_key(table.name, column.name)):
-                lines.append(f"-- {_quote(column.name)}: {meaning}")
+                lines.append(f"-- {spell_name(column.name)}: {meaning}")
             if samples := column.samples[: settings.sample_values]:
-                lines.append(f"-- {_quote(column.name)}: {', '.join(map(_literal, samples))}")
+                lines.append(
+                    f"-- {spell_name(column.name)}: {', '.join(map(spell_value, samples))}"
+                )
     return "\n".join(lines)
 
 
@@ -154,30 +156,30 @@ def _describe_table(table: Table, style: str) -> str:
     if style == "ddl" and table.kind == "table":
         return f"{table.sql.strip().removesuffix(';')};"
     columns = (
-        _quote(column.name) if style == "names" else _describe_column(table, column)
+        spell_name(column.name) if style == "names" else _describe_column(table, column)
         for column in table.columns
     )
-    return f"{_quote(table.name)}({', '.join(columns)})"
+    return f"{spell_name(table.name)}({', '.join(columns)})"
 
 
 def _describe_column(table: Table, column: Column) -> str:
-    words = [_quote(column.name), column.type.lower(), "key" if column.primary_key else ""]
+    words = [spell_name(column.name), column.type.lower(), "key" if column.primary_key else ""]
     for key in table.foreign_keys:
         for position, name in enumerate(key.columns):
             if name.lower() == column.name.lower():
                 target = [key.table, *key.references[position : position + 1]]
-                words.append(f"-> {'.'.join(map(_quote, target))}")
+                words.append(f"-> {'.'.join(map(spell_name, target))}")
     return " ".join(filter(None, words))
 
 
-def _quote(name: str) -> str:
+def spell_name(name: str) -> str:
     """A name as a query has to spell it: models copy what they see."""
     if _PLAIN_NAME.fullmatch(name) and name.upper() not in apsw.keywords:
         return name
     return '"' + name.replace('"', '""') + '"'
 
 
-def _literal(value: Cell) -> str:
+def spell_value(value: Cell) -> str:
     if isinstance(value, str):
         return "'" + " ".join(value.replace("'", "''").splitlines()) + "'"
     return "NULL" if value is None else str(value)

@@ -42,3 +42,17 @@ class Task:
     def item(self, **candidate: object) -> dict[str, Any]:
         """A `/reward` item for this task; pass `sql=` or `completion=`."""
         return {**self.gold(), "ordered": self.ordered, **candidate}
+
+    def wording(self) -> str:
+        """The question, but for letter case, spacing and its closing mark."""
+        return plain_wording(self.question)
+
+    def gold_field(self) -> dict[str, Any]:
+        """The gold as a report shows it: `gold_sql` is a list only where there are several."""
+        if self.gold_rows is not None:
+            return {"gold_rows": self.gold_rows}
+        return {"gold_sql": self.golds[0] if len(self.golds) == 1 else self.golds}
+
+
+def plain_wording(text: str) -> str:
+    return " ".join(text.casefold().split()).rstrip(" ?.!？。！")

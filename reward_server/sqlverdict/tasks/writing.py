@@ -1,6 +1,6 @@
 """Writes records in the format that a file's name asks for."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
         raise InputError(f"{path} cannot be written: {error.strerror}; choose another") from None
 
 
-def file_content(path: Path, records: list[Mapping[str, Any]]) -> bytes:
+def file_content(path: Path, records: Sequence[Mapping[str, Any]]) -> bytes:
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         return parquet_bytes(path, records)
