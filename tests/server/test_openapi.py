@@ -8,7 +8,8 @@ import httpx
 def test_the_examples_work(sample_server):
     document = httpx.get(f"{sample_server}/openapi.json").json()
     posts = {path: item["post"] for path, item in document["paths"].items() if "post" in item}
-    assert set(posts) == {"/reward", "/audit", "/execute", "/variant"}
+    frameworks = {"/openrlhf", "/slime", "/verify", "/seed_session"}
+    assert set(posts) == {"/reward", "/audit", "/execute", "/variant"} | frameworks
     replies = {}
     for path, operation in posts.items():
         example = operation["requestBody"]["content"]["application/json"]["example"]
@@ -17,7 +18,10 @@ def test_the_examples_work(sample_server):
     assert replies["/audit"].json() == {"findings": [{}]}
     assert replies["/execute"].json()["rows"] == [[300]]
     assert replies["/variant"].content.startswith(b"SQLite format 3")
-    assert "swagger" in httpx.get(sample_server, follow_redirects=True).text
+    assert replies["/openrlhf"].json()["rewards"] == replies["/slime"].json() == 1.0
+    assert replies["/verify"].json()["reward"] == 1.0
+    assert replies["/seed_session"].json() == {"resources_session_id": "1"}
+    assert "swagger" in httpx.get(f"{sample_server}/docs").text
 
 
 def test_schemathesis_finds_no_5xx_and_nothing_undocumented(sample_server, tmp_path):

@@ -57,3 +57,7 @@ def test_a_replica_killed_under_load_costs_nothing(library, retried_by):
         doomed.process.kill()
         assert list(replies) == [[1.0, 0.0] * 10] * 30
         assert 0 < survivor.metric('items_total{status="match"}') < 300
+        sample = {"response": "SELECT 2", "label": "SELECT 1"}
+        assert (
+            httpx.post(f"{url}/slime?scores.mismatch=0.1", json=sample, timeout=120).json() == 0.1
+        )

@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import time
 from collections import Counter
-from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Hashable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
 from fastapi import HTTPException, Request
@@ -33,18 +34,16 @@ class Ticket:
         self._settings = admission.settings
         self.client: Hashable = request.headers.get(CLIENT_HEADER) or request.scope.get("client")
         self.items = self.bytes = 0
+        self.started = time.monotonic()
 
-    async def read(self, model: type[Model]) -> Model:
+    async def read(self, model: type[Model], items_field: str | None) -> Model:
         body = await self._body()
         # Parsing blocks every other request, and millions of tiny values take it seconds.
-        if _has_more_values(body, most := self._settings.max_body_values):
-            raise RequestTooLargeError(
-                f"the body is over the limit of {most:,} JSON values; "
-                "send fewer items, or raise --max-body-values"
-            )
+        if _has_more_values(body, self._settings.max_body_values):
+            raise self._too_many_values()
         fields = _parse(body)
         del body
-        items = fields.get("items")
+        items = fields.get(items_field) if items_field else None
         count = len(items) if isinstance(items, list) else 1
         if count > self._settings.max_items:
             raise RequestTooLargeError(
@@ -57,6 +56,18 @@ class Ticket:
         except ValidationError as error:
             problems = error.errors(include_url=False, include_input=False, include_context=False)
             raise RequestValidationError(problems) from None
+
+    def check_embedded_json(self, values: object) -> None:
+        """For part of the body whose strings will be parsed as JSON in their turn."""
+        text = json.dumps(values).encode()
+        if sum(map(text.count, _BEFORE_A_VALUE)) > self._settings.max_body_values:
+            raise self._too_many_values()
+
+    def _too_many_values(self) -> RequestTooLargeError:
+        return RequestTooLargeError(
+            f"the body is over the limit of {self._settings.max_body_values:,} JSON values; "
+            "send fewer items, or raise --max-body-values"
+        )
 
     async def _body(self) -> bytearray:
         declared = self._request.headers.get("content-length", "")
@@ -90,6 +101,24 @@ class Admission:
 
     @asynccontextmanager
     async def admit(self, request: Request) -> AsyncIterator[Ticket]:
+        """For a request with no body. The block is cancelled if the client hangs up."""
+        with self._ticket(request) as ticket:
+            self.hold_items(ticket, 1)
+            async with _until_hang_up(request):
+                yield ticket
+
+    @asynccontextmanager
+    async def admit_body(
+        self, request: Request, model: type[Model], items_field: str | None = "items"
+    ) -> AsyncIterator[tuple[Model, Ticket]]:
+        """As `admit`, with the body read. The list in `items_field` counts against the limits."""
+        with self._ticket(request) as ticket:
+            body = await ticket.read(model, items_field)
+            async with _until_hang_up(request):
+                yield body, ticket
+
+    @contextmanager
+    def _ticket(self, request: Request) -> Iterator[Ticket]:
         ticket = Ticket(request, self)
         try:
             yield ticket
@@ -122,7 +151,7 @@ class Admission:
 
 
 @asynccontextmanager
-async def until_hang_up(request: Request) -> AsyncIterator[None]:
+async def _until_hang_up(request: Request) -> AsyncIterator[None]:
     """Cancels the block if the client goes away. The body must have been read."""
     loop = asyncio.get_running_loop()
     watchers: list[asyncio.Task[None]] = []

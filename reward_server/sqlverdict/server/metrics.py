@@ -3,13 +3,14 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from sqlverdict.server.admission import Admission
+from sqlverdict.server.admission import Admission, Ticket
 from sqlverdict.verdict import Status
 from sqlverdict.verify.pool import Pool
 
@@ -32,21 +33,21 @@ class Metrics(Collector):
         ProcessCollector(registry=self._registry)
         self._seconds = Histogram(
             "sqlverdict_reward_seconds",
-            "Time to answer a /reward request.",
+            "Time to answer a request for rewards.",
             buckets=_BUCKETS_S,
             registry=self._registry,
         )
 
-    def count_batch(self, statuses: Iterable[str], seconds: float) -> None:
-        self._items.update(statuses)
-        self._seconds.observe(seconds)
+    def count_batch(self, results: Iterable[Mapping[str, Any]], ticket: Ticket) -> None:
+        self._items.update(result["status"] for result in results)
+        self._seconds.observe(time.monotonic() - ticket.started)
 
     def count_refusal(self, status: int, reason: str) -> None:
         self._refusals[status] += 1
         if time.monotonic() >= self._quiet_until.get(status, 0):
             self._quiet_until[status] = time.monotonic() + _QUIET_S
             # repr keeps a client's text from forging lines.
-            log.warning("answered %d: %.300r", status, reason)
+            log.warning("answered %d: %.600r", status, reason)
 
     def log_summary(self) -> None:
         """One line on the items since the last, if there were any."""
@@ -60,7 +61,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         for name, meaning, label, counts in (
-            ("items", "Items judged by /reward.", "status", self._items),
+            ("items", "Items judged for a reward.", "status", self._items),
             ("refusals", "Requests that got no verdicts.", "code", self._refusals),
             ("worker_restarts", "Workers replaced.", "cause", self._pool.restarts),
         ):

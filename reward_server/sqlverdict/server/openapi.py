@@ -7,14 +7,29 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from sqlverdict.protocol import AuditRequest, ExecuteRequest, RewardRequest, VariantRequest
+from sqlverdict.server.frameworks.bodies import (
+    GymRequest,
+    GymSession,
+    OpenRlhfRequest,
+    SlimeRequest,
+)
 from sqlverdict.server.replies import Malformed, Refusal
 
 _REFERENCE = "#/components/schemas/{model}"
-_BODIES = (RewardRequest, AuditRequest, ExecuteRequest, VariantRequest)
+_BODIES = (
+    RewardRequest,
+    AuditRequest,
+    ExecuteRequest,
+    VariantRequest,
+    OpenRlhfRequest,
+    SlimeRequest,
+    GymRequest,
+    GymSession,
+)
 _MEANINGS = {
     401: "The API key is missing or wrong.",
     404: "No database has this name.",
-    409: "The database cannot be read, or has no such variant.",
+    409: "The database cannot be read or has no such variant, or the task is at fault.",
     413: "Too many bytes or items.",
     422: "Malformed request.",
     503: "Overloaded: try again after `Retry-After` seconds.",

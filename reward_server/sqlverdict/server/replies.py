@@ -12,23 +12,25 @@ from starlette.requests import ClientDisconnect
 from sqlverdict.errors import (
     AuthenticationError,
     DatabaseError,
+    InvalidRequestError,
     OverloadedError,
     RequestTooLargeError,
     ServiceError,
     UnknownDatabaseError,
 )
 from sqlverdict.protocol import describe_problems
+from sqlverdict.server.labels import TaskFaultError
 from sqlverdict.server.metrics import Metrics
 from sqlverdict.verify.failure import printable
 
 _PROBLEMS_LISTED = 20
-_PROBLEMS_IN_MESSAGE = 5
 _LONGEST_FIELD_NAME = 100
 _CLIENT_CLOSED = 499
 _ERRORS: dict[type[Exception], tuple[int, dict[str, str]]] = {
     AuthenticationError: (401, {"WWW-Authenticate": "Bearer"}),
     UnknownDatabaseError: (404, {}),
     DatabaseError: (409, {}),
+    TaskFaultError: (409, {}),
     RequestTooLargeError: (413, {}),
     OverloadedError: (503, {"Retry-After": "1"}),
     ServiceError: (500, {}),
@@ -74,12 +76,14 @@ def handle_errors(app: FastAPI, metrics: Metrics) -> None:
             }
             for problem in error.errors()[:_PROBLEMS_LISTED]
         ]
-        message = describe_problems(problems[:_PROBLEMS_IN_MESSAGE])
-        if (hidden := len(error.errors()) - _PROBLEMS_IN_MESSAGE) > 0:
-            message += f"; and {hidden} more"
+        message = describe_problems([*problems, *error.errors()[_PROBLEMS_LISTED:]])
         metrics.count_refusal(422, message)
         listed = [{**one, "loc": ["body", *one["loc"]]} for one in problems]
         return json_reply({"message": message, "detail": listed}, 422)
+
+    async def invalid(request: Request, error: Exception) -> Response:
+        problem = {"loc": (), "msg": printable(str(error)), "type": "value_error"}
+        return await malformed(request, RequestValidationError([problem]))
 
     async def hung_up(_: Request, _error: Exception) -> Response:
         metrics.count_refusal(_CLIENT_CLOSED, "the client hung up; its work was dropped")
@@ -88,6 +92,7 @@ def handle_errors(app: FastAPI, metrics: Metrics) -> None:
     for kind in _ERRORS:
         app.add_exception_handler(kind, refuse)
     app.add_exception_handler(RequestValidationError, malformed)
+    app.add_exception_handler(InvalidRequestError, invalid)
     app.add_exception_handler(ClientDisconnect, hung_up)
 
 

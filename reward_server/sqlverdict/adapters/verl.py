@@ -1,0 +1,48 @@
+"""verl's custom reward function: `path=pkg://sqlverdict.adapters.verl`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sqlverdict.adapters.labelled import judge
+from sqlverdict.client.client import DEFAULT_URL
+from sqlverdict.server.labels import pay_fault
+from sqlverdict.settings import FrameworkOptions
+from sqlverdict.verdict import Status
+
+# verl adds these when a reward model is configured too.
+_VERL_KEYWORDS = ("reward_router_address", "reward_model_tokenizer")
+
+
+def compute_score(
+    data_source: object,
+    solution_str: str,
+    ground_truth: object,
+    extra_info: Mapping[str, Any] | None = None,
+    *,
+    url: str = DEFAULT_URL,
+    **options: Any,
+) -> dict[str, float | str]:
+    """Pays one sample. `url` and the reward options come from verl's `reward_kwargs`.
+
+    `ground_truth` is the label; `db_id` and `ordered` may also stand in `extra_info`. An outage
+    raises, and so does a task's fault unless `task_fault_reward` is set.
+    """
+    chosen = FrameworkOptions.load(
+        {name: value for name, value in options.items() if name not in _VERL_KEYWORDS}
+    )
+    beside = {
+        name: value
+        for name, value in (extra_info or {}).items()
+        if str(name).lower() in ("db_id", "ordered")
+    }
+    ((item, result),) = judge(url, [beside | {"label": ground_truth}], [solution_str], chosen)
+    score = result.reward
+    if score is None:
+        score = pay_fault(item, result.status, result.detail, chosen.task_fault_reward)
+    # The same keys every time: verl takes a batch's keys from its first sample.
+    return {
+        "score": score,
+        "acc": float(result.status is Status.MATCH),
+        "task_fault": float(result.reward is None),
+        "sql_status": result.status.value,
+    }

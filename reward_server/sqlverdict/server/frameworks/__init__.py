@@ -1,0 +1,1 @@
+"""Routes that speak other RL frameworks' protocols."""

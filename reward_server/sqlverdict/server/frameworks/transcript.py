@@ -1,0 +1,75 @@
+"""Cuts the model's reply out of decoded tokens. Everything here runs in linear time."""
+
+import re
+import unicodedata
+from collections import deque
+
+# Not <think> or <answer>, which are the model's own words.
+_SPECIAL = (
+    r"<(?=[^<>\n]{0,40}[|｜_:])[\w|｜:▁/-]{1,40}+>"
+    r"|<(?:/?s|bos|eos|eod|eot|pad|unk|sep|image)>"
+    r"|\[(?:PAD|CLS|SEP|UNK|BOS|EOS|/?INST|\|\w{1,40}+\|)\]"
+)
+_SPECIAL_TOKEN = re.compile(_SPECIAL)
+_SPECIAL_RUN = re.compile(rf"(?:(?:{_SPECIAL})\s*+)++")
+# Tokenisers may change white space and all that is not ASCII. The rest is a text's skeleton.
+_SOFT = r"[^!-~]"
+_SOFT_BYTES = bytes([*range(ord("!")), 127])
+_ANCHOR = 48
+_SHORTEST_REMAINDER = 16
+_MOST_TRIES = 64
+
+
+def without_end_marks(reply: str) -> str:
+    """Drops the end-of-turn marker and the padding."""
+    last = deque(_SPECIAL_RUN.finditer(reply), maxlen=1)
+    return reply[: last[0].start()] if last and last[0].end() == len(reply) else reply
+
+
+def after_prompt(transcript: str, prompt: str) -> str | None:
+    """What follows the prompt, or None if it cannot be told where the prompt ends."""
+    if transcript.startswith(prompt):
+        return transcript[len(prompt) :]
+    blanked = _blanked(transcript)
+    skeleton = _skeleton(blanked)
+    forms = [prompt, *(unicodedata.normalize(form, prompt) for form in ("NFC", "NFKC", "NFKD"))]
+    wanted = [_skeleton(_blanked(form)) for form in dict.fromkeys(forms)]
+    for find_end in (_end_of_whole, _end_by_last_words, _end_of_remainder):
+        ends = [end for one in wanted if (end := find_end(skeleton, one)) is not None]
+        if ends and (cut := re.match(rf"(?:{_SOFT}*+[!-~]){{{max(ends)}}}+{_SOFT}*+", blanked)):
+            return transcript[cut.end() :]
+    return None
+
+
+def _blanked(text: str) -> str:
+    return _SPECIAL_TOKEN.sub(lambda token: " " * len(token[0]), text)
+
+
+def _skeleton(blanked: str) -> bytes:
+    return blanked.encode("ascii", "ignore").translate(None, _SOFT_BYTES).lower()
+
+
+def _end_of_whole(transcript: bytes, prompt: bytes) -> int | None:
+    start = transcript.find(prompt)
+    return None if start < 0 else start + len(prompt)
+
+
+def _end_by_last_words(transcript: bytes, prompt: bytes) -> int | None:
+    """For a prompt that changed further up. Its last words may also end each of its examples."""
+    words = prompt[-_ANCHOR:]
+    count = prompt.count(words)
+    parts = transcript.split(words, count)
+    return len(transcript) - len(parts[-1]) if len(parts) > count else None
+
+
+def _end_of_remainder(transcript: bytes, prompt: bytes) -> int | None:
+    """For a prompt that was too long: OpenRLHF drops its start."""
+    opening, start = transcript[:_SHORTEST_REMAINDER], -1
+    for _ in range(_MOST_TRIES):
+        start = prompt.find(opening, start + 1)
+        if start < 0 or len(opening) < _SHORTEST_REMAINDER:
+            break
+        if transcript.startswith(prompt[start:]):
+            # Were the prompt's start here and changed, this would be only an echo of its end.
+            return None if prompt.startswith(prompt[start:]) else len(prompt) - start
+    return None

@@ -1,0 +1,81 @@
+import json
+
+import numpy as np
+import pytest
+
+from sqlverdict.errors import InputError, InvalidRequestError
+from sqlverdict.server.labels import as_item, read_label
+from sqlverdict.settings import FrameworkOptions, ServerSettings
+
+GOLD = "SELECT 1"
+TASK = {"db_id": "a", "gold_sql": GOLD}
+
+
+@pytest.mark.parametrize(
+    ("label", "task"),
+    [
+        (TASK | {"question": "?"}, TASK),
+        (json.dumps(TASK), TASK),
+        (json.dumps(json.dumps(TASK)), TASK),
+        ({"DB_ID": "a", "SQL": GOLD}, TASK),
+        ({"db_id": "a", "gt_sql": GOLD, "query": "How many?"}, TASK),
+        ({"db_id": "a", "sql": {"select": []}, "query": GOLD}, TASK),
+        ({"db_id": "a", "gold_sql": None, "sql": GOLD, "gold_rows": "", "ordered": None}, TASK),
+        ({"db_id": "a", "solution": GOLD}, TASK),
+        ({"db_id": "b", "verifier_metadata": TASK}, TASK),
+        ({"ground_truth": json.dumps(TASK)}, TASK),
+        (TASK | {"db_id": 7, "ordered": "FALSE"}, TASK | {"db_id": "7", "ordered": False}),
+        (GOLD, {"gold_sql": GOLD}),
+        ([GOLD, GOLD], {"gold_sql": [GOLD, GOLD]}),
+        (json.dumps([GOLD]), {"gold_sql": [GOLD]}),
+        ({"gold_sql": np.array([GOLD, GOLD])}, {"gold_sql": [GOLD, GOLD]}),
+        ({"gold_rows": []}, {"gold_rows": []}),
+        ({"gold_rows": '[[1, "x"]]', "query": "Which?"}, {"gold_rows": [[1, "x"]]}),
+        ({"gold_rows": np.array([[1, 2]])}, {"gold_rows": [[1, 2]]}),
+    ],
+)
+def test_labels_as_people_write_them(label, task):
+    assert read_label(label, "label") == task
+
+
+@pytest.mark.parametrize(
+    ("label", "words"),
+    [
+        ("", "is the label's column set"),
+        (None, "is the label's column set"),
+        ({"db_id": "a", "answer": GOLD}, "it has db_id, answer"),
+        (str(TASK), "write it with json.dumps"),
+        (3, "expected a query"),
+        (TASK | {"ordered": "maybe"}, "ordered"),
+        (TASK | {"gold_rows": [[1]]}, "exactly one of"),
+    ],
+)
+def test_a_label_that_cannot_be_read(label, words):
+    with pytest.raises(InvalidRequestError, match=f"^here.*{words}"):
+        as_item({"db_id": "a"} | read_label(label, "here"), "", "here")
+
+
+def test_options_in_a_query_string():
+    text = 'compare=fair&scores={"error":-1}&compare=spider&keep_distinct=True&scores.mismatch=0.1'
+    assert FrameworkOptions.parse(f"&{text}&variants=4&task_fault_reward=0") == FrameworkOptions(
+        compare="spider",
+        keep_distinct=True,
+        variants=4,
+        scores={"error": -1, "mismatch": 0.1},
+        task_fault_reward=0,
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "comapre=bird",
+        "variants=",
+        "scores.gold_error=0",
+        "scores=1&scores.match=2",
+        "task_fault_reward=1e999",
+    ],
+)
+def test_bad_options_keep_the_server_from_starting(text):
+    with pytest.raises(InputError, match=r"the options are compare.*--framework-options"):
+        ServerSettings.load(framework_options=text)
