@@ -66,6 +66,23 @@ class Message(BaseModel):
         return self.content or ""
 
 
+_Completion = Annotated[
+    str | list[Message] | None,
+    _expecting("text, or a list of {role, content} messages"),
+    Field(description="Model text or chat messages; the SQL is extracted."),
+]
+
+
+def text_of(sql: str | None, completion: str | list[Message] | None) -> str:
+    """The query, the completion's text, or the text of its last assistant message."""
+    if sql is not None:
+        return sql
+    if isinstance(completion, list):
+        replies = [message for message in completion if message.role == "assistant"]
+        return replies[-1].text() if replies else ""
+    return completion or ""
+
+
 def _as_cell(value: object) -> object:
     """As SQLite would hold it."""
     if value is None or isinstance(value, str):
@@ -125,9 +142,7 @@ class Item(GoldItem):
     """One candidate to judge. It has either `sql` or `completion`."""
 
     sql: str | None = Field(None, description="A query, run as it is.")
-    completion: Annotated[
-        str | list[Message] | None, _expecting("text, or a list of {role, content} messages")
-    ] = Field(None, description="Model text or chat messages; the SQL is extracted.")
+    completion: _Completion = None
     ordered: StrictBool | None = Field(
         None,
         description="Whether row order counts. By default `gold_sql` decides; `gold_rows` says no.",
@@ -142,13 +157,7 @@ class Item(GoldItem):
         return self
 
     def candidate(self) -> str:
-        """The query, the completion's text, or the text of its last assistant message."""
-        if self.sql is not None:
-            return self.sql
-        if isinstance(self.completion, list):
-            replies = [message for message in self.completion if message.role == "assistant"]
-            return replies[-1].text() if replies else ""
-        return self.completion or ""
+        return text_of(self.sql, self.completion)
 
 
 class RewardOptions(_Request):
@@ -265,8 +274,15 @@ class VariantRequest(_Request):
 
 class ExecuteRequest(_Request):
     db_id: str
-    sql: str
+    sql: str | None = Field(None, description="A query, run as it is.")
+    completion: _Completion = None
     max_rows: int = Field(100, ge=0, le=1_000_000, strict=True)
+
+    @model_validator(mode="after")
+    def _has_one_query(self) -> Self:
+        if (self.sql is None) == (self.completion is None):
+            raise ValueError("give exactly one of `sql` and `completion`")
+        return self
 
     model_config = ConfigDict(
         json_schema_extra={"examples": [{"db_id": "shop", "sql": _COUNT_CUSTOMERS, "max_rows": 10}]}
@@ -278,7 +294,12 @@ Cell = int | float | str | None
 
 
 class ExecuteResponse(BaseModel):
-    status: str = Field(description="`ok`, or rejected, error, timeout or limit.")
+    status: str = Field(description="`ok`, or no_sql, rejected, error, timeout or limit.")
+    sql: str | None = Field(
+        None,
+        description="For a `completion`, the query that was extracted.",
+        exclude_if=lambda sql: sql is None,
+    )
     detail: str | None = None
     columns: list[str] = []
     rows: list[list[Cell]] = []

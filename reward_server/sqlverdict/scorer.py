@@ -5,7 +5,7 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, Self, TypeVar
@@ -32,6 +32,7 @@ from sqlverdict.verdict import Finding
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
+Completion = str | Sequence[Mapping[str, Any]]
 
 
 class Backend(Protocol):
@@ -77,12 +78,27 @@ class Scorer(ABC):
     ) -> list[dict[Finding, str]]:
         return (await asyncio.wrap_future(self._audit(items, options))).findings
 
-    def execute(self, db_id: str, sql: str, max_rows: int = 100) -> ExecuteResponse:
-        """Run one query in the sandbox."""
-        return _wait(self._execute(db_id, sql, max_rows))
+    def execute(
+        self,
+        db_id: str,
+        sql: str | None = None,
+        max_rows: int = 100,
+        *,
+        completion: Completion | None = None,
+    ) -> ExecuteResponse:
+        """Run one query in the sandbox: `sql`, or the one that is extracted from `completion`."""
+        return _wait(self._execute(db_id=db_id, sql=sql, completion=completion, max_rows=max_rows))
 
-    async def aexecute(self, db_id: str, sql: str, max_rows: int = 100) -> ExecuteResponse:
-        return await asyncio.wrap_future(self._execute(db_id, sql, max_rows))
+    async def aexecute(
+        self,
+        db_id: str,
+        sql: str | None = None,
+        max_rows: int = 100,
+        *,
+        completion: Completion | None = None,
+    ) -> ExecuteResponse:
+        pending = self._execute(db_id=db_id, sql=sql, completion=completion, max_rows=max_rows)
+        return await asyncio.wrap_future(pending)
 
     def variant(self, db_id: str, gold_sql: str, number: int, **options: Any) -> bytes:
         """The SQLite file of the variant that a result's `counterexample` names."""
@@ -143,8 +159,8 @@ class Scorer(ABC):
         request = _validated(AuditRequest, items=items, **options)
         return self._submit(lambda backend: backend.audit(request))
 
-    def _execute(self, db_id: str, sql: str, max_rows: int) -> Future[ExecuteResponse]:
-        request = _validated(ExecuteRequest, db_id=db_id, sql=sql, max_rows=max_rows)
+    def _execute(self, **fields: Any) -> Future[ExecuteResponse]:
+        request = _validated(ExecuteRequest, **fields)
         return self._submit(lambda backend: backend.execute(request))
 
     def _variant(self, **fields: Any) -> Future[bytes]:

@@ -14,6 +14,7 @@ from sqlverdict.protocol import (
     ExecuteResponse,
     RewardRequest,
     VariantRequest,
+    text_of,
 )
 from sqlverdict.samples import sample_databases
 from sqlverdict.settings import VerifierSettings
@@ -77,7 +78,7 @@ class Service:
         raise _database_error(*answer) if isinstance(answer, list) else DatabaseError(answer)
 
     async def execute(self, request: ExecuteRequest, client: Hashable) -> Reply:
-        item = (request.db_id, request.sql)
+        item = (request.db_id, text_of(request.sql, request.completion), request.sql is None)
         options = (request.max_rows, self._max_execute_mb)
         (answer,) = await self.pool.run(Operation.EXECUTE, options, [item], client)
         reply = ExecuteResponse(status="ok").model_dump()

@@ -27,8 +27,8 @@ PathLike = str | os.PathLike[str]
 class Verifier(Scorer):
     """Judges in a pool of worker processes that belongs to this process.
 
-    `db` is a file, a folder or several of them; without it, the bundled samples. `settings` are
-    those of docs/settings.md, such as `workers=4`.
+    `db` is a SQLite file, a `.sql` script, a folder or several of them; without it, the bundled
+    samples. `settings` are those of docs/settings.md, such as `workers=4`.
     """
 
     def __init__(self, db: PathLike | Iterable[PathLike] | None = None, **settings: Any) -> None:

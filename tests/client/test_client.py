@@ -202,3 +202,30 @@ def test_a_plain_script_needs_no_main_guard_and_loads_no_torch():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("['shop'] set()\n", "")
+
+
+def test_execute_takes_a_completion(verifier, library_server):
+    chat = [{"role": "user", "content": "SELECT 2"}, {"role": "assistant", "content": "SELECT no"}]
+    with Client(library_server.url) as client:
+        for scorer in (client, verifier):
+            found = scorer.execute("library", completion="Try:\n```sql\nSELECT 1\n```")
+            assert (found.status, found.sql, found.rows) == ("ok", "SELECT 1", [[1]])
+            failed = asyncio.run(scorer.aexecute("library", completion=chat))
+            assert (failed.status, failed.sql) == ("error", "SELECT no")
+            silent = scorer.execute("library", completion="I cannot tell.")
+            assert (silent.status, silent.sql) == ("no_sql", None)
+            assert "sql" not in scorer.execute("library", "SELECT 1", 5).model_dump()
+            for fields in ({}, {"sql": "SELECT 1", "completion": "SELECT 1"}):
+                with pytest.raises(InvalidRequestError, match="exactly one of `sql` and"):
+                    scorer.execute("library", **fields)
+
+
+def test_a_group_whose_gold_rows_are_too_large_together_is_split(library_server):
+    items = [{"db_id": "library", "gold_rows": [[1]], "sql": f"SELECT {n}"} for n in range(4)]
+    too_large = (413, b'{"detail": "too large"}')
+    with (
+        gateway(library_server.url, lambda n: too_large if n == 1 else None) as (url, seen),
+        Client(url) as client,
+    ):
+        assert client.reward(items).rewards == [0, 1, 0, 0]
+    assert [len(sent) for _, sent in seen] == [4, 2, 2]

@@ -117,7 +117,7 @@ class _OverHttp:
         )
 
     async def execute(self, request: ExecuteRequest) -> ExecuteResponse:
-        body = json.dumps(request.model_dump())
+        body = json.dumps(request.model_dump(exclude_none=True))
         return await self._transport.call("/execute", ExecuteResponse.model_validate_json, body)
 
     async def databases(self) -> DatabaseList:
@@ -146,6 +146,9 @@ class _OverHttp:
                     await self._transport.call(path, reply.model_validate_json, body), field
                 )
             except RequestTooLargeError:
+                if len(groups) == 1 and items[indexes[0]].gold_rows:
+                    # Each item repeats the rows, and there is no gold run to share.
+                    groups = [[index] for index in indexes]
                 if len(groups) <= 1:
                     raise
                 await send(groups[: len(groups) // 2])

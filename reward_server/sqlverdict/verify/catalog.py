@@ -1,19 +1,24 @@
 """Which file a `db_id` names. The disk is asked afresh, so databases can come and go."""
 
-import difflib
+import logging
 import os
 import time
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from sqlverdict.errors import InputError, UnknownDatabaseError
+from sqlverdict.errors import DatabaseError, InputError, UnknownDatabaseError
+from sqlverdict.verify.scripts.builds import Builds
+from sqlverdict.verify.scripts.text import creates_tables, is_script
+from sqlverdict.verify.spellings import Spellings
+
+log = logging.getLogger(__name__)
 
 SUFFIXES = (".sqlite", ".db", ".sqlite3")
 
-_NEIGHBOURS = 20
-_SUGGESTIONS_LAST_S = 2.0
 _LONGEST_NAME = 255
+_LEADS_OUT = (
+    "is a link that leads out of the served folders; serve with --follow-symlinks to allow that"
+)
 
 
 class Catalog:
@@ -23,13 +28,19 @@ class Catalog:
         self._folders = [root for root in roots if root.is_dir()]
         self._files = [root for root in roots if not root.is_dir()]
         self._follow_symlinks = follow_symlinks
-        self._spellings: _Spellings | None = None
+        self._spellings: Spellings | None = None
+        self._builds = Builds()
 
     def check(self) -> int:
-        """Refuse a configuration that cannot be what was meant. Returns how many there are."""
+        """Refuse a configuration that cannot be what was meant, and build the scripts.
+
+        Returns how many databases there are.
+        """
         for file in self._files:
             if not file.is_file():
-                raise InputError(f"--db {file} does not exist; give a SQLite file or a folder")
+                raise InputError(
+                    f"--db {file} does not exist; give a SQLite file, a .sql script or a folder"
+                )
         for folder in self._folders:
             if not os.access(folder, os.R_OK | os.X_OK):
                 raise InputError(f"--db {folder} cannot be read; check its permissions")
@@ -37,16 +48,28 @@ class Catalog:
         for name, path in self._entries():
             first = seen.setdefault(name, path)
             if first != path and not first.samefile(path):
-                raise InputError(
-                    f"two databases are named {name!r}: {first} and {path}; rename one"
-                )
-        return len(seen)
+                raise InputError(_name_clash(first, path))
+        for file in self._files:
+            self.sqlite_file(file)
+        scripts = sorted(self._script_names() - seen.keys())
+        failures = []
+        for name in scripts:
+            try:
+                self.sqlite_file(self.find(name))
+            except DatabaseError as error:
+                failures.append(error)
+        # Like a corrupt file, a stray script in a folder must not take the others with it.
+        if failures and len(failures) == len(seen) + len(scripts):
+            raise failures[0]
+        for failure in failures:
+            log.warning("%s (its tasks will get gold_error)", failure)
+        return len(seen) + len(scripts)
 
     def names(self) -> list[str]:
-        return sorted({name for name, _ in self._entries()})
+        return sorted({name for name, _ in self._entries()} | self._script_names())
 
     def find(self, db_id: str) -> Path:
-        """The database's file. Raises UnknownDatabaseError, naming close ones."""
+        """The database's file or script. Raises UnknownDatabaseError, naming close ones."""
         for file in self._files:
             if file.stem == db_id and _is_file(file):
                 return file
@@ -57,11 +80,14 @@ class Catalog:
                         continue
                     if self._is_inside(path):
                         return path
-                    raise UnknownDatabaseError(
-                        f"database {db_id!r} is a link that leads out of the served folders; "
-                        "serve with --follow-symlinks to allow that"
-                    )
+                    raise UnknownDatabaseError(f"database {db_id!r} {_LEADS_OUT}")
+            if script := self._find_script(db_id):
+                return script
         raise UnknownDatabaseError(self._unknown(db_id[:_LONGEST_NAME]))
+
+    def sqlite_file(self, found: Path) -> Path:
+        """The file itself, or the one that is built from a script. Raises DatabaseError."""
+        return self._builds.database(found) if is_script(found) else found
 
     def suite(self, path: Path) -> list[Path]:
         """The further databases beside a nested `x/x.sqlite`."""
@@ -74,11 +100,49 @@ class Catalog:
         ]
 
     def _entries(self) -> Iterator[tuple[str, Path]]:
+        """All but the folders' scripts, which give way to these."""
         yield from ((file.stem, file) for file in self._files if _is_file(file))
         for folder in self._folders:
             for child in _children(folder):
                 paths = [child] if self._is_database(child) else _flat(child, child.name)
                 yield from ((path.stem, path) for path in paths if self._is_database(path))
+
+    def _script_names(self) -> set[str]:
+        return {
+            path.stem
+            for folder in self._folders
+            for child in _children(folder)
+            for path in (child, child / f"{child.name}.sql")
+            if path.suffix == ".sql"
+            and _is_plain_name(path.stem)
+            and _is_file(path)
+            and not self._objection(path)
+        }
+
+    def _find_script(self, db_id: str) -> Path | None:
+        places = [place for folder in self._folders for place in (folder, folder / db_id)]
+        present = [path for place in places if _is_file(path := place / f"{db_id}.sql")]
+        scripts = [path for path in present if not self._objection(path)]
+        if present and not scripts:
+            why = f"{present[0].name} {self._objection(present[0])}"
+            raise UnknownDatabaseError(f"no database is named {db_id!r}: {why}")
+        for other in scripts[1:]:
+            if not other.samefile(scripts[0]):
+                raise DatabaseError(_name_clash(scripts[0], other))
+        return scripts[0] if scripts else None
+
+    def _objection(self, script: Path) -> str | None:
+        """Why a `.sql` file in a served folder is not one of its databases."""
+        if not self._is_inside(script):
+            return _LEADS_OUT
+        folder = script.parent
+        # As in Spider, where x/x.sqlite comes with the scripts that made it.
+        beside = _children(folder) if script.stem == "schema" else _flat(folder, folder.name)
+        if made := next(filter(self._is_database, beside), None):
+            return f"is taken for the source of {made.name}; give it a --db of its own"
+        if is_script(script) and not creates_tables(script):
+            return "has no CREATE TABLE"
+        return None
 
     def _is_database(self, path: Path) -> bool:
         return (
@@ -100,34 +164,14 @@ class Catalog:
 
     def _unknown(self, db_id: str) -> str:
         if self._spellings is None or time.monotonic() > self._spellings.stale_at:
-            self._spellings = _Spellings(self.names())
+            self._spellings = Spellings(self.names())
         close = self._spellings.close_to(db_id)
         cure = f"close names: {', '.join(close)}" if close else "none is close; check --db"
         return f"no database is named {db_id!r}; {cure}"
 
 
-class _Spellings:
-    """Suggests names in a time that does not grow with their number."""
-
-    def __init__(self, names: list[str]) -> None:
-        self._names = {name.casefold(): name for name in names}
-        self._forwards = sorted(self._names)
-        self._backwards = sorted(name[::-1] for name in self._names)
-        self.stale_at = time.monotonic() + _SUGGESTIONS_LAST_S
-
-    def close_to(self, name: str) -> list[str]:
-        folded = name.casefold()
-        # One slip leaves either the start or the end of a name intact.
-        nearby = {
-            *_around(self._forwards, folded),
-            *(other[::-1] for other in _around(self._backwards, folded[::-1])),
-        }
-        return [self._names[close] for close in difflib.get_close_matches(folded, nearby)]
-
-
-def _around(names: list[str], name: str) -> list[str]:
-    at = bisect_left(names, name)
-    return names[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS]
+def _name_clash(one: Path, other: Path) -> str:
+    return f"two databases are named {one.stem!r}: {one} and {other}; rename one"
 
 
 def _is_plain_name(name: str) -> bool:

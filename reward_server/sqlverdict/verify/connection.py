@@ -2,16 +2,23 @@
 
 import contextlib
 import os
+import time
+from functools import partial
 from urllib.parse import quote
 
 import apsw
+from cachetools import TTLCache
 
 from sqlverdict.errors import DatabaseError
 from sqlverdict.verify.limits import MEGABYTE, Limits
 from sqlverdict.verify.snapshot import Snapshot
 
 _UNIX_EPOCH_AS_JULIAN_MS = 210_866_760_000_000
-_BUSY_TIMEOUT_MS = 5000
+_LOCK_WAIT_S = 5.0
+_LOCK_POLL_S = 0.02
+# A file that stayed locked is not waited for again so soon, or each item would pay the whole wait.
+_LOCK_MEMORY_S = 30.0
+_stayed_locked: TTLCache[str, bool] = TTLCache(4096, _LOCK_MEMORY_S)
 
 _DENIED_FUNCTIONS = {
     "random": "random() would make the verdict a matter of luck",
@@ -80,11 +87,13 @@ def open_read_only(snapshot: Snapshot, limits: Limits) -> apsw.Connection:
             vfs=Clock.NAME,
             statementcachesize=0,  # a reused statement carries its step count over
         )
+        connection.set_busy_handler(partial(_wait_for_lock, snapshot.real_path))
         _configure(connection, limits)
         connection.execute("PRAGMA query_only = ON")
         _connect_virtual_tables(connection)
     except (apsw.Error, UnicodeDecodeError, MemoryError) as error:
         raise unreadable(snapshot, error) from None
+    _stayed_locked.pop(snapshot.real_path, None)
     return connection
 
 
@@ -115,6 +124,8 @@ def data_version(connection: apsw.Connection) -> int | None:
 def unreadable(snapshot: Snapshot, error: Exception) -> DatabaseError:
     if isinstance(error, apsw.CorruptError | apsw.NotADBError):
         cure = "replace it with a sound SQLite file"
+    elif isinstance(error, apsw.BusyError | apsw.LockedError):
+        cure = "let the program that is writing to it finish, or serve a copy"
     elif snapshot.has_journal:
         cure = "it has a journal; run `PRAGMA wal_checkpoint(TRUNCATE)` on it with write access"
     else:
@@ -127,13 +138,22 @@ def quote_name(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
+def _wait_for_lock(path: str, tries: int) -> bool:
+    if path in _stayed_locked:
+        return False
+    if tries * _LOCK_POLL_S >= _LOCK_WAIT_S:
+        _stayed_locked[path] = True
+        return False
+    time.sleep(_LOCK_POLL_S)
+    return True
+
+
 def _configure(connection: apsw.Connection, limits: Limits) -> None:
     connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
     connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
     connection.config(apsw.SQLITE_DBCONFIG_DQS_DML, 1)  # a fifth of Spider's golds need it
     connection.limit(apsw.SQLITE_LIMIT_ATTACHED, 0)
     connection.limit(apsw.SQLITE_LIMIT_LENGTH, limits.max_value_mb * MEGABYTE)
-    connection.set_busy_timeout(_BUSY_TIMEOUT_MS)
     # Sorts stay in memory, where the heap limit holds; on disk they grow by 500 MB a second.
     connection.execute("PRAGMA temp_store = MEMORY")
 

@@ -30,6 +30,10 @@ class Fuse:
         self._note[1] = phase
         signal.setitimer(signal.ITIMER_PROF, cpu_s)
 
+    def put_out(self) -> None:
+        """For the operator's own work, which has no bound in time and is no candidate's doing."""
+        self.arm(Phase.GOLD, 0)
+
     def relax(self) -> None:
         """Between queries the fuse stays lit, only longer: extraction and comparison are timed."""
         self.arm(Phase.CANDIDATE, self._longest_s)

@@ -50,7 +50,7 @@ class _Gold(NamedTuple):
 
 
 _MATCH = Verdict(Status.MATCH)
-_NO_SQL = Verdict(Status.NO_SQL, "the completion holds no SQL")
+NO_SQL = Verdict(Status.NO_SQL, "the completion holds no SQL")
 _UNCHECKED = Verdict(Status.MATCH, "not checked on variants: they need a gold query")
 
 
@@ -86,7 +86,7 @@ class Judge:
 
     def _against_rows(self, gold: _Gold, sql: str | None, ordered: bool, rules: Rules) -> Verdict:
         if sql is None:
-            return _NO_SQL
+            return NO_SQL
         try:
             self._limits.check_length(sql)
             # Spider's rule takes DISTINCT from both queries, and these rows cannot lose theirs.
@@ -113,7 +113,7 @@ class Judge:
         if not accepted:
             return Verdict(Status.GOLD_ERROR, failures[0])
         if sql is None:
-            return _NO_SQL
+            return NO_SQL
 
         budget = self._limits.budget_beside(
             max(gold.answer.steps for golds in accepted for gold in golds),

@@ -11,11 +11,12 @@ from cachetools import LRUCache
 from sqlverdict.errors import DatabaseError, UnknownDatabaseError
 from sqlverdict.verdict import CompareMode, Status
 from sqlverdict.verify.catalog import Catalog
+from sqlverdict.verify.extract import extract_sql
 from sqlverdict.verify.failure import GivenRowsError, QueryError, describe_gold_failure, printable
 from sqlverdict.verify.fuse import Fuse, Phase
 from sqlverdict.verify.gold import Golds
 from sqlverdict.verify.inspection import Inspector
-from sqlverdict.verify.judge import Judge, as_run
+from sqlverdict.verify.judge import NO_SQL, Judge, as_run
 from sqlverdict.verify.limits import MEGABYTE, Limits
 from sqlverdict.verify.messages import Case, Fault, Operation, Rules
 from sqlverdict.verify.sandbox import Sandbox
@@ -95,19 +96,28 @@ class Operations:
 
     def _take_snapshots(self, db_id: str, with_suite: bool) -> Snapshots:
         main = self._snapshots.get(db_id)
+        found = None
         if (
             main is None
             or main.nonce
             or (main.has_journal and not self._sandbox.is_open(main))  # nothing watched for commits
             or not self._is_current(main)
         ):
-            main = take_snapshot(self._catalog.find(db_id))
+            self._snapshots.pop(db_id, None)
+            found = self._catalog.find(db_id)
+            self._fuse.put_out()
+            try:
+                file = self._catalog.sqlite_file(found)
+            finally:
+                self._fuse.relax()
+            main = take_snapshot(file)
             if main.has_journal:
                 main = main._replace(edition=time.monotonic_ns())
-            self._snapshots[db_id] = main
+            if file == found:  # a built file says nothing of changes to its script
+                self._snapshots[db_id] = main
         if not with_suite:
             return (main,)
-        return main, *map(take_snapshot, self._catalog.suite(Path(main.path)))
+        return main, *map(take_snapshot, self._catalog.suite(found or Path(main.path)))
 
     def _is_current(self, snapshot: Snapshot) -> bool:
         return snapshot.is_current() and not self._sandbox.saw_commit(snapshot)
@@ -137,19 +147,24 @@ class Operations:
 
     def _rows(self, snapshots: Snapshots, item: Item, options: tuple[int, int]) -> Any:
         max_rows, max_mb = options
+        _, text, is_completion = item
+        sql = extract_sql(text) if is_completion else text
+        if sql is None:
+            return {"status": NO_SQL.status.value, "detail": NO_SQL.detail}
+        reply = {"sql": printable(sql)} if is_completion else {}
         budget = self._limits.lone_budget
         try:
-            self._limits.check_length(item[1])
+            self._limits.check_length(sql)
             answer = self._sandbox.run(
-                snapshots[0], item[1], budget, Phase.CANDIDATE, lambda r: islice(r, max_rows + 1)
+                snapshots[0], sql, budget, Phase.CANDIDATE, lambda r: islice(r, max_rows + 1)
             )
         except QueryError as error:
-            return [error.status.value, _brief(error.detail)]
+            return reply | {"status": error.status.value, "detail": _brief(error.detail)}
         # These rows pass through the server's one thread, which every client shares.
         if answer.size_bytes > max_mb * MEGABYTE:
-            cure = "lower max_rows, or raise --max-execute-mb"
-            return [Status.LIMIT.value, f"the rows are over {max_mb} MB; {cure}"]
-        return {
+            detail = f"the rows are over {max_mb} MB; lower max_rows, or raise --max-execute-mb"
+            return reply | {"status": Status.LIMIT.value, "detail": detail}
+        return reply | {
             "columns": answer.columns,
             "rows": [list(map(as_json, row)) for row in answer.rows[:max_rows]],
             "truncated": len(answer.rows) > max_rows,

@@ -124,6 +124,6 @@ def _shared_file() -> int:
 
 def _environment() -> dict[str, str]:
     """Only what Python needs: a process that runs strangers' SQL has no use for our secrets."""
-    wanted = ("PYTHON", "LD_", "DYLD_", "LC_", "LANG", "HOME")
+    wanted = ("PYTHON", "LD_", "DYLD_", "LC_", "LANG", "HOME", "XDG_CACHE_HOME", "TMPDIR")
     inherited = {name: value for name, value in os.environ.items() if name.startswith(wanted)}
     return inherited | {"TZ": "UTC", "PYTHONHASHSEED": "0"}

@@ -48,7 +48,12 @@ def single_query(sql: str) -> str:
 
 def first_statement(sql: str) -> str:
     """SQLite reads only this much of a stored CREATE statement, and so must we."""
-    return sql[: _end_of(_STATEMENT, sql, 0)]
+    return sql[: statement_end(sql, 0)]
+
+
+def statement_end(sql: str, start: int) -> int:
+    """The position of the next semicolon outside quotes and comments, or else of the end."""
+    return _end_of(_STATEMENT, sql, start)
 
 
 def without_comments(sql: str) -> str:
