@@ -1,3 +1,4 @@
+import json
 import pickle
 import subprocess
 import sys
@@ -56,6 +57,41 @@ def test_a_broken_task_is_null_whatever_its_neighbours_get(client):
     assert rewards == [1.0, 1.0, None, None]
 
 
+def test_rows_of_another_kind_get_none_and_are_not_sent(client, items_judged):
+    logged, extra, before = {}, {}, items_judged()
+    rewards = SqlReward(client)(
+        completions=["#### 4", GOLD, "#### 4", WRONG],
+        db_id=["", "shop", None, "shop"],
+        gold_sql=[[], [GOLD], None, [GOLD]],
+        log_metric=logged.__setitem__,
+        log_extra=extra.__setitem__,
+    )
+    assert rewards == [None, 1.0, None, 0.0]
+    assert items_judged() - before == 2
+    assert (logged["sql/match"], logged["sql/mismatch"]) == (0.5, 0.5)
+    assert extra["sql_status"] == [None, "match", None, "mismatch"]
+    assert [bool(detail) for detail in extra["sql_detail"]] == [False, False, False, True]
+
+
+def test_a_batch_without_sql_asks_no_server(dead_url):
+    reward = SqlReward(Client(dead_url, deadline_s=0.3))
+    assert reward(completions=["4"], db_id=[""], gold_sql=[[]]) == [None]
+
+
+@pytest.mark.parametrize("spell", [list, json.dumps])
+def test_expected_rows_stand_in_for_gold_sql(client, spell):
+    rows, mixed = spell([[1, "a", None]]), "SELECT 1, 'a', NULL"
+    reward = SqlReward(client, rows_column="rows")
+    assert reward(completions=[mixed, WRONG], db_id=["shop"] * 2, rows=[rows] * 2) == [1.0, 0.0]
+    rewards = SqlReward(client)(
+        completions=[mixed, GOLD, "SELECT 1 WHERE 0"],
+        db_id=["shop"] * 3,
+        gold_sql=[[], [GOLD], None],
+        gold_rows=[rows, None, spell([])],
+    )
+    assert rewards == [1.0, 1.0, 1.0]
+
+
 def test_an_outage_raises(dead_url):
     with pytest.raises(ServiceError):
         call(SqlReward(Client(dead_url, deadline_s=0.3)), [GOLD])
@@ -66,6 +102,8 @@ def test_mistakes_are_explained(client):
         SqlReward(client)(completions=[GOLD], db_id=["shop"], query=[GOLD])
     with pytest.raises(InputError, match="one value per completion"):
         SqlReward(client)(completions=[GOLD] * 4, db_id="shop", gold_sql=[GOLD] * 4)
+    with pytest.raises(InputError, match="'gold_rows' holds text that is not JSON"):
+        SqlReward(client)(completions=[GOLD], db_id=["shop"], gold_rows=["[(1, 2)]"])
     with pytest.raises(InputError, match="compair"):
         SqlReward(client, compair="fair")
 

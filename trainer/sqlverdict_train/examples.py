@@ -1,15 +1,18 @@
 """From tasks to the rows that a model trains or is tested on, counting all that is left out."""
 
+import json
 import logging
 import random
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Literal, NotRequired, TypedDict
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.audit import audit_tasks
+from sqlverdict.tasks.files import with_database
 from sqlverdict.tasks.prompts import Messages, PromptBuilder, PromptSettings, encodable
 from sqlverdict.tasks.records import Task
 from sqlverdict.verdict import Finding
@@ -72,7 +75,7 @@ def problem_prompt(system: str, question: str) -> Messages:
 class ExampleMaker:
     """Audits tasks, writes their prompts, and leaves out those over `token_limit`.
 
-    GSM8K problems need no `client`.
+    GSM8K problems need no `client`. Column descriptions are looked for beside `databases`.
     """
 
     def __init__(
@@ -81,9 +84,12 @@ class ExampleMaker:
         settings: PromptSettings,
         count_tokens: Callable[[Messages], int],
         token_limit: int,
+        databases: Sequence[Path] = (),
     ) -> None:
         self._client = client
-        self._prompts = PromptBuilder(lambda db_id: required(client).schema(db_id), settings)
+        self._prompts = PromptBuilder(
+            lambda db_id: required(client).schema(db_id), settings, databases
+        )
         self._count_tokens = count_tokens
         self._token_limit = token_limit
 
@@ -97,8 +103,11 @@ class ExampleMaker:
         seed: int = 0,
         variants: int = 0,
     ) -> tuple[list[Example], TaskCounts]:
+        client = required(self._client)
+        if not all(task.db_id for task in tasks):
+            tasks = with_database(tasks, client.databases())
         with working_on(f"Checking the {len(tasks)} tasks of {name}"):
-            report = audit_tasks(tasks, required(self._client), variants=variants)
+            report = audit_tasks(tasks, client, variants=variants)
             kept = report.usable() if keep == "usable" else report.runnable()
             mixed = {task.golds for task, _ in report.examples(Finding.BROKEN_ALTERNATIVE)}
             kept = [self._broken_golds_last(t) if t.golds in mixed else t for t in kept]
@@ -179,12 +188,12 @@ class ExampleMaker:
 
     def _example(self, task: Task) -> Example:
         return Example(
-            prompt=self._prompts.messages(task.db_id, task.question, task.evidence),
+            prompt=self._prompts.for_task(task),
             question=encodable(task.question),
             db_id=task.db_id,
             gold_sql=list(task.golds),
             ordered=task.ordered,
-            gold_rows=None,
+            gold_rows=None if task.gold_rows is None else json.dumps(task.gold_rows),
             answer=None,
         )
 

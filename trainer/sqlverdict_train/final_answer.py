@@ -66,6 +66,10 @@ def marked_answer(text: str) -> MarkedAnswer | None:
     return MarkedAnswer(found[-1][0], "\n".join([*kept, reply[position:]]))
 
 
+def is_number(text: str) -> bool:
+    return bool(_NUMBER.fullmatch(plain(text).strip()))
+
+
 def plain(text: str) -> str:
     """Without the currency signs, Markdown and LaTeX that stand around and inside numbers."""
     for pattern, replacement in _SPELLINGS:

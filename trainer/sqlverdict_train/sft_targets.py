@@ -7,6 +7,7 @@ from sqlverdict.tasks.prompts import Messages, answer_messages
 from sqlverdict_train.examples import Example
 from sqlverdict_train.final_answer import (
     final_number,
+    is_number,
     marked_answer,
     show_number,
     without_calculator_notes,
@@ -19,7 +20,7 @@ def sft_target(example: Example) -> Messages | None:
     if answer is None:
         return answer_messages(example["gold_sql"][0]) if example["gold_sql"] else None
     solution, marked = without_calculator_notes(answer), marked_answer(answer)
-    if len((marked.rest if marked else solution).split()) <= (0 if marked else 1):
+    if is_number(solution) or (marked and not marked.rest.strip(" \n.")):
         return None
     if not marked and (number := final_number(solution)) is not None:
         solution += f"\n#### {show_number(number)}"

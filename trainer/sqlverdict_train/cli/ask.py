@@ -1,7 +1,7 @@
 """`sqlverdict ask`."""
 
 import json
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,11 +14,18 @@ from sqlverdict_train.cli.session import (
     check_one_source,
     training_session,
 )
+from sqlverdict_train.cli.trained import KindName, PrecisionOption, open_answerer
+
+if TYPE_CHECKING:
+    from sqlverdict.tasks.prompts import Messages
+    from sqlverdict_train.stages.generation import Answerer
 
 
 def ask(
     model: ModelArgument,
-    question: Annotated[str, typer.Argument(help="A question about the database.")],
+    question: Annotated[
+        str, typer.Argument(help="A question about the database, or a word problem.")
+    ],
     server: ServerOption = None,
     databases: Databases = None,
     db_id: Annotated[
@@ -27,34 +34,40 @@ def ask(
     evidence: Annotated[str | None, typer.Option(help="A hint to put in the prompt.")] = None,
     max_rows: Annotated[int, typer.Option(min=0, max=1_000_000, help="Rows to show.")] = 20,
     as_json: AsJson = False,
+    kind: Annotated[
+        KindName | None,
+        typer.Option(
+            help="The kind of question. Default: sql, unless the model was trained on GSM8K "
+            "alone and no database is named."
+        ),
+    ] = None,
+    precision: PrecisionOption = None,
 ) -> None:
-    """Answer one question with a model's SQL and the rows that it returns."""
+    """Answer one question with a model's SQL and its rows, or a word problem with its solution."""
     with training_session():
         from sqlverdict.tasks.prompts import PromptBuilder
         from sqlverdict_train.answers import run_completion
+        from sqlverdict_train.examples import problem_prompt
         from sqlverdict_train.runs.saved_models import TrainedWith, locate_model, saved_settings
+        from sqlverdict_train.runs.training_notes import saved_notes
         from sqlverdict_train.service import connect
 
         check_one_source(server, databases)
         if not question.strip():
             raise InputError("the question is empty: give it in quotes after the model")
         name = locate_model(model)
-        trained = saved_settings(name) or TrainedWith()
+        trained, notes = saved_settings(name) or TrainedWith(), saved_notes(name)
+        if (kind or ("sql" if server or databases or db_id else notes.kinds[0])) == "gsm8k":
+            if evidence:
+                raise InputError("--evidence is for SQL: put the hint in the word problem itself")
+            prompt = problem_prompt(notes.gsm8k_system, question.strip())
+            _show_solution(_reply(open_answerer(name, trained, notes, precision), prompt), as_json)
+            return
         with connect(server, databases or ()) as client:
             db_id = db_id or _only_database(client.databases())
-            prompt = PromptBuilder(client.schema, trained.prompt).messages(
-                db_id, question, evidence
-            )
-
-            from sqlverdict_train.stages.generation import Answerer
-
-            answerer = Answerer(name, trained.prompt, trained.eval)
-            if (size := answerer.count_tokens(prompt)) > answerer.token_limit:
-                raise InputError(
-                    f"the prompt has {size} tokens; this model's limit is {answerer.token_limit}: "
-                    "shorten the question, or use a model trained with a higher prompt.max_tokens"
-                )
-            [completion] = answerer.answer([prompt], "ask:")
+            prompts = PromptBuilder(client.schema, trained.prompt, databases or ())
+            prompt = prompts.messages(db_id, question, evidence)
+            completion = _reply(open_answerer(name, trained, notes, precision), prompt)
             sql, result = run_completion(client, db_id, completion, max_rows)
 
     if as_json:
@@ -69,6 +82,29 @@ def ask(
             print_note(f"Only the first {max_rows} rows are shown; --max-rows shows more.")
     if result.status != "ok":
         raise SqlVerdictError(f"the model's answer gave no rows ({result.status}): {result.detail}")
+
+
+def _reply(answerer: "Answerer", prompt: "Messages") -> str:
+    if (size := answerer.count_tokens(prompt)) > answerer.token_limit:
+        raise InputError(
+            f"the prompt has {size} tokens; this model's limit is {answerer.token_limit}: "
+            "shorten the question, or use a model trained with a higher prompt.max_tokens"
+        )
+    [completion] = answerer.answer([prompt], "ask:")
+    return completion
+
+
+def _show_solution(completion: str, as_json: bool) -> None:
+    from sqlverdict_train.final_answer import final_number, show_number
+
+    found = final_number(completion)
+    number = None if found is None else show_number(found)
+    if as_json:
+        print_result(json.dumps({"completion": completion, "number": number}))
+    else:
+        print_result(f"{completion.strip()}\n\nAnswer: {number}" if number else completion)
+    if number is None:
+        raise SqlVerdictError("the model's answer holds no number")
 
 
 def _only_database(names: list[str]) -> str:

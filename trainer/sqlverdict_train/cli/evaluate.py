@@ -1,12 +1,14 @@
 """`sqlverdict eval`."""
 
 import json
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
 
-from sqlverdict.cli.options import AsJson, Databases
+from sqlverdict.cli.options import TASKS_HELP, AsJson, Columns, Databases, parse_columns
 from sqlverdict.cli.output import print_result, print_table
+from sqlverdict.errors import InputError
 from sqlverdict.verdict import CompareMode
 from sqlverdict_train.cli.session import (
     ModelArgument,
@@ -14,61 +16,93 @@ from sqlverdict_train.cli.session import (
     check_one_source,
     training_session,
 )
-
-_AS_TRAINED = "Default: as in the model's recipe."
+from sqlverdict_train.cli.trained import AS_TRAINED, KindName, PrecisionOption, open_answerer
 
 
 def evaluate(
     model: ModelArgument,
     tasks: Annotated[
-        str, typer.Argument(help="A task file, or bundled tasks such as samples:test_unseen.")
-    ] = "samples:test",
+        str | None,
+        typer.Argument(
+            help=f"SQL tasks or GSM8K problems. {TASKS_HELP} Or bundled tasks, such as "
+            "samples:test_unseen. Default: samples:test, or for GSM8K the run's own test set."
+        ),
+    ] = None,
     server: ServerOption = None,
     databases: Databases = None,
     compare: Annotated[
-        CompareMode | None, typer.Option(help=f"The comparison rule. {_AS_TRAINED}")
+        CompareMode | None, typer.Option(help=f"The comparison rule for SQL. {AS_TRAINED}")
     ] = None,
     max_tasks: Annotated[
         int, typer.Option(min=0, help="Use a random sample of this many tasks; 0 uses all.")
     ] = 0,
     seed: Annotated[int, typer.Option(help="Chooses the sample.")] = 0,
     max_new_tokens: Annotated[
-        int | None, typer.Option(min=1, help=f"The longest answer. {_AS_TRAINED}")
+        int | None, typer.Option(min=1, help=f"The longest answer. {AS_TRAINED}")
     ] = None,
     batch_size: Annotated[
-        int | None, typer.Option(min=1, help=f"Prompts answered at once. {_AS_TRAINED}")
+        int | None, typer.Option(min=1, help=f"Prompts answered at once. {AS_TRAINED}")
     ] = None,
     as_json: AsJson = False,
+    kind: Annotated[
+        KindName | None,
+        typer.Option(help="The kind of task. Default: what TASKS holds, or else the model's kind."),
+    ] = None,
+    columns: Columns = None,
+    precision: PrecisionOption = None,
 ) -> None:
-    """Measure a model's execution accuracy."""
-    with training_session():
-        from sqlverdict.tasks.files import read_tasks
+    """Measure a model's accuracy: by execution for SQL, by the final number for GSM8K."""
+    with training_session(), ExitStack() as stack:
         from sqlverdict_train.examples import ExampleMaker
-        from sqlverdict_train.recipes.sources import task_file
+        from sqlverdict_train.recipes.problems import read_problems
+        from sqlverdict_train.recipes.sources import read_source
         from sqlverdict_train.runs.saved_models import TrainedWith, locate_model, saved_settings
+        from sqlverdict_train.runs.training_notes import saved_notes
         from sqlverdict_train.scoring import describe_accuracy, judge, score
         from sqlverdict_train.service import connect
 
         check_one_source(server, databases)
         name = locate_model(model)
-        trained = saved_settings(name) or TrainedWith()
+        trained, notes = saved_settings(name) or TrainedWith(), saved_notes(name)
         given = {"compare": compare, "max_new_tokens": max_new_tokens, "batch_size": batch_size}
-        settings = trained.eval.model_copy(update={k: v for k, v in given.items() if v})
-        all_tasks = read_tasks(task_file(tasks))
-        with connect(server, databases or ()) as client:
-            from sqlverdict_train.stages.generation import Answerer
+        trained.eval = trained.eval.model_copy(update={k: v for k, v in given.items() if v})
+        kind = kind or (notes.kinds[0] if tasks is None else _kind_in(tasks, notes.kinds[0]))
+        client = None
+        if kind == "sql":
+            tasks = tasks or "samples:test"
+            sql_tasks = read_source(tasks, parse_columns(columns), "test")
+            client = stack.enter_context(connect(server, databases or ()))
+        elif columns:
+            raise InputError("--column is for SQL tasks: a GSM8K problem has question and answer")
+        else:
+            tasks = tasks or notes.gsm8k_test or "hf:openai/gsm8k"
+            problems = read_problems(tasks, "test")
 
-            answerer = Answerer(name, trained.prompt, settings)
-            maker = ExampleMaker(
-                client, trained.prompt, answerer.count_tokens, answerer.token_limit
+        answerer = open_answerer(name, trained, notes, precision)
+        maker = ExampleMaker(
+            client, trained.prompt, answerer.count_tokens, answerer.token_limit, databases or ()
+        )
+        examples, counts = (
+            maker.make(tasks, sql_tasks, "runnable", max_tasks=max_tasks, seed=seed)
+            if kind == "sql"
+            else maker.make_problems(
+                tasks, problems, notes.gsm8k_system, max_tasks=max_tasks, seed=seed
             )
-            examples, counts = maker.make(
-                tasks, all_tasks, "runnable", max_tasks=max_tasks, seed=seed
-            )
-            completions = answerer.answer([example["prompt"] for example in examples], "eval:")
-            result = score(judge(client, examples, completions, settings.compare))
+        )
+        completions = answerer.answer([example["prompt"] for example in examples], "eval:")
+        result = score(judge(client, examples, completions, trained.eval.compare))
+    rule = trained.eval.compare if kind == "sql" else None
     if as_json:
-        print_result(json.dumps({**result, "compare": settings.compare, "tasks": counts}))
+        print_result(json.dumps({**result, "compare": rule, "tasks": counts}))
     else:
         print_table(["status", "tasks"], [[s, str(n)] for s, n in result["statuses"].items()])
-        print_result(f"Execution accuracy ({settings.compare}): {describe_accuracy(result)}")
+        title = f"Execution accuracy ({rule})" if rule else "Accuracy of the final number"
+        print_result(f"{title}: {describe_accuracy(result)}")
+
+
+def _kind_in(tasks: str, models_kind: KindName) -> KindName:
+    from sqlverdict_train.config import SAMPLES
+    from sqlverdict_train.recipes.problems import holds_problems
+
+    holds = False if tasks.startswith(SAMPLES) else holds_problems(tasks, "test")
+    return models_kind if holds is None else "gsm8k" if holds else "sql"

@@ -27,6 +27,7 @@ class DataSettings(Section):
     extra_tests: dict[Annotated[str, Field(pattern=r"^[a-z0-9_-]{1,64}$")], Text] = Field(
         default_factory=dict
     )
+    columns: dict[str, Text] = Field(default_factory=dict)
     databases: Annotated[list[Text], ONE_OR_MANY] = Field(default_factory=list)
     keep: Literal["usable", "runnable"] = "usable"
 

@@ -2,18 +2,22 @@
 
 import math
 import random
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from sqlverdict.errors import InputError
 from sqlverdict.samples import sample_tasks
 from sqlverdict.tasks.files import read_tasks
+from sqlverdict.tasks.hub import find_data_set
 from sqlverdict.tasks.records import Task
 from sqlverdict_train.config import FOLDER, SAMPLES, DataSettings, Recipe
 from sqlverdict_train.recipes.problems import Problem, read_problems
 
 #: The set that SFT takes in place of `train`. No name in `data.extra_tests` has a dot.
 SFT_SET = "train.sft"
+_SPLITS = {"train": "train", SFT_SET: "train", "validation": "validation", "test": "test"}
 
 
 @dataclass(frozen=True)
@@ -73,12 +77,33 @@ def task_file(source: str) -> Path:
 
 def read_splits(data: DataSettings) -> dict[str, list[Task]]:
     """The SQL tasks for training under `train`, and each other set under its name."""
-    sources = _sql_sources(data).items()
-    return {split: read_tasks(task_file(_expand(data, path))) for split, path in sources}
+    return {
+        name: read_source(_expand(data, source), data.columns, _SPLITS.get(name, "test"))
+        for name, source in _sql_sources(data).items()
+    }
+
+
+def read_source(source: str, columns: Mapping[str, str], split: str) -> list[Task]:
+    """`split` is taken from a data set that has several, unless `source` names another."""
+    if source.startswith(SAMPLES):
+        return read_tasks(task_file(source))  # The user's columns are not the samples'.
+    return read_tasks(source, columns, default_split=split)
 
 
 def database_paths(data: DataSettings) -> list[Path]:
     return [Path(_expand(data, path)) for path in data.databases]
+
+
+def local_databases(data: DataSettings) -> list[Path]:
+    """Where to look for column descriptions. With `--server`, the databases may be elsewhere."""
+    with suppress(InputError):
+        return database_paths(data)
+    return []
+
+
+def expand_folder(data: DataSettings, path: str) -> str:
+    """With `data.folder` in place of `{folder}`, whether or not the result exists."""
+    return str(Path(data.folder) / _within(path)) if path.startswith(FOLDER) else path
 
 
 def _sql_sources(data: DataSettings) -> dict[str, str]:
@@ -92,9 +117,7 @@ def _gsm8k_sources(recipe: Recipe) -> dict[str, str]:
 
 
 def _key(name: str) -> str:
-    if name == SFT_SET:
-        return "data.sft"
-    return f"data.{name}" if name in ("train", "validation", "test") else f"data.extra_tests.{name}"
+    return f"data.{name.removeprefix('train.')}" if name in _SPLITS else f"data.extra_tests.{name}"
 
 
 def _read_problems(recipe: Recipe) -> dict[str, list[Problem]]:
@@ -127,10 +150,10 @@ def _expand(data: DataSettings, path: str, wanted: str = "") -> str:
     cure = f"add --set data.folder=PATH, naming the folder that holds {wanted or _expected(data)}"
     if not data.folder:
         raise InputError(f"data.folder is not set: {cure}")
-    expanded = Path(data.folder) / _within(path)
-    if not expanded.exists():
+    expanded = expand_folder(data, path)
+    if not Path(expanded).exists() and not find_data_set(expanded):
         raise InputError(f"{expanded} does not exist: {cure}")
-    return str(expanded)
+    return expanded
 
 
 def _within(path: str) -> str:

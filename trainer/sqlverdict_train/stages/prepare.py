@@ -11,7 +11,7 @@ from sqlverdict.errors import InputError
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.examples import Example, ExampleMaker, TaskCounts, add_counts
 from sqlverdict_train.hooks.selection import check_hooks
-from sqlverdict_train.recipes.sources import SFT_SET, TaskSet, read_sets, sft_set
+from sqlverdict_train.recipes.sources import SFT_SET, TaskSet, local_databases, read_sets, sft_set
 from sqlverdict_train.rewards.selection import check_rewards
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.runs.saved_models import locate_model, saved_settings
@@ -47,6 +47,7 @@ def run(folder: RunFolder, client: Client | None) -> None:
         recipe.prompt,
         lambda messages: len(encode(tokenizer, messages, recipe.prompt)),
         prompt_limit(config, recipe.prompt, new_tokens),
+        local_databases(recipe.data),
     )
     counts = {}
     for split, tasks in read_sets(recipe).items():

@@ -1,0 +1,30 @@
+"""What `eval` and `ask` share: a model, set up as its run had it."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+if TYPE_CHECKING:
+    from sqlverdict_train.runs.saved_models import TrainedWith
+    from sqlverdict_train.runs.training_notes import TrainingNotes
+    from sqlverdict_train.stages.generation import Answerer
+
+AS_TRAINED = "Default: as in the model's recipe."
+KindName = Literal["sql", "gsm8k"]
+PrecisionOption = Annotated[
+    Literal["auto", "bf16", "fp16", "fp32"] | None,
+    typer.Option(help=f"The arithmetic to answer in. {AS_TRAINED}"),
+]
+
+
+def open_answerer(
+    name: str, trained: "TrainedWith", notes: "TrainingNotes", precision: PrecisionOption
+) -> "Answerer":
+    from sqlverdict_train.stages.devices import choose_device
+    from sqlverdict_train.stages.generation import Answerer
+
+    if precision is None:
+        # A model from a GPU must still answer on a CPU, which has no fp16.
+        unfit = notes.precision == "fp16" and choose_device().is_cpu
+        precision = "auto" if unfit else notes.precision
+    return Answerer(name, trained.prompt, trained.eval, precision, notes.share_prompts)
