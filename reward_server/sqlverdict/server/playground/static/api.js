@@ -1,0 +1,78 @@
+// The server's routes. URLs are relative, so the page works behind a path prefix.
+
+import { parseKeepingNumbers } from "./cells.js";
+
+const DEADLINE_MS = 300_000;
+const NOT_OURS = "The reply is not from sqlverdict. Check any proxy in front of it.";
+
+let key = "";
+
+export class ServerError extends Error {
+  constructor(message, status = null) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const useKey = (given) => (key = given);
+export const hasKey = () => key !== "";
+
+export const databases = (signal) => json("databases", null, signal, (r) => r.databases.slice());
+
+export const tables = (dbId, signal) =>
+  json(`databases/${encodeURIComponent(dbId)}`, null, signal, (r) => r.tables.slice(), true);
+
+export const reward = (request, signal) =>
+  json("reward", request, signal, ({ results: [result] }) => result.status && result);
+
+export const execute = (request, signal) =>
+  json("execute", request, signal, (reply) => reply.rows && reply, true);
+
+export const variant = (request, signal) => call("variant", request, signal);
+
+async function json(route, body, signal, pick, holdsCells = false) {
+  const text = new TextDecoder().decode(await call(route, body, signal));
+  let picked;
+  try {
+    picked = pick(holdsCells ? parseKeepingNumbers(text) : JSON.parse(text));
+  } catch {
+    throw new ServerError(NOT_OURS);
+  }
+  if (!picked) throw new ServerError(NOT_OURS);
+  return picked;
+}
+
+/** The reply's bytes. Once `signal` is aborted it only throws, so old replies go nowhere. */
+async function call(route, body, signal) {
+  const headers = key ? { Authorization: `Bearer ${key}` } : {};
+  if (body) headers["Content-Type"] = "application/json";
+  let response, bytes;
+  try {
+    response = await fetch(route, {
+      method: body ? "POST" : "GET",
+      body: body && JSON.stringify(body),
+      headers,
+      cache: "no-store",
+      signal: AbortSignal.any([signal, AbortSignal.timeout(DEADLINE_MS)]),
+    });
+    bytes = await response.arrayBuffer();
+  } catch (error) {
+    signal.throwIfAborted();
+    const what = error.name === "TimeoutError" ? "did not answer in time" : "cannot be reached";
+    throw new ServerError(`The server ${what}. Check that sqlverdict serve is running.`);
+  }
+  signal.throwIfAborted();
+  if (response.ok) return bytes;
+  const message = `The server answered HTTP ${response.status}${cause(bytes)}`;
+  throw new ServerError(message, response.status);
+}
+
+function cause(bytes) {
+  try {
+    const { message, detail } = JSON.parse(new TextDecoder().decode(bytes));
+    const text = message ?? detail;
+    return typeof text === "string" ? `: ${text}` : ".";
+  } catch {
+    return "."; // a proxy's own error page
+  }
+}

@@ -1,0 +1,70 @@
+"""The playground in a real browser, used as a person would."""
+
+from contextlib import contextmanager
+
+_SETTLED = "#outcome:not(.outdated) :is(.verdict, .problem)"
+_MARKS = """side => [...side.querySelectorAll(".tag, mark")].map(mark =>
+    mark.matches("mark") ? `${mark.className == "forgiven" ? "~" : "!"}${mark.textContent}`
+                         : mark.parentNode.textContent)"""
+
+
+class Playground:
+    def __init__(self, page, url):
+        self.page = page
+        self.url = url
+        self.errors = []
+        self.requests = []
+        page.set_default_timeout(120_000)
+        page.on("console", lambda line: line.type == "error" and self.errors.append(line.text))
+        page.on("pageerror", lambda error: self.errors.append(f"uncaught: {error}"))
+        page.on("request", lambda request: self.requests.append(request.url))
+
+    def open(self):
+        self.page.goto(self.url)
+        return self.status()
+
+    def status(self):
+        """The verdict's word once all has loaded, or None if there is no verdict."""
+        self.page.locator(_SETTLED).first.wait_for()
+        self.page.locator("#outcome:not(:has(.hint:text-is('Loading…')))").wait_for()
+        return next(iter(self.page.locator(".verdict h2").all_inner_texts()), None)
+
+    def ask(self, gold, candidate, mode=None, variants=None):
+        if mode and mode != self.page.input_value("#mode"):
+            self.page.select_option("#mode", mode)
+        if variants is not None:
+            self.page.fill("#variants", str(variants))
+        self.page.fill("#gold", gold)
+        self.page.fill("#candidate", candidate)
+        self.page.keyboard.press("Control+Enter")
+
+    def judge(self, *question, **options):
+        self.ask(*question, **options)
+        return self.status()
+
+    def example(self, title):
+        self.page.get_by_role("button", name=title).click()
+        return self.status()
+
+    def text(self, selector):
+        return self.page.locator(selector).text_content()
+
+    def marks(self):
+        """Gold's and the candidate's. A cell is `!value`, or `~value` if it is forgiven."""
+        return self.page.eval_on_selector_all("#results .pair .side", f"all => all.map({_MARKS})")
+
+    def call(self, module, function, *arguments):
+        script = "async ([url, name, values]) => (await import(url))[name](...values)"
+        return self.page.evaluate(script, [f"./playground/{module}.js", function, arguments])
+
+
+@contextmanager
+def playground(browser, url, refusals=False, **context):
+    """Fails on an outside request or a console error. The browser logs each HTTP refusal as one."""
+    with browser.new_context(**context) as session:
+        opened = Playground(session.new_page(), url.rstrip("/") + "/")
+        yield opened
+        expected = ("Failed to load resource",) if refusals else ()
+        assert [error for error in opened.errors if not error.startswith(expected)] == []
+        assert opened.requests
+        assert [one for one in opened.requests if not one.startswith(opened.url)] == []
