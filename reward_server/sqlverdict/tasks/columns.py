@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -23,13 +24,15 @@ FIELDS = {
     "output": ("output",),
     "system": ("system",),
 }
+GOLD_FIELDS = frozenset({"gold_sql", "gold_rows", "output"})
+
 _NOT_A_LETTER = re.compile(r"[\s_\-\ufeff\u200b]+")
 _NAMES_SHOWN = 12
 
 
 def plain_name(name: str) -> str:
     """What `Gold SQL`, `goldSql` and `gold_sql` have in common."""
-    return _NOT_A_LETTER.sub("", name).casefold()
+    return _NOT_A_LETTER.sub("", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def list_names(names: Iterable[str]) -> str:
@@ -55,9 +58,14 @@ class Columns:
             self.mapped[field_of[plain_name(field)]] = column
         # A column that the user gave to one field no longer stands for another.
         taken = set(map(plain_name, self.mapped.values()))
+        # Nor is another way to give the same thing preferred to the one that the user chose.
+        unused = set(GOLD_FIELDS if self.mapped.keys() & GOLD_FIELDS else ())
+        unused |= {"question"} if self.mapped.keys() & {"instruction", "input"} else set()
+        unused |= {"instruction", "input"} if "question" in self.mapped else set()
         self._names = {
             field: [name for name in map(plain_name, names) if name not in taken]
             for field, names in FIELDS.items()
+            if field not in unused
         } | {field: [plain_name(column)] for field, column in self.mapped.items()}
 
     def fields_among(self, names: Iterable[str]) -> set[str]:

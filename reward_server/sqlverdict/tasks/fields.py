@@ -1,8 +1,10 @@
 """From one record of any format to a task."""
 
 import json
+import logging
 import math
-from collections.abc import Mapping
+import unicodedata
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ from sqlverdict.tasks.columns import Columns, how_to_map, list_names
 from sqlverdict.tasks.hardness import spider_hardness
 from sqlverdict.tasks.records import Rows, Task
 from sqlverdict.tasks.text import as_text, fields_of
+
+log = logging.getLogger(__name__)
 
 # A spreadsheet writes its booleans in its own language.
 _TRUE = ("true", "1", "1.0", "yes", "y", "t", "wahr", "vrai", "verdadero", "vero", "waar", "是")
@@ -34,7 +38,8 @@ def make_task(
         return None if value is None else str(value).strip() or None
 
     question, instruction = text("question"), None
-    is_alpaca = not question and "instruction" in columns.fields_among(record)
+    present = columns.fields_among(record)
+    is_alpaca = not question and not present.isdisjoint({"instruction", "input"})
     if is_alpaca:
         instruction = text("instruction") or ""
         question = "\n".join(filter(None, (instruction, text("input"))))
@@ -45,6 +50,8 @@ def make_task(
             f"{source}: `question` is missing or empty; {_has(record)}; "
             f"fill it in, or {how_to_map('question')}"
         )
+    if "gold_sql" in present and not is_alpaca:
+        fields.pop("output", None)  # beside a gold, it may be a model's answer or a result
     golds, gold_rows = _gold(source, fields, record)
     return Task(
         db_id=text("db_id") or "",
@@ -63,6 +70,23 @@ def make_task(
     )
 
 
+def warn_of_doubts(tasks: Sequence[Task]) -> None:
+    """What can be read, but may not be what was meant."""
+    completed = {task.instruction for task in tasks if task.question != task.instruction}
+    doubts = {
+        "`input` is empty, though other rows give one with this instruction; is the question "
+        "missing?": [t for t in tasks if t.question == t.instruction and t.question in completed],
+        "the gold has accents as separate characters, which match only text that is stored so; "
+        "retype them unless the database has them too": [
+            t for t in tasks if not unicodedata.is_normalized("NFC", as_text(t.gold_field()))
+        ],
+    }
+    for doubt, found in doubts.items():
+        if found:
+            more = f" (and {len(found) - 1:,} more)" if len(found) > 1 else ""
+            log.warning("%s%s: %s", found[0].source, more, doubt)
+
+
 def _gold(
     source: str, fields: dict[str, Any], record: Mapping[str, Any]
 ) -> tuple[tuple[str, ...], Rows | None]:
@@ -72,6 +96,10 @@ def _gold(
     if not gold and "output" in fields:
         gold = _parsed(fields["output"])
         gold = _query_in(gold) if isinstance(gold, str) else gold
+    if isinstance(gold, str) and gold.lstrip().startswith(("['", '["')):
+        raise InputError(
+            f'{source}: the list of queries is not JSON; write ["SELECT 1", "SELECT 2"]'
+        )
     golds: list[Any] = gold if isinstance(gold, list) else [gold]
     if not golds or not all(isinstance(sql, str) for sql in golds):
         raise InputError(

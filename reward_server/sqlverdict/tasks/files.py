@@ -8,13 +8,19 @@ from typing import Any
 
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.columns import Columns, how_to_map, list_names
-from sqlverdict.tasks.fields import make_task
+from sqlverdict.tasks.fields import make_task, warn_of_doubts
 from sqlverdict.tasks.hub import HUB, find_data_set, is_hub_name, open_data_set
 from sqlverdict.tasks.parquet import PARQUET_MARK, parquet_records
 from sqlverdict.tasks.records import Task
 from sqlverdict.tasks.splits import take_split
 from sqlverdict.tasks.tables import find_header, guess_header, table_records
-from sqlverdict.tasks.text import decode_text, json_records, looks_like_json, read_bytes
+from sqlverdict.tasks.text import (
+    decode_text,
+    json_records,
+    looks_like_json,
+    read_bytes,
+    without_fence,
+)
 from sqlverdict.tasks.writing import write_records, write_tasks
 
 __all__ = [
@@ -53,6 +59,7 @@ def read_tasks(
         raise InputError(f"{path} holds no tasks")
     names.check_mapped(path, (n for _, row in records if isinstance(row, dict) for n in row))
     tasks = [make_task(*record, names, folder, need_question=need_questions) for record in records]
+    warn_of_doubts(tasks)
     if split is not None:
         tasks = take_split(tasks, split, names, str(path))
     return with_database(tasks, [default_db]) if default_db else tasks
@@ -109,7 +116,7 @@ def _file_records(path: Path, columns: Columns) -> _Records:
     raw = read_bytes(path)
     if raw.startswith(PARQUET_MARK):
         return parquet_records(path, raw)
-    text = decode_text(path, raw)
+    text = without_fence(decode_text(path, raw))
     if not text.strip():
         return []
     if looks_like_json(path, text):

@@ -1,5 +1,6 @@
 """A task, whatever file it came from."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -55,4 +56,4 @@ class Task:
 
 
 def plain_wording(text: str) -> str:
-    return " ".join(text.casefold().split()).rstrip(" ?.!？。！")
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(" ?.!。")

@@ -10,14 +10,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sqlverdict.errors import InputError
-from sqlverdict.tasks.columns import Columns, plain_name
+from sqlverdict.tasks.columns import GOLD_FIELDS, Columns, plain_name
 from sqlverdict.tasks.text import as_text
 
 log = logging.getLogger(__name__)
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
-_GOLD_FIELDS = frozenset({"gold_sql", "gold_rows", "output"})
 _QUERY = re.compile(r"""(?:^|[,;\t|])["\s]*select\s.*\bfrom\b""", re.IGNORECASE)
 # A spreadsheet would run such a cell as a formula, unless a tab stands before it.
 _FORMULA = re.compile(r"\t*[=+\-@](?![\d.]+$)")
@@ -32,19 +31,25 @@ class Header(NamedTuple):
 
 
 def find_header(text: str, columns: Columns, *, fewest_known: int = 1) -> Header | None:
-    """The line that names the most fields. A title may name one by chance."""
-    best, most = None, (0, False)
+    """The first line that names a gold and more, or else the one that names the most fields."""
+    best, most = None, 0.0
     for number, line in enumerate(_first_lines(text), start=1):
+        if _QUERY.search(line):
+            continue  # it may select columns that have our fields' names
         for delimiter in _DELIMITERS:
-            fields = columns.fields_among(name.strip(' "') for name in _cells(line, delimiter))
-            known = (len(fields), not _GOLD_FIELDS.isdisjoint(fields))
-            if known > most and len(fields) >= fewest_known:
-                best, most = Header(number, delimiter), known
+            cells = [name.strip(' "') for name in _cells(line, delimiter)]
+            fields = columns.fields_among(cells)
+            if len(fields) > 1 and fields & GOLD_FIELDS:
+                return Header(number, delimiter)
+            # One word alone is more likely a title, such as "SQL".
+            weight = len(fields) + (0.5 if fields and sum(map(bool, cells)) > 1 else 0)
+            if len(fields) >= fewest_known and weight > most:
+                best, most = Header(number, delimiter), weight
     return best
 
 
 def guess_header(text: str) -> Header:
-    """For a table with no known name: the first of the lines that set the usual width."""
+    """For a table with no known name: the first line with several cells."""
     widths = {
         Header(number, delimiter): len(list(filter(None, _cells(line, delimiter))))
         for number, line in enumerate(_first_lines(text), start=1)

@@ -22,6 +22,7 @@ _GZIP = b"\x1f\x8b"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # A bracket alone does not settle it: a model's answer may begin "[SQL]".
 _JSON_START = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+(?:["{\[\]\d]|null))')
+_OPENING_FENCE = re.compile(r"```\w*(?=\n)")
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff]*")
 
 
@@ -56,8 +57,18 @@ def decode_text(path: Path, raw: bytes) -> str:
         line = raw.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: the text is not UTF-8; save it as UTF-8") from None
     if "\0" in text[:1000]:
-        raise InputError(f"{path} is not a text file; check the order of the arguments")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(
+            f"{path} is not a text file (line {line} holds a NUL); check the order of the "
+            "arguments, or remove that character"
+        )
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def without_fence(text: str) -> str:
+    """A file that was copied from a chat. Its lines keep their numbers."""
+    opening, body = _OPENING_FENCE.match(text), text.rstrip()
+    return text[opening.end() : len(body) - 3] if opening and body.endswith("\n```") else text
 
 
 def looks_like_json(path: Path, text: str) -> bool:
