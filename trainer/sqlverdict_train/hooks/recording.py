@@ -2,15 +2,19 @@
 
 from typing import Any
 
-from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
 
 from sqlverdict_train.config import Stage
 from sqlverdict_train.progress import Progress
 from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.metrics import append_step
+from sqlverdict_train.runs.metrics import amend_step, append_step
 from sqlverdict_train.runs.saved_models import save_settings
 
-_SHOWN = {"sft": ("loss",), "grpo": ("reward", "sql/match", "entropy")}
+_SHOWN = {
+    "sft": ("loss",),
+    "grpo": ("reward", "sql/match", "rewards/gsm8k_accuracy/mean", "entropy"),
+}
 
 
 class Recording(TrainerCallback):
@@ -40,3 +44,16 @@ class Recording(TrainerCallback):
         if state.is_world_process_zero:
             checkpoint = self._folder.stage(self._stage) / f"checkpoint-{state.global_step}"
             save_settings(checkpoint, self._folder.recipe)
+
+    def add_to_step(
+        self, trainer: Trainer, values: dict[str, float], kwargs: dict[str, Any]
+    ) -> None:
+        """For what is known only after the step was logged, such as the time of its checkpoint."""
+        if not values or not trainer.is_world_process_zero():
+            return
+        amend_step(self._folder.metrics, self._stage, trainer.state.global_step, values)
+        for callback in trainer.callback_handler.callbacks:
+            if type(callback) in INTEGRATION_TO_CALLBACK.values():
+                callback.on_log(
+                    trainer.args, trainer.state, trainer.control, logs=dict(values), **kwargs
+                )

@@ -4,16 +4,21 @@ import tomllib
 from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
 from sqlverdict.errors import InputError
 from sqlverdict.protocol import describe_problems
 from sqlverdict_train.config import FOLDER, SAMPLES, Recipe
+from sqlverdict_train.config.data import HUB
+from sqlverdict_train.config.hooks import hook_tables
 
 _BUNDLED = Path(__file__).parent
-_PATH_KEYS = ("folder", "train", "test", "extra_tests", "databases")
+_PATH_KEYS = {
+    "data": ("folder", "train", "sft", "validation", "test", "extra_tests", "databases"),
+    "gsm8k": ("train", "validation", "test"),
+}
 
 
 def bundled_names() -> list[str]:
@@ -50,6 +55,8 @@ def _apply(tree: dict[str, Any], override: str) -> None:
         raise InputError(f"--set {override}: expected KEY=VALUE, such as grpo.max_steps=10")
     for section in sections:
         tree = tree.setdefault(section, {})
+        if isinstance(tree, list):
+            raise InputError(f"--set {override}: {section} is a list; set the whole of it")
         if not isinstance(tree, dict):
             raise InputError(f"--set {override}: {section} is a value and has no keys under it")
     try:
@@ -60,7 +67,7 @@ def _apply(tree: dict[str, Any], override: str) -> None:
 
 def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
     def absolute(path: str) -> str:
-        if not path or path.startswith((SAMPLES, FOLDER)):
+        if not path or path.startswith((SAMPLES, FOLDER, HUB)):
             return path
         try:
             return str((base / Path(path).expanduser()).resolve())
@@ -72,9 +79,21 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
         path = absolute(name)
         return path if name.startswith((".", "~")) or Path(path).is_dir() else name
 
-    for section, keys, change in (("data", _PATH_KEYS, absolute), ("model", ("name",), model)):
-        if isinstance(table := tree.get(section), dict):
+    def hook(path: str) -> str:
+        source, _, name = path.rpartition(":")
+        return f"{absolute(source)}:{name}" if source.endswith(".py") else path
+
+    def anchor(table: object, keys: Sequence[str], change: Callable[[str], str]) -> None:
+        if isinstance(table, dict):
             table.update({key: _map_text(table[key], change) for key in keys if key in table})
+
+    for section, keys in _PATH_KEYS.items():
+        anchor(tree.get(section), keys, absolute)
+    anchor(tree.get("model"), ("name",), model)
+    if isinstance(hooks := tree.get("hooks"), dict) and "custom" in hooks:
+        hooks["custom"] = hook_tables(hooks["custom"])
+        for entry in hooks["custom"]:
+            anchor(entry, ("path",), hook)
 
 
 def _map_text(value: object, change: Callable[[str], str]) -> object:
@@ -89,18 +108,22 @@ def recipe_keys(section: type[BaseModel] = Recipe) -> list[str]:
     """Every dotted key, leaving out TRL's options."""
     keys = []
     for name, field in section.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            keys += [f"{name}.{key}" for key in recipe_keys(field.annotation)]
+        kind = field.annotation
+        if get_origin(kind) is list:  # A list of tables has the keys of one table.
+            (kind,) = get_args(kind)
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            keys += [f"{name}.{key}" for key in recipe_keys(kind)]
         else:
             keys.append(name)
     return keys
 
 
 def _explain(problem: Mapping[str, Any]) -> Mapping[str, Any]:
-    key = ".".join(map(str, problem["loc"]))
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
     if problem["type"] == "extra_forbidden":
         close = get_close_matches(key, [*recipe_keys(), *Recipe.model_fields], n=1)
-        cure = f"did you mean {close[0]}?" if close else "docs/training.md lists the keys"
+        manual = "hooks" if key.startswith("hooks.") else "training"
+        cure = f"did you mean {close[0]}?" if close else f"docs/{manual}.md lists the keys"
         return {**problem, "msg": f"unknown key ({cure})"}
     if problem["type"] == "model_type":
         inside = ", ".join(known for known in recipe_keys() if known.startswith(f"{key}."))

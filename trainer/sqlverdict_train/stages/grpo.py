@@ -1,12 +1,12 @@
-"""GRPO, with every reward from the server."""
+"""GRPO on the run's training tasks."""
 
 from datasets import Dataset
-from trl import GRPOTrainer
 
 from sqlverdict import Client
 from sqlverdict_train.rewards.selection import weighted_rewards
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
+from sqlverdict_train.stages.grpo_trainer import HookedGRPOTrainer
 from sqlverdict_train.stages.models import load_tokenizer
 from sqlverdict_train.stages.options import grpo_config
 
@@ -17,11 +17,11 @@ def run(folder: RunFolder, client: Client | None) -> None:
     fit(trainer, folder, "grpo", client)
 
 
-def build_trainer(folder: RunFolder, client: Client | None) -> GRPOTrainer:
+def build_trainer(folder: RunFolder, client: Client | None) -> HookedGRPOTrainer:
     config = grpo_config(folder)
     rewards, weights = zip(*weighted_rewards(folder.recipe, client), strict=True)
     config.reward_weights = list(weights)
-    return GRPOTrainer(
+    return HookedGRPOTrainer(
         model=starting_model(folder, "grpo", config),
         reward_funcs=list(rewards),
         args=config,

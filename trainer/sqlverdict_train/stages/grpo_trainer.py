@@ -1,0 +1,170 @@
+"""TRL's GRPOTrainer with the seams that callbacks lack. Each private method used has a test."""
+
+import math
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+from transformers import TrainerCallback
+from trl import GRPOTrainer
+from trl.trainer.utils import pad
+
+from sqlverdict_train.hooks.rollouts import Group, Rollouts, Sample
+from sqlverdict_train.hooks.runner import HookRunner
+
+#: A prompt's tokens and a completion's.
+TokenPair = tuple[Sequence[int], Sequence[int]]
+
+
+class _SkipEmptyStep(TrainerCallback):
+    """With gradients of zero, momentum and weight decay would still move the weights."""
+
+    def __init__(self) -> None:
+        self.has_tokens = False
+
+    def on_pre_optimizer_step(self, *arguments: Any, **kwargs: Any) -> None:
+        if not self.has_tokens:
+            kwargs["model"].zero_grad(set_to_none=True)
+        self.has_tokens = False
+
+
+class HookedGRPOTrainer(GRPOTrainer):
+    """Until a hook drops a group or sets the entropy bonus, it trains exactly as TRL does."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._prompt_ids: list[list[int]] = []
+        self._rollouts = Rollouts(0, [])
+        self._some_dropped = False
+        self._empty_step = _SkipEmptyStep()
+        self.add_callback(self._empty_step)
+
+    def set_entropy_coef(self, value: float) -> None:
+        self.entropy_coef = value
+        # TRL settles this in its constructor, so a bonus that starts at 0 would never come on.
+        self._entropy_bonus_enabled = True
+
+    def token_log_probs(self, pairs: Sequence[TokenPair]) -> list[list[float]]:
+        """The policy's log-probability of each completion token. All processes share the work."""
+        processes, size = self.accelerator.num_processes, self.args.per_device_train_batch_size
+        # Equal shares: a sharded model needs every process in every forward pass.
+        share = math.ceil(len(pairs) / processes)
+        padded = [*pairs, *pairs[-1:] * (share * processes - len(pairs))]
+        mine = padded[self.accelerator.process_index * share :][:share]
+        scores: list[list[float]] = []
+        for start in range(0, share, size):
+            prompts, completions = zip(*mine[start : start + size], strict=True)
+            prompt_ids, prompt_mask = self._padded(prompts, "left")
+            completion_ids, completion_mask = self._padded(completions, "right")
+            with torch.no_grad():
+                log_probs, _, _ = self._get_per_token_logps_and_entropies(
+                    self.model,
+                    torch.cat([prompt_ids, completion_ids], dim=1),
+                    torch.cat([prompt_mask, completion_mask], dim=1),
+                    completion_ids.size(1),
+                )
+            rows = zip(log_probs.tolist(), completions, strict=True)
+            scores += [row[: len(completion)] for row, completion in rows]
+        return list(gather_object(scores))[: len(pairs)]
+
+    def _padded(self, rows: Sequence[Sequence[int]], side: str) -> tuple[Any, Any]:
+        tensors = [torch.tensor(row, device=self.accelerator.device) for row in rows]
+        ids = pad(tensors, self._tokenizer.pad_token_id, side)
+        return ids, pad([torch.ones_like(row) for row in tensors], 0, side)
+
+    @property
+    def _runner(self) -> HookRunner | None:
+        return next((c for c in self.callback_handler.callbacks if isinstance(c, HookRunner)), None)
+
+    def _timed(self, segment: str) -> AbstractContextManager[None]:
+        return self._runner.run.clock.segment(segment) if self._runner else nullcontext()
+
+    def _generate(self, prompts: list[Any]) -> Any:
+        with self._timed("rollout"):
+            generated = super()._generate(prompts)
+        self._prompt_ids = generated[0]
+        return generated
+
+    def _calculate_rewards(
+        self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any
+    ) -> Any:
+        with self._timed("reward"):
+            rewards = super()._calculate_rewards(inputs, prompts, completions, completion_ids_list)
+        if self._runner and self.model.training:
+            self._rollouts = self._gather_rollouts(inputs, completion_ids_list, rewards)
+        return rewards
+
+    def _gather_rollouts(self, inputs: Any, completion_ids: Any, rewards: Any) -> Rollouts:
+        """A group may lie across processes, so each process gets them all, as it does `rewards`."""
+        statuses, details = (self._logged(name, len(inputs)) for name in ("_status", "_detail"))
+        mine = zip(inputs, self._prompt_ids, completion_ids, statuses, details, strict=True)
+        rows, prompts, completions, statuses, details = zip(*gather_object(list(mine)), strict=True)
+        texts = self._tokenizer.batch_decode(list(completions), skip_special_tokens=True)
+        totals = (rewards * self.reward_weights.to(rewards.device)).nansum(dim=1)
+        totals[rewards.isnan().all(dim=1)] = math.nan
+        by_name = [
+            dict(zip(self.reward_func_names, _none_for_nan(row), strict=True)) for row in rewards
+        ]
+        samples = list(
+            map(Sample, texts, completions, by_name, _none_for_nan(totals), statuses, details)
+        )
+        size = self.num_generations
+        groups = [
+            Group(rows[start], prompts[start], samples[start : start + size])
+            for start in range(0, len(samples), size)
+        ]
+        return Rollouts(self.state.global_step + 1, groups)
+
+    def _logged(self, suffix: str, count: int) -> Sequence[str | None]:
+        """For each sample, what a reward function passed to `log_extra` under such a name."""
+        columns = [
+            values
+            for name, values in self._pending_extra_logs.items()
+            if name.endswith(suffix) and len(values) == count
+        ]
+        return [next(filter(None, (c[row] for c in columns)), None) for row in range(count)]
+
+    def _generate_and_score_completions(self, inputs: Any) -> Any:
+        batch: dict[str, Any] = super()._generate_and_score_completions(inputs)
+        if self._runner and self.model.training:
+            self._runner.on_rollouts(self._rollouts)
+            with self._timed("filter"):
+                self._mask_dropped_groups(batch, self._runner)
+        return batch
+
+    def _mask_dropped_groups(self, batch: dict[str, Any], runner: HookRunner) -> None:
+        """A zero advantage would leave the KL and entropy terms; no tokens leaves nothing."""
+        votes = gather_object([[group.dropped for group in self._rollouts.groups]])
+        kept = ~torch.tensor(votes, device=self.accelerator.device).any(dim=0)
+        settings = runner.run.folder.recipe.hooks
+        if settings.filter.enabled or settings.custom:
+            runner.run.record("filter/kept", kept.sum().item() / len(kept))
+        self._some_dropped = not kept.all()
+        if not self._some_dropped:
+            return
+        rows = kept.repeat_interleave(self.num_generations)
+        mine = rows.view(self.accelerator.num_processes, -1)[self.accelerator.process_index]
+        batch["advantages"] = batch["advantages"] * mine
+        batch["completion_mask"] = batch["completion_mask"] * mine.unsqueeze(1)
+        counted = batch["completion_mask"] * batch.get("tool_mask", 1)
+        batch["num_items_in_batch"] = self.accelerator.gather(counted.sum()).sum()
+
+    def _compute_loss(self, model: Any, inputs: Any) -> Any:
+        tokens = inputs["completion_mask"].sum()
+        if not self._some_dropped or self.accelerator.gather(tokens).any():
+            self._empty_step.has_tokens = True
+            return super()._compute_loss(model, inputs)
+        # TRL would log an entropy and a KL of 0 for a batch without tokens. It leaves out NaN.
+        metrics = self._metrics["train"]
+        counts = {name: len(values) for name, values in metrics.items()}
+        loss = super()._compute_loss(model, inputs)
+        for name, values in metrics.items():
+            if name != "entropy_coef" and len(values) > counts.get(name, 0):
+                values[-1] = math.nan
+        return loss
+
+
+def _none_for_nan(values: torch.Tensor) -> list[float | None]:
+    return [None if math.isnan(value) else value for value in values.tolist()]
