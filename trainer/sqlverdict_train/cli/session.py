@@ -3,10 +3,10 @@
 import logging
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -26,7 +26,9 @@ ServerOption = Annotated[
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print_note(record.getMessage())
+        # A closed terminal, or a full disk behind `2>`, must not end the run.
+        with suppress(OSError):
+            print_note(record.getMessage())
 
 
 def _unwind(number: int, frame: FrameType | None) -> None:
@@ -42,12 +44,15 @@ def training_session() -> Iterator[None]:
     handler = _Notes()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
-    previous = signal.signal(signal.SIGTERM, _unwind)
+    previous: dict[int, Any] = {signal.SIGTERM: signal.signal(signal.SIGTERM, _unwind)}
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        previous[signal.SIGHUP] = signal.signal(signal.SIGHUP, _unwind)
     try:
         with file_errors_explained():
             yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, action in previous.items():
+            signal.signal(number, action)
         logger.removeHandler(handler)
 
 

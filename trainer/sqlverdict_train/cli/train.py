@@ -5,31 +5,48 @@ from typing import Annotated
 
 import typer
 
-from sqlverdict.cli.output import print_table
+from sqlverdict.cli.output import print_result, print_table
 from sqlverdict_train.cli.session import ServerOption, training_session
 
 
 def train(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder.")],
     recipe: Annotated[
-        str, typer.Argument(help="A TOML file, or a bundled recipe: smoke, shop or spider.")
+        str, typer.Argument(help="A TOML file, or a bundled recipe: smoke, shop, spider or gsm8k.")
     ] = "shop",
     server: ServerOption = None,
     overrides: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe key; repeatable."),
     ] = None,
+    fresh: Annotated[
+        bool,
+        typer.Option(
+            "--fresh", help="Discard the run in DIR and start again. Your files stay."
+        ),
+    ] = False,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Print the resolved recipe and the commands; run nothing."),
+    ] = False,
 ) -> None:
     """Train with SFT, then GRPO, then measure accuracy. The same command again resumes."""
     with training_session():
+        from sqlverdict_train.launch.plan import describe_run
         from sqlverdict_train.recipes.loading import load_recipe
+        from sqlverdict_train.recipes.sources import needs_server
         from sqlverdict_train.runs.supervisor import run_recipe
         from sqlverdict_train.scoring import describe_accuracy
 
-        summary = run_recipe(load_recipe(recipe, overrides or ()), out, server)
+        resolved = load_recipe(recipe, overrides or ())
+        if dry_run:
+            print_result(describe_run(resolved, out, server, fresh=fresh))
+            return
+        summary = run_recipe(resolved, out, server, fresh=fresh)
     scores = summary["scores"]
     rows = [
         [model, *(describe_accuracy(by_model[model]) for by_model in scores.values())]
         for model in summary["accuracy"]
     ]
-    print_table(["model", *scores], rows, title=f"Execution accuracy ({summary['compare']})")
+    title = f"Execution accuracy ({summary['compare']})" if needs_server(resolved) else "Accuracy"
+    print_table(["model", *scores], rows, title=title)

@@ -1,11 +1,96 @@
 """The `[launch]` and `[retry]` tables."""
 
-from sqlverdict_train.config.section import Section
+import json
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from sqlverdict_train.config.section import ONE_OR_MANY, Section, Text
+
+
+def _device_list(value: object) -> object:
+    """Also `1` and `0,1`, which is how `--set` gets them from someone used to CUDA's variable."""
+    if isinstance(value, str) and all(part.strip().isdecimal() for part in value.split(",")):
+        return [int(part) for part in value.split(",")]
+    return [value] if isinstance(value, int) else value
+
+
+def _as_text(value: object) -> object:
+    """`--set launch.env.NAME=1` arrives as a number."""
+    return json.dumps(value) if isinstance(value, int | float) else value
+
+
+_Devices = Annotated[list[Annotated[int, Field(ge=0)]], BeforeValidator(_device_list)]
+_Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+_Word = Annotated[str, Field(pattern=r"^[^\x00]*$"), BeforeValidator(_as_text)]
+_Seconds = Annotated[float, Field(gt=0, le=1e6)]
+
+
+class RolloutSettings(Section):
+    vllm: Literal["off", "colocate", "server"] = "off"
+    devices: _Devices = Field(default_factory=list)
+    # Not vLLM's own default, 8000, which is also that of `sqlverdict serve`.
+    port: int = Field(8100, gt=0, lt=2**16)
+    group_port: int = Field(51216, gt=0, lt=2**16)
+    program: Annotated[list[_Word], ONE_OR_MANY] = Field(default_factory=list)
+    arguments: Annotated[list[_Word], ONE_OR_MANY] = Field(default_factory=list)
+    start_s: _Seconds = 900.0
 
 
 class LaunchSettings(Section):
-    pass
+    processes: int = Field(0, ge=0, le=1024)
+    devices: _Devices = Field(default_factory=list)
+    device_variable: _Variable = "CUDA_VISIBLE_DEVICES"
+    strategy: Literal["ddp", "fsdp"] = "ddp"
+    nodes: int = Field(1, gt=0)
+    node_rank: int = Field(0, ge=0)
+    main_address: Annotated[Text, Field(pattern=r"^\w[\w.-]*$")] = "127.0.0.1"
+    port: int = Field(0, ge=0, lt=2**16)
+    wait_s: _Seconds = 600.0
+    env: dict[_Variable, _Word] = Field(default_factory=dict)
+    rollout: RolloutSettings = Field(default_factory=RolloutSettings)
+
+    @property
+    def policy_devices(self) -> list[int]:
+        """One for each training process of a node."""
+        return self.devices or list(range(self.processes or 1))
+
+    @property
+    def world_size(self) -> int:
+        return len(self.policy_devices) * self.nodes
+
+    @model_validator(mode="after")
+    def _processes_fit(self) -> Self:
+        if self.devices and self.processes not in (0, len(self.devices)):
+            raise ValueError(
+                f"launch.processes is {self.processes} and launch.devices names "
+                f"{len(self.devices)}: each process takes one device, so set only launch.devices"
+            )
+        if self.node_rank >= self.nodes:
+            raise ValueError(f"launch.node_rank must be below launch.nodes, which is {self.nodes}")
+        if self.strategy == "fsdp" and self.world_size == 1:
+            raise ValueError("fsdp shards over several processes: name them in launch.devices")
+        return self
+
+    @model_validator(mode="after")
+    def _devices_are_apart(self) -> Self:
+        rollout = self.rollout
+        for key, devices in (("devices", self.devices), ("rollout.devices", rollout.devices)):
+            if len(set(devices)) < len(devices):
+                raise ValueError(f"launch.{key} names a device twice: {devices}")
+        if shared := sorted(set(self.policy_devices) & set(rollout.devices)):
+            raise ValueError(
+                f"the policy's devices {self.policy_devices} and launch.rollout.devices overlap on "
+                f"{shared}: give each its own, or share all with launch.rollout.vllm=colocate"
+            )
+        if (rollout.vllm == "server") != bool(rollout.devices):
+            raise ValueError(
+                "launch.rollout.vllm=server and launch.rollout.devices go together: "
+                "set both or neither"
+            )
+        return self
 
 
 class RetrySettings(Section):
-    pass
+    limit: int = Field(3, ge=0)
+    wait_s: float = Field(10.0, ge=0, le=1e6)

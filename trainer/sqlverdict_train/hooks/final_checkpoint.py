@@ -14,6 +14,12 @@ class SkipFinalCheckpoint(TrainerCallback):
         if state.global_step >= state.max_steps:
             control.should_save = False
 
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        # A hook may ask here too, and a resume from that checkpoint would train a step too many.
+        self.on_step_end(args, state, control)
+
     def on_epoch_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:

@@ -1,11 +1,15 @@
-"""Which of a stage's `checkpoint-N` folders can be resumed from."""
+"""Which of a stage's `checkpoint-N` folders can be resumed from, and which may go."""
 
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from sqlverdict_train.runs.ownership import remove_weights
+from sqlverdict_train.runs.seals import sealed_files
 from sqlverdict_train.runs.storage import DamagedFileError, read_json
+
+#: A key that we add to `trainer_state.json`, to say that a seal is to follow it.
+SEAL_FOLLOWS = "sqlverdict_seal_follows"
 
 
 @dataclass(frozen=True, order=True)
@@ -14,11 +18,22 @@ class Checkpoint:
     path: Path
 
     def is_complete(self) -> bool:
-        # Transformers writes this file last. Its own search accepts any folder of the right name.
+        """Transformers' own search accepts any folder of the right name."""
         try:
-            return bool(read_json(self.path / "trainer_state.json")["global_step"] == self.step)
-        except (OSError, DamagedFileError, KeyError):
+            state = read_json(self.path / "trainer_state.json", dict)
+            if state["global_step"] != self.step:
+                return False
+            if sealed := sealed_files(self.path):
+                return all(path.stat().st_size == size for path, size in _needed(sealed))
+            # An earlier release used one process, which wrote the state last.
+            return SEAL_FOLLOWS not in state.get("stateful_callbacks", {})
+        except (FileNotFoundError, DamagedFileError, KeyError, TypeError):
             return False
+
+
+def _needed(files: dict[Path, int]) -> list[tuple[Path, int]]:
+    """People edit the model card and the prompt settings, and resuming reads neither."""
+    return [item for item in files.items() if item[0].name not in ("README.md", "sqlverdict.json")]
 
 
 def _checkpoints(stage_folder: Path) -> list[Checkpoint]:
@@ -30,11 +45,17 @@ def _checkpoints(stage_folder: Path) -> list[Checkpoint]:
 
 
 def last_checkpoint(stage_folder: Path) -> Checkpoint | None:
-    return max(filter(Checkpoint.is_complete, _checkpoints(stage_folder)), default=None)
+    return next(filter(Checkpoint.is_complete, sorted(_checkpoints(stage_folder))[::-1]), None)
 
 
 def remove_incomplete(stage_folder: Path) -> None:
-    """Left in place, they would count toward `save_total_limit` and push good ones out."""
     for checkpoint in _checkpoints(stage_folder):
         if not checkpoint.is_complete():
-            shutil.rmtree(checkpoint.path)
+            remove_weights(checkpoint.path)
+
+
+def prune(stage_folder: Path, keep: int, best_step: int | None = None) -> None:
+    """Remove all but the `keep` newest complete checkpoints and the best."""
+    for checkpoint in sorted(filter(Checkpoint.is_complete, _checkpoints(stage_folder)))[:-keep]:
+        if checkpoint.step != best_step:
+            remove_weights(checkpoint.path)

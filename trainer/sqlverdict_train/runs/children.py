@@ -3,82 +3,88 @@
 import json
 import logging
 import os
-import signal
-import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Sequence
 
-from sqlverdict.errors import InputError, SqlVerdictError
+from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
 from sqlverdict.lifeline import die_when_stdin_closes
+from sqlverdict_train.launch.commands import Command, stage_command
+from sqlverdict_train.launch.programs import CrashError, Watch, describe_exit, has_ended, running
 from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.runs.full_disk import lack_of_room
 from sqlverdict_train.runs.storage import file_errors_explained
 
 log = logging.getLogger(__name__)
 
-#: Starts the line on which a child hands over the message of an error raised on purpose.
+#: Starts the line on which a child hands over an error raised on purpose: its kind and message.
 _ERROR = "sqlverdict-error: "
+_KINDS = {kind.__name__: kind for kind in (InputError, ServiceError, SqlVerdictError)}
 
 
-def run_child(stage: str, folder: RunFolder, server: str) -> None:
+def run_child(
+    stage: str,
+    folder: RunFolder,
+    server: str | None,
+    command: Command | None = None,
+    watches: Sequence[Watch] = (),
+) -> None:
     """Run a stage to its end, logging its output. However this returns, the child is gone."""
-    # -P keeps a stray `datasets/` or `trl.py` in the working directory from being imported.
-    module = [sys.executable, "-P", "-u", "-m", "sqlverdict_train.stages"]
-    message = None
-    with subprocess.Popen(
-        [*module, stage, str(folder.path), server],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        env=_environment(),
-        # Its own group: Ctrl-C reaches only us, and one signal ends it with its data loaders.
-        start_new_session=True,
-    ) as child:
-        try:
-            for line in child.stdout or ():
-                if line.startswith(_ERROR):
-                    message = json.loads(line.removeprefix(_ERROR))
-                elif line.strip():
-                    log.info(line.rstrip())
-            status = child.wait()
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(child.pid, signal.SIGKILL)
-            child.wait()
-    if message is not None:
-        raise (InputError if status == InputError.exit_status else SqlVerdictError)(message)
-    if status:
-        raise SqlVerdictError(
-            f"the {stage} stage {_describe_exit(status)}. Its output is in {folder.log}; "
-            "the same command resumes the run."
-        )
+    command = command or stage_command(folder.recipe.launch, stage, folder.path, server)
+    errors: list[SqlVerdictError] = []
+
+    def hear(line: str) -> None:
+        # After one process has given its reason, the others only report that it is gone.
+        if errors:
+            return
+        if error := _handed_over(line):
+            errors.append(error)
+        else:
+            log.info(line)
+
+    with running(command, hear) as child:
+        while not has_ended(child) and not errors:
+            for watch in watches:
+                watch()
+    if errors:
+        raise errors[0]
+    if child.returncode:
+        raise CrashError(f"the {stage} stage {describe_exit(child.returncode)}")
 
 
 def serve_parent(work: Callable[[], None]) -> int:
     """The child's side: do `work`, and return the exit status."""
-    die_when_stdin_closes()
+    rank = os.environ.get("RANK")
+    if rank is None:  # Under Accelerate, `launch.keeper` does this for all the processes.
+        die_when_stdin_closes()
     logger = logging.getLogger("sqlverdict_train")
     logger.addHandler(logging.StreamHandler())
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.ERROR)
     logger.propagate = False
+    threading.excepthook = _report_thread
     try:
         with file_errors_explained():
             work()
     except SqlVerdictError as error:
-        print(f"\n{_ERROR}{json.dumps(str(error))}")
+        name = next(name for name, kind in _KINDS.items() if isinstance(error, kind))
+        # In one write, so that another process's output cannot land inside it.
+        sys.stdout.write(f"\n{_ERROR}{json.dumps([name, str(error)])}\n")
+        sys.stdout.flush()
         return error.exit_status
     return 0
 
 
-def _environment() -> dict[str, str]:
-    # TRL refuses one process that sees several GPUs.
-    first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    return {**os.environ, "CUDA_VISIBLE_DEVICES": first_gpu, "PYTHONIOENCODING": "utf-8"}
+def _handed_over(line: str) -> SqlVerdictError | None:
+    if not line.startswith(_ERROR):
+        return None
+    try:
+        name, message = json.loads(line.removeprefix(_ERROR))
+        return _KINDS[name](message)
+    except (ValueError, TypeError, KeyError):
+        return None
 
 
-def _describe_exit(status: int) -> str:
-    if status == -signal.SIGKILL:
-        return "was killed, perhaps for lack of memory"
-    return f"was ended by signal {-status}" if status < 0 else f"failed with exit status {status}"
+def _report_thread(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard writes from a thread, and raises the same error again in the main one."""
+    if not lack_of_room(failure.exc_value):
+        threading.__excepthook__(failure)

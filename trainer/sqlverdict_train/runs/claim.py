@@ -2,18 +2,22 @@
 
 import fcntl
 import json
+import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, get_args
+from pathlib import Path
+from typing import get_args
 
 import tomli_w
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Recipe, Stage
+from sqlverdict_train.runs.changes import describe_changes, flatten
 from sqlverdict_train.runs.checkpoints import last_checkpoint
-from sqlverdict_train.runs.folder import FORMAT, RunFolder
-from sqlverdict_train.runs.storage import read_json, write_json, write_text
+from sqlverdict_train.runs.folder import FORMAT, RunFolder, holds_model
+from sqlverdict_train.runs.ownership import remove, results
+from sqlverdict_train.runs.storage import read_json, write_text
 
 
 def has_training(folder: RunFolder) -> bool:
@@ -21,12 +25,12 @@ def has_training(folder: RunFolder) -> bool:
     stages = map(folder.stage, get_args(Stage))
     return (
         folder.summary.exists()
-        or folder.model.exists()
-        or any((stage / "model").exists() or last_checkpoint(stage) for stage in stages)
+        or holds_model(folder.model)
+        or any(holds_model(stage / "model") or last_checkpoint(stage) for stage in stages)
     )
 
 
-def check_folder(folder: RunFolder, recipe: Recipe) -> None:
+def check_folder(folder: RunFolder, recipe: Recipe, *, fresh: bool = False) -> None:
     """Raise unless this recipe may start or resume here. Writes nothing."""
     try:
         if not folder.path.exists():
@@ -39,42 +43,77 @@ def check_folder(folder: RunFolder, recipe: Recipe) -> None:
             )
     except OSError as error:
         raise _unusable(folder, error) from None
+    if fresh or not has_training(folder):
+        _check_inputs_survive(folder, recipe)
     # A new RunFolder, so that the caller's does not remember a recipe that is about to change.
-    if has_training(folder) and (changes := _changes(RunFolder(folder.path).recipe, recipe)):
+    elif changes := describe_changes(RunFolder(folder.path).recipe, recipe):
+        resume = shlex.join(["sqlverdict", "train", str(folder.config), "--out", str(folder.path)])
         raise InputError(
             f"{folder.path} holds a run of a different recipe:\n{changes}\n"
-            f"Repeat the first command to resume it, or choose another --out.{_reuse(folder)}"
+            f"Its own config.toml resumes it, even if a bundled recipe has changed: {resume}\n"
+            f"To discard it, add --fresh; to keep it, choose another --out.{_reuse(folder)}"
         )
 
 
 @contextmanager
 def claim_folder(folder: RunFolder, recipe: Recipe) -> Iterator[None]:
     """Hold the folder for this process, with `recipe` saved in it."""
+    with lock_folder(folder):
+        adopt_recipe(folder, recipe)
+        yield
+
+
+@contextmanager
+def lock_folder(folder: RunFolder) -> Iterator[None]:
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
-        if not folder.marker.exists():
-            write_json(folder.marker, {"format": FORMAT})
-        lock = folder.marker.open("r+")
+        # Never replaced, or two runs that start together could each lock a file of their own.
+        lock = os.open(folder.marker, os.O_RDWR | os.O_CREAT, 0o666)
     except OSError as error:
         raise _unusable(folder, error) from None
-    with lock:
+    try:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(
                 f"another run is using {folder.path}: wait for it, or choose another --out"
             ) from None
-        check_folder(folder, recipe)
-        if not has_training(folder):
-            write_text(folder.metrics, "")
-            write_text(folder.config, tomli_w.dumps(recipe.model_dump(mode="json")))
+        except OSError as error:
+            raise _unusable(folder, error) from None
+        if not os.fstat(lock).st_size:
+            os.write(lock, f"{json.dumps({'format': FORMAT}, indent=2)}\n".encode())
         yield
+    finally:
+        os.close(lock)
+
+
+def adopt_recipe(folder: RunFolder, recipe: Recipe) -> None:
+    """Save the recipe for the stages to read, in a folder that we hold."""
+    check_folder(folder, recipe)
+    if not has_training(folder):
+        remove(results(folder), below=folder.path)
+        write_text(folder.metrics, "")
+    elif RunFolder(folder.path).recipe == recipe:
+        return
+    write_text(folder.config, tomli_w.dumps(recipe.model_dump(mode="json")))
+
+
+def _check_inputs_survive(folder: RunFolder, recipe: Recipe) -> None:
+    doomed = {*results(folder)}
+    if holds_model(folder.model):
+        doomed.add(folder.path / "config.json")  # A run folder stands for its model.
+    for key, value in flatten(recipe.model_dump(mode="json")):
+        if isinstance(value, str) and doomed & {Path(value), Path(value, "config.json")}:
+            raise InputError(
+                f"starting afresh in {folder.path} would remove {value}, which {key} names: "
+                "choose another --out"
+            )
 
 
 def _reuse(folder: RunFolder) -> str:
     """After a failure in GRPO, the changed options must not cost a second SFT."""
     model = folder.stage("sft") / "model"
-    if not model.exists():
+    if not holds_model(model):
         return ""
     setting = shlex.quote(f"model.name={model}")
     return f" To go on from this run's SFT model there, add: --set stages=grpo --set {setting}"
@@ -85,33 +124,13 @@ def _unusable(folder: RunFolder, error: OSError) -> InputError:
 
 
 def _check_format(folder: RunFolder) -> None:
-    try:
-        found = read_json(folder.marker)["format"]
-    except (KeyError, TypeError):
-        raise InputError(f"{folder.marker} is damaged: choose another --out") from None
+    if not folder.marker.stat().st_size:  # Just made, or made on a full disk.
+        return
+    found = read_json(folder.marker, dict).get("format")
+    if not isinstance(found, int):
+        raise InputError(f"{folder.marker} is damaged: choose another --out")
     if found != FORMAT:
         raise InputError(
             f"{folder.path} is a run of format {found}, and this version reads format {FORMAT}: "
             "use the sqlverdict that wrote it, or choose another --out"
         )
-
-
-def _changes(old: Recipe, new: Recipe) -> str:
-    before, after = (dict(_flatten(recipe.model_dump(mode="json"))) for recipe in (old, new))
-    return "\n".join(
-        f"  {key}: {_show(before.get(key))} -> {_show(after.get(key))}"
-        for key in sorted(before.keys() | after.keys())
-        if before.get(key) != after.get(key)
-    )
-
-
-def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-def _show(value: object) -> str:
-    return "(unset)" if value is None else json.dumps(value, ensure_ascii=False)

@@ -14,6 +14,11 @@ from sqlverdict_train.runs.storage import read_jsonl
 FORMAT = 1
 
 
+def holds_model(path: Path) -> bool:
+    """The folder alone proves nothing: a user's file can keep it through `--fresh`."""
+    return (path / "config.json").exists()
+
+
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
@@ -42,6 +47,11 @@ class RunFolder:
     @property
     def report(self) -> Path:
         return self.path / "report.html"
+
+    @property
+    def orders(self) -> Path:
+        """What the main node wants the others to run."""
+        return self.path / "nodes.json"
 
     @property
     def summary(self) -> Path:
@@ -77,8 +87,11 @@ class RunFolder:
         return self.path / stage
 
     def model_after(self, stage: Stage) -> Path:
-        """Where a stage saves its model. The stage is finished once this exists."""
+        """Where a stage saves its model."""
         return self.model if stage == self.recipe.stages[-1] else self.stage(stage) / "model"
+
+    def is_finished(self, stage: Stage) -> bool:
+        return holds_model(self.model_after(stage))
 
     def model_before(self, stage: Stage) -> str:
         position = self.recipe.stages.index(stage)

@@ -7,8 +7,9 @@ from pydantic import BaseModel, Field
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.prompts import PromptSettings
 from sqlverdict_train.config import EvalSettings, Recipe
-from sqlverdict_train.runs.folder import FORMAT, RunFolder
+from sqlverdict_train.runs.folder import FORMAT, RunFolder, holds_model
 from sqlverdict_train.runs.storage import write_json
+from sqlverdict_train.runs.training_notes import save_notes
 
 _SETTINGS_FILE = "sqlverdict.json"
 
@@ -25,7 +26,7 @@ def locate_model(name: str) -> str:
     """A name for `from_pretrained`. A run folder stands for its final model."""
     run = RunFolder(Path(name))
     if run.marker.exists():
-        if not run.model.exists():
+        if not holds_model(run.model):
             raise InputError(f"the run {name} has no model yet: repeat its command to finish it")
         return str(run.model)
     if name.startswith((".", "/")) and not run.path.is_dir():
@@ -33,7 +34,9 @@ def locate_model(name: str) -> str:
     if (run.path / "adapter_config.json").exists() and not (run.path / "config.json").exists():
         raise InputError(
             f"{name} holds only LoRA adapters: give a model with them merged in, such as a "
-            "finished run or its sft/model"
+            "finished run or its sft/model. To merge these: "
+            "peft.AutoPeftModelForCausalLM.from_pretrained(ADAPTERS).merge_and_unload()"
+            ".save_pretrained(FOLDER), then copy the tokenizer's files and sqlverdict.json there"
         )
     return name
 
@@ -41,6 +44,7 @@ def locate_model(name: str) -> str:
 def save_settings(model_folder: Path, recipe: Recipe) -> None:
     settings = TrainedWith(prompt=recipe.prompt, eval=recipe.eval)
     write_json(model_folder / _SETTINGS_FILE, settings.model_dump(mode="json"))
+    save_notes(model_folder, recipe)
 
 
 def saved_settings(model: str) -> TrainedWith | None:

@@ -10,7 +10,14 @@ from sqlverdict.errors import InputError
 
 
 class DamagedFileError(InputError):
-    """A file that a run wrote no longer holds JSON."""
+    """A file that a run wrote no longer holds what it wrote."""
+
+
+def damaged(path: Path, problem: object) -> DamagedFileError:
+    return DamagedFileError(
+        f"{path} is damaged ({problem}): restore it, start again with --fresh, or choose another "
+        "--out"
+    )
 
 
 @contextmanager
@@ -44,19 +51,20 @@ def write_jsonl(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     write_text(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
 
 
-def read_json(path: Path) -> Any:
-    return _parse(path, path.read_bytes())
+def read_json(path: Path, kind: type = object) -> Any:
+    return _parse(path, path.read_bytes(), kind)
 
 
 def read_jsonl(path: Path) -> list[Any]:
     """The whole lines of a file. One that a crash cut short has no newline, and is left out."""
-    return [_parse(path, line) for line in path.read_bytes().split(b"\n")[:-1]]
+    return [_parse(path, line, dict) for line in path.read_bytes().split(b"\n")[:-1]]
 
 
-def _parse(path: Path, text: bytes) -> Any:
+def _parse(path: Path, text: bytes, kind: type) -> Any:
     try:
-        return json.loads(text)
-    except ValueError as error:
-        raise DamagedFileError(
-            f"{path} is damaged ({error}): restore it, or choose another --out"
-        ) from None
+        value = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise damaged(path, error) from None
+    if not isinstance(value, kind):
+        raise damaged(path, f"expected a {kind.__name__}, found {type(value).__name__}")
+    return value

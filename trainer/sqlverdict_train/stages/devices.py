@@ -1,11 +1,13 @@
 """The device that this machine offers, and the precision that suits it."""
 
+import os
 from dataclasses import dataclass
 
 import torch
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Precision
+from sqlverdict_train.config.launch import LaunchSettings
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 # Without one of these, torch emulates bf16 and is many times slower than in fp32.
@@ -32,6 +34,25 @@ def choose_device(precision: Precision = "auto") -> Device:
     if precision == "fp16" and kind == "cpu":
         raise InputError("model.precision: fp16 needs a GPU; use auto, bf16 or fp32")
     return Device(kind, _best_precision(kind) if precision == "auto" else precision)
+
+
+def check_devices(device: Device, launch: LaunchSettings) -> None:
+    if device.is_cpu:
+        if launch.strategy == "fsdp":
+            # Accelerate would run DDP without a word.
+            raise InputError("launch.strategy: Accelerate has no FSDP on a CPU; use ddp")
+    elif (wanted := int(os.environ.get("LOCAL_WORLD_SIZE", 1))) > torch.accelerator.device_count():
+        raise InputError(
+            f"[launch] asks for {wanted} devices and {torch.accelerator.device_count()} are "
+            "visible: change launch.devices or launch.processes"
+        )
+
+
+def leave_process_group() -> None:
+    """Together, so that no process takes another's exit for a crash."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
 
 
 def _best_precision(kind: str) -> str:

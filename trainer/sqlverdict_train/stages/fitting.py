@@ -1,14 +1,16 @@
 """What SFT and GRPO share: the starting model, resuming, and saving the result."""
 
 import logging
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel
+from accelerate.utils import gather_object
+from peft import LoraConfig
 from transformers import PreTrainedModel, PrinterCallback, Trainer
+from transformers.integrations.integration_utils import TensorBoardCallback
 from trl import GRPOConfig, SFTConfig
 
 from sqlverdict import Client
@@ -16,12 +18,12 @@ from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import LoraSettings, Stage
 from sqlverdict_train.hooks.final_checkpoint import SkipFinalCheckpoint
 from sqlverdict_train.hooks.selection import attach_hooks
-from sqlverdict_train.runs.checkpoints import last_checkpoint, remove_incomplete
+from sqlverdict_train.runs.checkpoints import Checkpoint, last_checkpoint, remove_incomplete
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.runs.metrics import rewind
-from sqlverdict_train.runs.saved_models import save_settings
-from sqlverdict_train.runs.storage import partial
 from sqlverdict_train.stages.models import load_model
+from sqlverdict_train.stages.resuming import ExactResume
+from sqlverdict_train.stages.saving import save_model
 
 log = logging.getLogger(__name__)
 
@@ -58,14 +60,12 @@ def refusals_explained(stage: Stage) -> Iterator[None]:
 
 def fit(trainer: Trainer, folder: RunFolder, stage: Stage, client: Client | None = None) -> None:
     """Train from the last complete checkpoint, if any, and save the stage's model."""
-    remove_incomplete(folder.stage(stage))
-    checkpoint = last_checkpoint(folder.stage(stage))
-    rewind(folder.metrics, stage, checkpoint.step if checkpoint else 0)
-    if checkpoint:
-        log.info("%s: resuming after step %d", stage, checkpoint.step)
+    checkpoint = _starting_point(trainer, folder, stage)
     trainer.remove_callback(PrinterCallback)
+    _continue_tensorboard(trainer, folder.stage(stage), checkpoint.step if checkpoint else 0)
     attach_hooks(trainer, folder, stage, client)
     trainer.add_callback(SkipFinalCheckpoint())
+    trainer.add_callback(ExactResume(trainer, folder.stage(stage), checkpoint))
     try:
         trainer.train(resume_from_checkpoint=str(checkpoint.path) if checkpoint else None)
     except torch.OutOfMemoryError:
@@ -73,19 +73,26 @@ def fit(trainer: Trainer, folder: RunFolder, stage: Stage, client: Client | None
             f"{stage} ran out of memory: lower {stage}.per_device_train_batch_size and raise "
             f"{stage}.gradient_accumulation_steps, or set lora.enabled=true"
         ) from None
-    _save_model(trainer, folder, stage)
+    save_model(trainer, folder, stage)
 
 
-def _save_model(trainer: Trainer, folder: RunFolder, stage: Stage) -> None:
-    model: Any = trainer.accelerator.unwrap_model(trainer.model)
-    if isinstance(model, PeftModel):
-        model = model.merge_and_unload()
-    model.config.use_cache = True  # Training turns it off, which makes later generation slow.
-    target = folder.model_after(stage)
-    draft = partial(target)
-    shutil.rmtree(draft, ignore_errors=True)
-    model.save_pretrained(draft)
-    if trainer.processing_class is not None:
-        trainer.processing_class.save_pretrained(draft)
-    save_settings(draft, folder.recipe)
-    draft.rename(target)
+def _starting_point(trainer: Trainer, folder: RunFolder, stage: Stage) -> Checkpoint | None:
+    """The main process chooses: nodes need not see a shared folder alike at the same moment."""
+    step = 0
+    if trainer.is_world_process_zero():
+        remove_incomplete(folder.stage(stage))
+        if checkpoint := last_checkpoint(folder.stage(stage)):
+            step = checkpoint.step
+            log.info("%s: resuming after step %d", stage, step)
+        rewind(folder.metrics, stage, step)
+    step = gather_object([step])[0]
+    return Checkpoint(step, folder.stage(stage) / f"checkpoint-{step}") if step else None
+
+
+def _continue_tensorboard(trainer: Trainer, stage_folder: Path, step: int) -> None:
+    """One curve for the stage. By default each start gets its own, with the lost steps in it."""
+    for callback in trainer.callback_handler.callbacks:
+        if isinstance(callback, TensorBoardCallback) and trainer.is_world_process_zero():
+            callback.logging_dir = callback.logging_dir or str(stage_folder / "tensorboard")
+            writer: Any = callback._SummaryWriter  # From whichever package is installed.
+            callback.tb_writer = writer(callback.logging_dir, purge_step=step + 1)

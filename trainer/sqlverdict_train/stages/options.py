@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from importlib.util import find_spec
@@ -16,8 +17,9 @@ from trl import GRPOConfig, SFTConfig
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Stage
 from sqlverdict_train.hooks.selection import hook_options
+from sqlverdict_train.launch.rollout import rollout_options
 from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.stages.devices import choose_device
+from sqlverdict_train.stages.devices import check_devices, choose_device
 
 _Config = TypeVar("_Config", bound=TrainingArguments)
 
@@ -33,6 +35,8 @@ _REFUSED = {
     "chat_template_path": _SAME_PROMPT,
     "eval_strategy": _NO_EVAL_SET,
     "eval_on_start": _NO_EVAL_SET,
+    "save_on_each_node": "the nodes share the run folder, and the main one saves",
+    "fsdp": "launch.strategy sets it",
     "load_best_model_at_end": _NO_EVAL_SET,
 }
 
@@ -84,6 +88,7 @@ def grpo_config(folder: RunFolder) -> GRPOConfig:
     defaults = {
         "max_completion_length": recipe.eval.max_new_tokens,
         "chat_template_kwargs": recipe.prompt.chat_template_kwargs,
+        **rollout_options(recipe.launch.rollout),
     }
     return _build(GRPOConfig, "grpo", folder, defaults)
 
@@ -95,6 +100,7 @@ def _build(
     if problems := list(_problems(kind, stage, options)):
         raise InputError(f"bad recipe: {'; '.join(problems)}")
     device = choose_device(folder.recipe.model.precision)
+    check_devices(device, folder.recipe.launch)
     settings: dict[str, Any] = {
         "output_dir": str(folder.stage(stage)),
         "seed": folder.recipe.seed,
@@ -112,8 +118,13 @@ def _build(
     }
     if "gradient_checkpointing" not in options:  # The older name of the same option.
         settings["activation_checkpointing"] = not device.is_cpu
+    settings |= options
+    if "WORLD_SIZE" not in os.environ and (processes := folder.recipe.launch.world_size) > 1:
+        # Only a check, in one process. TRL's rules are about the batch of them all.
+        size = settings.get("per_device_train_batch_size", kind.per_device_train_batch_size)
+        settings["per_device_train_batch_size"] = size * processes
     try:
-        config = kind(**settings | options)
+        config = kind(**settings)
         _try_optimizer(config)
     except (ValueError, TypeError, ImportError, ZeroDivisionError, OSError) as error:
         raise InputError(f"bad recipe: [{stage}]: {error}") from None

@@ -1,0 +1,1 @@
+"""Starting a run's programs on their devices and nodes. Nothing here imports torch."""
