@@ -157,7 +157,7 @@ class Item(GoldItem):
         return self
 
     def candidate(self) -> str:
-        return text_of(self.sql, self.completion)
+        return self.sql or text_of(self.sql, self.completion)
 
 
 class RewardOptions(_Request):

@@ -115,10 +115,8 @@ class Judge:
         if sql is None:
             return NO_SQL
 
-        budget = self._limits.budget_beside(
-            max(gold.answer.steps for golds in accepted for gold in golds),
-            max(gold.answer.cpu_s for golds in accepted for gold in golds),
-        )
+        costs = [(gold.answer.steps, gold.answer.cpu_s) for golds in accepted for gold in golds]
+        budget = self._limits.budget_beside(*map(max, zip(*costs, strict=True)))
         misses = []
         try:
             if sql not in case.golds:

@@ -159,14 +159,16 @@ class Sandbox:
             try:
                 started = self._start(budget, phase)
                 cursor.exec_trace = self._inspect
-                rows, size = self._collect(keep(cursor.execute(query)))
+                source = keep(cursor.execute(query))
+                rows, size = collect(source, len(self._columns), self._limits)
             except UnicodeDecodeError:
                 if not self._columns:
                     raise
                 cursor.close(True)
                 cursor = connection.cursor()
                 started = self._start(budget, phase)
-                rows, size = self._collect(keep(_bytewise(cursor, query, len(self._columns))))
+                source = keep(_bytewise(cursor, query, len(self._columns)))
+                rows, size = collect(source, len(self._columns), self._limits)
         finally:
             cursor.close(True)
         cpu_s = time.process_time() - started
@@ -191,9 +193,6 @@ class Sandbox:
             raise QueryError(Status.REJECTED, "not exactly one read-only query")
         self._columns = columns
         return True
-
-    def _collect(self, source: Iterable[Row]) -> tuple[list[Row], int]:
-        return collect(source, len(self._columns), self._limits)
 
     def _blame(self, error: Exception, budget: Budget) -> QueryError:
         limits = self._limits
