@@ -7,7 +7,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import big_shop, hard_inputs, modes, scaling, soak, spider, variants
+from benchmarks import big_shop, grpo_step, hard_inputs, modes, scaling, soak, spider, variants
 from benchmarks.report import CheckFailedError
 
 BENCHMARKS: dict[str, Callable[[Path], None]] = {
@@ -19,6 +19,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "modes": modes.run,
     "variant-rates": variants.rates,
     "variant-cost": variants.cost,
+    "grpo-step": grpo_step.run,
 }
 
 

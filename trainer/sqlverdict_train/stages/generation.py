@@ -1,15 +1,17 @@
-"""Greedy answers from a saved model."""
+"""Greedy answers from a saved model, or from one in training."""
 
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import torch
+from peft import PeftModel
 from transformers import GenerationConfig
+from transformers.integrations.fsdp import is_fsdp_managed_module
 
 from sqlverdict.errors import SqlVerdictError
 from sqlverdict.tasks.prompts import Messages, PromptSettings
-from sqlverdict_train.config import EvalSettings, Precision
+from sqlverdict_train.config import EvalSettings, Precision, Recipe
 from sqlverdict_train.progress import Progress
 from sqlverdict_train.stages.devices import choose_device
 from sqlverdict_train.stages.models import (
@@ -19,6 +21,8 @@ from sqlverdict_train.stages.models import (
     load_tokenizer,
     prompt_limit,
 )
+from sqlverdict_train.stages.sharing.attention import obstacle
+from sqlverdict_train.stages.sharing.decoding import generate, greedy
 
 
 class Answerer:
@@ -30,7 +34,9 @@ class Answerer:
         prompt: PromptSettings,
         settings: EvalSettings,
         precision: Precision = "auto",
+        share_prompts: bool = True,
     ) -> None:
+        self._share_prompts = share_prompts
         self._name = name
         self._prompt = prompt
         self._settings = settings
@@ -44,50 +50,86 @@ class Answerer:
     def answer(self, prompts: Sequence[Messages], label: str) -> list[str]:
         model = self._model
         encoded = [encode(self._tokenizer, prompt, self._prompt) for prompt in prompts]
-        # Like lengths waste little padding, and longest first finds a lack of memory early.
-        order = sorted(range(len(encoded)), key=lambda index: -len(encoded[index]))
-        answers: dict[int, str] = {}
-        progress = Progress(label, len(order))
-        for start in range(0, len(order), self._settings.batch_size):
-            batch = order[start : start + self._settings.batch_size]
-            texts = self._generate(model, [encoded[index] for index in batch])
-            answers.update(zip(batch, texts, strict=True))
-            progress.reach(len(answers))
-        return [answers[index] for index in range(len(order))]
+        progress = Progress(label, len(encoded))
+        cpu_bf16 = self._device.is_cpu and self._device.precision == "bf16"
+        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=cpu_bf16):
+            return _answer_all(
+                model, self._tokenizer, encoded, self._settings, self._share_prompts, progress
+            )
 
     @cached_property
     def _model(self) -> Any:
         dtype = torch.float32 if self._device.is_cpu else self._device.dtype
         model: Any = load_model(self._name, dtype=dtype)
-        declared = model.generation_config.eos_token_id
-        ends = {
-            self._tokenizer.eos_token_id,
-            *(declared if isinstance(declared, list) else [declared]),
-        }
-        # Replaced whole: a model's own sampling or repetition penalty would skew a comparison.
-        model.generation_config = GenerationConfig(  # type: ignore[no-untyped-call]
-            do_sample=False,
-            use_cache=True,
-            max_new_tokens=self._settings.max_new_tokens,
-            eos_token_id=[token for token in ends if token is not None],
-            pad_token_id=self._tokenizer.pad_token_id,
-        )
         return model.to(self._device.type).eval()
 
-    def _generate(self, model: Any, prompts: list[list[int]]) -> list[str]:
-        inputs = self._tokenizer.pad(
-            {"input_ids": prompts},
-            padding_side="left",
-            return_attention_mask=True,
-            return_tensors="pt",
-        ).to(model.device)
-        cpu_bf16 = self._device.is_cpu and self._device.precision == "bf16"
+
+def greedy_answers(
+    model: Any, tokenizer: Any, prompts: Sequence[Messages], recipe: Recipe
+) -> list[str]:
+    """Answers from a model in training, which is left in the mode that it was in."""
+    encoded = [encode(tokenizer, prompt, recipe.prompt) for prompt in prompts]
+    # Sharded weights are gathered pass by pass, in step with the other ranks.
+    share = recipe.share_prompts and not is_fsdp_managed_module(model)
+    training = model.training
+    try:
+        with torch.no_grad():
+            return _answer_all(model.eval(), tokenizer, encoded, recipe.eval, share)
+    finally:
+        model.train(training)
+
+
+def _answer_all(
+    model: Any,
+    tokenizer: Any,
+    prompts: list[list[int]],
+    settings: EvalSettings,
+    share_prompts: bool,
+    progress: Progress | None = None,
+) -> list[str]:
+    declared = model.generation_config.eos_token_id
+    named = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
+    ends = [token for token in named if token is not None]
+    shares = share_prompts and not obstacle(model.config)
+    # Neighbours share a schema. Without sharing, like lengths waste little padding.
+    order = sorted(range(len(prompts)), key=lambda at: prompts[at] if shares else -len(prompts[at]))
+    answers: dict[int, str] = {}
+    for start in range(0, len(order), settings.batch_size):
+        rows = order[start : start + settings.batch_size]
+        batch = [prompts[row] for row in rows]
         try:
-            with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=cpu_bf16):
-                output = model.generate(**inputs)
+            if shares:
+                tokens = generate(model, batch, greedy, ends, settings.max_new_tokens)
+            else:
+                tokens = _generate_padded(model, tokenizer, batch, ends, settings.max_new_tokens)
         except torch.OutOfMemoryError:
             raise SqlVerdictError(
                 "evaluation ran out of memory: run `sqlverdict eval` with a smaller --batch-size"
             ) from None
-        answers = output[:, inputs["input_ids"].shape[1] :]
-        return self._tokenizer.batch_decode(answers, skip_special_tokens=True)
+        texts = tokenizer.batch_decode(tokens, skip_special_tokens=True)
+        answers.update(zip(rows, texts, strict=True))
+        if progress:
+            progress.reach(len(answers))
+    return [answers[row] for row in range(len(order))]
+
+
+def _generate_padded(
+    model: Any, tokenizer: Any, prompts: list[list[int]], ends: list[int], limit: int
+) -> Any:
+    inputs = tokenizer.pad(
+        {"input_ids": prompts}, padding_side="left", return_attention_mask=True, return_tensors="pt"
+    ).to(model.device)
+    # Replaced whole: a model's own sampling or repetition penalty would skew a comparison.
+    owner = model.get_base_model() if isinstance(model, PeftModel) else model
+    own = owner.generation_config
+    owner.generation_config = GenerationConfig(  # type: ignore[no-untyped-call]
+        do_sample=False,
+        use_cache=True,
+        max_new_tokens=limit,
+        eos_token_id=ends,
+        pad_token_id=tokenizer.pad_token_id,
+    )
+    try:
+        return owner.generate(**inputs)[:, inputs["input_ids"].shape[1] :]
+    finally:
+        owner.generation_config = own

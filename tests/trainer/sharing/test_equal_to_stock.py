@@ -1,0 +1,153 @@
+"""The shared-prompt path against stock TRL, on the same rollouts."""
+
+import subprocess
+import sys
+
+import pytest
+import torch
+from datasets import Dataset
+from transformers import AutoModelForCausalLM
+from trl import GRPOTrainer, SFTConfig, SFTTrainer
+
+from sqlverdict_train.stages.sharing.trainer import SharedPromptGRPOTrainer, share_scoring
+from tests.trainer.sharing.rollouts import (
+    PROMPTS,
+    Gradients,
+    assert_same_training,
+    build,
+    save_model,
+    text,
+    train_on_fixed_rollouts,
+)
+
+pytestmark = pytest.mark.slow
+
+ACCUMULATED = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 4}
+EVERYTHING = {"beta": 0.5, "entropy_coef": 0.3, **ACCUMULATED}
+
+
+def passes(model):
+    """Fills with the number of tokens in each pass, and whether it built a graph."""
+    seen = []
+    model.get_input_embeddings().register_forward_hook(
+        lambda _, inputs, output: seen.append((inputs[0].numel(), torch.is_grad_enabled()))
+    )
+    return seen
+
+
+def compare(tmp_path, architecture="llama", **options):
+    model = save_model(tmp_path / "model", architecture)
+    results, tokens = [], []
+    for kind in (SharedPromptGRPOTrainer, GRPOTrainer):
+        trainer = build(kind, model, tmp_path / "out", **options)
+        seen = passes(trainer.model)
+        results.append(train_on_fixed_rollouts(trainer))
+        tokens.append(sum(count for count, _ in seen))
+    # TRL logs a mean of each micro-batch's mean, which moves a little when rows are regrouped.
+    regrouped = "gradient_accumulation_steps" in options and "entropy_coef" not in options
+    assert_same_training(*results, metrics=["loss"] if regrouped else ["loss", "entropy", "kl"])
+    assert tokens[0] < 0.7 * tokens[1]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])
+@pytest.mark.parametrize("lora", [False, True], ids=["full", "lora"])
+@pytest.mark.parametrize("options", [ACCUMULATED, EVERYTHING], ids=["plain", "kl-and-entropy"])
+def test_each_architecture(tmp_path, architecture, lora, options):
+    compare(tmp_path, architecture, lora=lora, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"beta": 0.5, **ACCUMULATED},
+        {"entropy_coef": 0.3},
+        {"temperature": 0.7, "mask_truncated_completions": True},
+        {"activation_checkpointing": True},
+        {"pad_to_multiple_of": 16, **ACCUMULATED},
+        {"top_entropy_quantile": 0.5, **ACCUMULATED},
+        {"num_iterations": 2, "importance_sampling_level": "sequence", **ACCUMULATED},
+        {**ACCUMULATED, "gradient_accumulation_steps": 2, "steps_per_generation": 4},
+        {**ACCUMULATED, "gradient_accumulation_steps": 3, "steps_per_generation": 4},
+        *(
+            {"loss_type": kind, **ACCUMULATED}
+            for kind in ("grpo", "dr_grpo", "bnpo", "cispo", "sapo", "luspo", "vespo")
+        ),
+    ],
+    ids=lambda options: ",".join(f"{k}={v}" for k, v in options.items() if "per_dev" not in k),
+)
+def test_each_option(tmp_path, options):
+    compare(tmp_path, **options)
+
+
+def test_two_processes(tmp_path):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    save_model(tmp_path / "model", "qwen2")
+    command = [*launch, "--local-addr=127.0.0.1", "-m", "tests.trainer.sharing.on_two_ranks"]
+    result = subprocess.run([*command, tmp_path], capture_output=True, text=True, timeout=900)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert sorted(path.name for path in tmp_path.glob("rank-*")) == ["rank-0", "rank-1"]
+
+
+@pytest.mark.parametrize(
+    ("options", "idle"), [({}, 1), ({"beta": 0.1}, 0), ({"entropy_coef": 1}, 0)]
+)
+def test_a_prompt_is_computed_once_and_idle_rows_build_no_graph(tmp_path, options, idle):
+    model = save_model(tmp_path / "model", "llama")
+    trainer = build(SharedPromptGRPOTrainer, model, tmp_path, max_steps=1, **options)
+    seen = passes(trainer.model)
+    train_on_fixed_rollouts(trainer)
+    assert [graph for _, graph in seen] == [True] + [False] * idle
+    assert seen[0][0] < len(PROMPTS[1]) + 16 * 8
+
+
+def test_accumulation_gets_whole_groups(tmp_path):
+    model = save_model(tmp_path / "model", "llama")
+    trainer = build(SharedPromptGRPOTrainer, model, tmp_path, **ACCUMULATED)
+    train_on_fixed_rollouts(trainer)
+    assert [len(batch["prompt_ids"].unique(dim=0)) for batch in trainer._buffered_inputs] == [1] * 4
+
+
+@pytest.mark.parametrize("loss_type", ["nll", "dft"])
+def test_sft(tmp_path, loss_type):
+    model = save_model(tmp_path / "model", "qwen3")
+    answers = [[1, 2, 3], [1, 2], [9]]
+    rows = [{"prompt": text(p), "completion": f" {text(a)} "} for p in PROMPTS for a in answers]
+    config = {"per_device_train_batch_size": 3, "gradient_accumulation_steps": 2, "optim": "sgd"}
+    config |= {"use_cpu": True, "bf16": False, "logging_steps": 1, "save_strategy": "no"}
+    results = []
+    for shared in (True, False):
+        trainer = SFTTrainer(
+            AutoModelForCausalLM.from_pretrained(model),
+            SFTConfig(str(tmp_path), max_steps=2, loss_type=loss_type, **config),
+            train_dataset=Dataset.from_list(rows),
+            callbacks=[gradients := Gradients()],
+        )
+        assert not shared or share_scoring(trainer)
+        seen = passes(trainer.model)
+        trainer.train()
+        results.append((trainer.state.log_history[:-1], gradients.steps, sum(n for n, _ in seen)))
+    assert_same_training(*results, metrics=("loss", "entropy", "mean_token_accuracy"))
+    assert results[0][2] < results[1][2] / 2
+
+
+@pytest.mark.parametrize(
+    ("architecture", "options", "reason"),
+    [
+        ("mistral", {}, "mistral is none of the architectures"),
+        ("qwen2", {"use_sliding_window": True, "max_window_layers": 1}, "sliding-window"),
+        ("llama", {"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "position"),
+    ],
+)
+def test_other_models_train_the_stock_way_and_say_so_once(
+    tmp_path, caplog, architecture, options, reason
+):
+    model = save_model(tmp_path / "model", architecture, **options)
+    with caplog.at_level("INFO", "sqlverdict_train"):
+        ours = build(SharedPromptGRPOTrainer, model, tmp_path, beta=0.1)
+        ours.train()
+    assert caplog.text.count("using stock TRL") == 1
+    assert reason in caplog.text
+    stock = build(GRPOTrainer, model, tmp_path, beta=0.1)
+    stock.train()
+    assert all(map(torch.equal, ours.model.parameters(), stock.model.parameters()))

@@ -1,0 +1,126 @@
+"""The seam: where TRL's trainers are switched to shared prompts. Check it on each TRL release."""
+
+import logging
+from typing import Any
+
+import torch
+from peft import PeftModel
+from transformers import (
+    LogitsProcessorList,
+    MinPLogitsWarper,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+    Trainer,
+)
+from trl import GRPOTrainer
+
+from sqlverdict_train.stages.sharing.attention import obstacle
+from sqlverdict_train.stages.sharing.batches import Batch, regroup
+from sqlverdict_train.stages.sharing.decoding import generate
+from sqlverdict_train.stages.sharing.scoring import SharedScoring
+
+log = logging.getLogger(__name__)
+
+_OWN_GENERATION = ("use_vllm", "use_transformers_continuous_batching", "generation_kwargs")
+
+
+def share_scoring(trainer: Trainer) -> SharedScoring | None:
+    """Switch a TRL trainer's model to shared prompts, or say why it stays as it is."""
+    if reason := _obstacle(trainer):
+        if trainer.is_world_process_zero():
+            log.info("Prompts are not shared, because %s: using stock TRL", reason)
+        return None
+    return SharedScoring(_language_model(trainer.model))
+
+
+def _language_model(model: Any) -> Any:
+    return model.get_base_model() if isinstance(model, PeftModel) else model
+
+
+def _obstacle(trainer: Any) -> str | None:
+    model, args = trainer.model, trainer.args
+    if trainer.accelerator.distributed_type.name in ("FSDP", "DEEPSPEED"):
+        # Each pass gathers weights from every rank, and ranks would make unlike numbers of passes.
+        return "the weights are sharded"
+    if args.parallelism_config or args.torch_compile or args.use_liger_kernel:
+        return "parallelism_config, torch_compile or use_liger_kernel is set"
+    if getattr(trainer, "padding_free", False):
+        return "packing or padding_free is set"
+    if isinstance(model, PeftModel) and model.active_peft_config.is_prompt_learning:
+        return "the adapter adds tokens of its own"
+    return obstacle(_language_model(model).config)
+
+
+class SharedPromptGRPOTrainer(GRPOTrainer):
+    """`GRPOTrainer` with the same loss and gradients, computing each distinct prefix once."""
+
+    def __init__(self, *arguments: Any, share_prompts: bool = True, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._scoring = share_scoring(self) if share_prompts else None
+        if self._scoring and self.ref_model is not None:
+            SharedScoring(self.ref_model)
+        own = [name for name in _OWN_GENERATION if getattr(self.args, name)]
+        own += ["repetition_penalty"] * (self.repetition_penalty != 1.0)
+        self._shares_generation = bool(self._scoring) and not own
+        if self._scoring and own and self.is_world_process_zero():
+            log.info("Generation does not share prompts, because %s is set", own[0])
+
+    def _generate_single_turn(self, prompt_ids: list[list[int]], *rest: Any, **named: Any) -> Any:
+        if not self._shares_generation:
+            return super()._generate_single_turn(prompt_ids, *rest, **named)
+        model = self.accelerator.unwrap_model(self.model)
+        training = model.training
+        try:
+            with self.accelerator.autocast():
+                ends, limit = self.eos_token_ids, self.max_completion_length
+                return generate(model.eval(), prompt_ids, self._sample, ends, limit), None, None
+        finally:
+            model.train(training)
+
+    def _sample(self, logits: Any, count: int) -> torch.Tensor:
+        warpers = LogitsProcessorList()
+        if self.temperature != 1.0:
+            warpers.append(TemperatureLogitsWarper(float(self.temperature)))
+        if self.top_k:
+            warpers.append(TopKLogitsWarper(self.top_k))
+        if self.top_p < 1.0:
+            warpers.append(TopPLogitsWarper(self.top_p))
+        if self.min_p:
+            warpers.append(MinPLogitsWarper(self.min_p))
+        no_history: Any = None
+        chances = warpers(no_history, logits).softmax(dim=1)
+        # For a single draw, torch makes a random number for every token of the vocabulary.
+        return torch.multinomial(chances, max(count, 2), replacement=True)
+
+    def _prepare_inputs(self, generation_batch: Batch) -> Batch:
+        earlier = self._buffered_inputs
+        inputs: Batch = super()._prepare_inputs(generation_batch)
+        if self._buffered_inputs is earlier or not (span := self._free_span()):
+            return inputs
+        batches: Any = self._buffered_inputs
+        for start in range(0, len(batches), span):
+            batches[start : start + span] = regroup(batches[start : start + span])
+        inputs = batches[self._step % len(batches)]
+        return inputs
+
+    def _free_span(self) -> int:
+        """How many micro-batches in a row may trade rows without changing any step's loss."""
+        batches, accumulated = self.args.steps_per_generation, self.args.gradient_accumulation_steps
+        span: int = min(batches, accumulated)
+        # These average over a micro-batch's tokens, so they depend on which rows meet in one.
+        averages = self.loss_type == "bnpo" or self.top_entropy_quantile < 1 or self._pays_entropy()
+        if not self._scoring or averages or max(batches, accumulated) % span or span == 1:
+            return 0
+        return span
+
+    def _pays_entropy(self) -> bool:
+        return bool(
+            self._entropy_bonus_enabled and (self.entropy_coef or self.use_adaptive_entropy)
+        )
+
+    def _compute_loss(self, model: Any, inputs: Batch) -> Any:
+        if not self._scoring or self.beta != 0.0 or self._pays_entropy():
+            return super()._compute_loss(model, inputs)
+        with self._scoring.no_gradient_for((inputs["advantages"] == 0).tolist()):
+            return super()._compute_loss(model, inputs)
