@@ -61,6 +61,8 @@ class Playground:
 @contextmanager
 def playground(browser, url, refusals=False, **context):
     """Fails on an outside request or a console error. The browser logs each HTTP refusal as one."""
+    # Drawing is most of the cost, so the window is low.
+    context.setdefault("viewport", {"width": 1000, "height": 200})
     with browser.new_context(**context) as session:
         opened = Playground(session.new_page(), url.rstrip("/") + "/")
         yield opened

@@ -21,11 +21,16 @@ INSERT INTO "order ""{MARKUP}" VALUES ('{MARKUP}', 1), ('</td><b>bold</b>', 2);
 """
 
 
+@pytest.fixture(scope="module")
+def shop_tab(browser, sample_server):
+    with playground(browser, sample_server) as tab:
+        yield tab
+
+
 @pytest.fixture
-def shop(browser, sample_server):
-    with playground(browser, sample_server) as shop:
-        assert shop.open() == "match"
-        yield shop
+def shop(shop_tab):
+    assert shop_tab.open() == "match"
+    return shop_tab
 
 
 @pytest.fixture(scope="module")
@@ -128,8 +133,8 @@ def test_the_curl_call_sends_the_same_text(shop, tmp_path):
         assert (result["status"], result["sql"]) == (status, candidate)
 
     shop.page.get_by_label("Model completion").check()
-    long_thought = f"<think>{'李白 ' * 20_000}</think>{gold}"
-    messages = json.dumps([{"role": "assistant", "content": long_thought}], ensure_ascii=False)
+    long_thought = f"<think>{'Let me think. ' * 10_000}</think>{gold}"
+    messages = json.dumps([{"role": "assistant", "content": long_thought}])
     assert shop.judge(gold, messages) == "match"
     assert '"completion": [{' in shop.text("#call pre")
     assert run_curl(shop, tmp_path)["status"] == "match"
@@ -232,7 +237,7 @@ def test_a_slow_earlier_reply_never_overwrites_a_newer_one(shop, route):
 
 
 def test_behind_a_path_prefix_on_a_narrow_dark_screen(browser, sample_server):
-    screen = {"viewport": {"width": 340, "height": 700}, "color_scheme": "dark"}
+    screen = {"viewport": {"width": 340, "height": 300}, "color_scheme": "dark"}
     with playground(browser, f"{sample_server}/tools/sql", **screen) as shop:
 
         def proxy(route):

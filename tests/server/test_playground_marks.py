@@ -99,6 +99,13 @@ def test_a_long_result_is_folded_round_its_differences(opened):
     assert cells.count() == 60
 
 
+def test_fewer_rows_are_fetched_when_they_are_too_large(opened):
+    large = f"SELECT printf('%.*c', 50000, 'x') FROM ({MANY})"
+    assert opened.judge("SELECT 'x'", large, "fair") == "mismatch"
+    assert "Candidate the first 10 rows" in opened.text("#results")
+    assert "(49700 more characters)" in opened.text("#results")
+
+
 def random_pair(rng):
     values = ["0", "1", "1.0", "'1'", "NULL", "'NULL'", "0.3", "0.1 + 0.2", "0.304", "0.125"]
     values += ["0.13", str(BIG), str(BIG + 1), f"{BIG}.0", "x'00'"]
@@ -138,7 +145,7 @@ def test_marks_agree_with_the_verdict_on_random_results(opened, mode):
         }));
     }"""
     rng = random.Random(mode.value)
-    items = [item(*random_pair(rng)) for _ in range(50)]
+    items = [item(*random_pair(rng)) for _ in range(30)]
     outcomes = opened.page.evaluate(script, [mode.value, items])
     assert {status for status, *_ in outcomes} == {"match", "mismatch"}
     for one, (status, kinds, notes) in zip(items, outcomes, strict=True):

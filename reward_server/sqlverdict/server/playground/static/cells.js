@@ -1,5 +1,5 @@
-// A cell is null, a string, or {number: "digits as sent"}. JavaScript's own numbers would lose
-// the difference between 1 and 1.0, and the last digits of an integer beyond 2^53.
+// A cell is null, a string, or {number: "digits as sent", value}. The value alone would lose the
+// difference between 1 and 1.0, and the last digits of an integer beyond 2^53.
 
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|(-?\d[\d.eE+-]*)/g;
 const LOOKS_LIKE_NO_TEXT = /^$|^[\s']|\s$|^null$|^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
@@ -9,7 +9,7 @@ const LONGEST_SHOWN = 300;
 const TOLERANCE = 1e-9;
 
 export function parseKeepingNumbers(json) {
-  const boxed = (token, number) => (number ? `{"number":"${number}"}` : token);
+  const boxed = (token, number) => (number ? `{"number":"${number}","value":${number}}` : token);
   return JSON.parse(json.replace(STRING_OR_NUMBER, boxed));
 }
 
@@ -20,14 +20,13 @@ export const isFloat = (cell) => isNumber(cell) && /[.e]/i.test(cell.number);
 export function exactKey(cell) {
   if (!isNumber(cell)) return JSON.stringify(cell);
   if (!isFloat(cell)) return cell.number;
-  const value = Number(cell.number);
-  return String(Number.isInteger(value) ? BigInt(value) : value);
+  return String(Number.isInteger(cell.value) ? BigInt(cell.value) : cell.value);
 }
 
 /** Equal for nearly all cells that the mode holds equal. Good for a guess, not for a mark. */
 export function roughKey(cell, mode) {
   if (!isNumber(cell) || !isTolerant(mode)) return exactKey(cell);
-  const value = mode === "loose" ? rounded(cell) : Number(cell.number);
+  const value = mode === "loose" ? rounded(cell) : cell.value;
   return value.toPrecision(Number.isInteger(value) ? 15 : 8);
 }
 
@@ -36,16 +35,18 @@ export const isTolerant = (mode) => mode === "fair" || mode === "loose";
 /** Why the mode holds two cells equal: "same", "type", "near" or "rounded". Else null. */
 export function likeness(one, other, mode) {
   if (!isNumber(one) || !isNumber(other)) return one === other ? "same" : null;
+  // Most pairs end here, and two long results make a million of them.
+  if (Math.abs(one.value - other.value) > 0.02 && !isNear(one.value, other.value)) return null;
   if (one.number === other.number) return "same";
   if (!isFloat(one) && !isFloat(other)) return null;
   if (exactKey(one) === exactKey(other)) return isFloat(one) === isFloat(other) ? "same" : "type";
   if (!isTolerant(mode)) return null;
-  if (isNear(Number(one.number), Number(other.number))) return "near";
+  if (isNear(one.value, other.value)) return "near";
   return mode === "loose" && isNear(rounded(one), rounded(other)) ? "rounded" : null;
 }
 
 const isNear = (a, b) => Math.abs(a - b) <= TOLERANCE * Math.max(Math.abs(a), Math.abs(b));
-const rounded = (cell) => Number(isFloat(cell) ? Number(cell.number).toFixed(2) : cell.number);
+const rounded = (cell) => (isFloat(cell) ? Number(cell.value.toFixed(2)) : cell.value);
 
 /** Text is quoted where it could pass for a number, for NULL or for other text. */
 export function cellText(cell) {

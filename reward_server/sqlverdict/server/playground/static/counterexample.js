@@ -6,7 +6,8 @@ import { tokenTree, unquoteName } from "./sql.js";
 import { storedTables } from "./stored-tables.js";
 import { rowsPanel, textPanel } from "./table.js";
 
-const DETAIL = /^on variant \d+, gold returned ([^]*) and the candidate (?:returned |(?=failed))([^]*)$/;
+const DETAIL =
+  /^on variant \d+, gold returned ([^]*) and the candidate (?:returned |(?=failed))([^]*)$/;
 
 // Any row of a variant may be the one that tells the queries apart.
 const ROWS_SHOWN = 100;

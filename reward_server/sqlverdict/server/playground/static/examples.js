@@ -11,7 +11,7 @@ const SHOP_COLUMNS = {
 const SHOP = [
   {
     title: "A right answer",
-    story: "“How many customers are in each tier?” Other SQL and other column order, same answer.",
+    story: "“How many customers are in each tier?” Other SQL, and the columns swapped.",
     gold: "SELECT tier, count(*)\nFROM customers\nGROUP BY tier",
     candidate: "SELECT count(id) AS customers, tier\nFROM customers\nGROUP BY 2",
   },
@@ -29,7 +29,7 @@ const SHOP = [
   },
   {
     title: "A tie",
-    story: "“Which product costs most?” Two share the top price. Only gold's will do in bird mode.",
+    story: "“Which product costs most?” Two share the top price. Try bird mode too.",
     gold: "SELECT name, price FROM products\nORDER BY price DESC\nLIMIT 1",
     candidate: "SELECT name, price FROM products\nWHERE price = (SELECT max(price) FROM products)",
   },

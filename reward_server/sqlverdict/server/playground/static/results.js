@@ -14,7 +14,7 @@ const TASK_FAULTS = ["gold_error", "unknown_db"];
 export async function resultsView(request, verdict, signal) {
   if (TASK_FAULTS.includes(verdict.status)) return [];
   const [item] = request.items;
-  const queries = COMPARED.includes(verdict.status) ? [item.gold_sql, verdict.sql] : [item.gold_sql];
+  const queries = [item.gold_sql, ...(COMPARED.includes(verdict.status) ? [verdict.sql] : [])];
   const [gold, candidate = { detail: `No result: ${verdict.detail}` }] = await Promise.all(
     queries.map((sql) => fetchRows(item.db_id, asRun(sql, request), signal)),
   );

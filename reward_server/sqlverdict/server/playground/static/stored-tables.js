@@ -4,7 +4,8 @@ import { hasWord, isWord, tokenTree, unquoteName } from "./sql.js";
 import { SqliteFile } from "./sqlite-file.js";
 
 const CONSTRAINTS = ["CONSTRAINT", "PRIMARY", "UNIQUE", "CHECK", "FOREIGN"];
-const AFTER_A_TYPE = /^(CONSTRAINT|PRIMARY|NOT|NULL|UNIQUE|CHECK|DEFAULT|COLLATE|REFERENCES|GENERATED|AS)$/i;
+const AFTER_A_TYPE =
+  /^(CONSTRAINT|PRIMARY|NOT|NULL|UNIQUE|CHECK|DEFAULT|COLLATE|REFERENCES|GENERATED|AS)$/i;
 
 /** {name, columns, rows} of each table. Columns that are computed when read are left out. */
 export function storedTables(buffer) {

@@ -14,7 +14,7 @@ export function rowsPanel(title, result, { marks = NO_MARKS, leading = LEADING_R
   const every = rows.map((_, at) => at);
   const marked = every.filter((at) => marks.rows[at] || marks.cells[at]?.some(Boolean));
   const counts = (at) => [marks.rows[at], ...marks.cells[at]].some(isBlame);
-  const chosen = [...marked.filter(counts), ...marked.filter((at) => !counts(at))];
+  const chosen = marked.some(counts) ? marked.filter(counts) : marked;
   const few = new Set(chosen.slice(0, MARKED_ROWS_SHOWN));
   const folded = every.filter((at) => at < leading || few.has(at));
 
