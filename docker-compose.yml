@@ -26,6 +26,8 @@ x-reward-server: &reward-server
     # .env may hold the trainer's token, which a server of strangers' SQL must not get.
     HF_TOKEN: ""
   read_only: true
+  # Databases given as .sql scripts are built here.
+  tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   mem_limit: ${SQLVERDICT_MEMORY:-4g}

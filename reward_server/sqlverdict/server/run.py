@@ -83,7 +83,9 @@ def _announce(listener: socket.socket, service: Service, settings: ServerSetting
     count = service.database_count
     log.info("serving on %s (databases: %d, workers: %d)", url, count, settings.workers)
     if not count:
-        log.warning("found no database yet; expected x.sqlite, x.db, x.sqlite3 or x/x.sqlite")
+        log.warning(
+            "found no database yet; expected x.sqlite, x.db, x.sqlite3, x.sql or x/x.sqlite"
+        )
     if not settings.api_key and not ipaddress.ip_address(host).is_loopback:
         log.warning(
             "listening beyond loopback with no API key: whoever reaches this port can read "

@@ -98,11 +98,10 @@ class SharedPromptGRPOTrainer(GRPOTrainer):
         inputs: Batch = super()._prepare_inputs(generation_batch)
         if self._buffered_inputs is earlier or not (span := self._free_span()):
             return inputs
-        batches: Any = self._buffered_inputs
+        batches: list[Batch] = self._buffered_inputs or []
         for start in range(0, len(batches), span):
             batches[start : start + span] = regroup(batches[start : start + span])
-        inputs = batches[self._step % len(batches)]
-        return inputs
+        return batches[int(self._step) % len(batches)]
 
     def _free_span(self) -> int:
         """How many micro-batches in a row may trade rows without changing any step's loss."""
