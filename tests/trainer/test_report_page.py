@@ -84,7 +84,7 @@ def test_a_finished_run(tmp_path, opened):
     )
     assert drawn == [
         "Mean reward",
-        "Mix of statuses",
+        "Mix of SQL statuses",
         "Loss",
         "Entropy",
         "KL from the reference model",
@@ -113,7 +113,8 @@ def test_a_failed_run_whose_text_stays_text(tmp_path, opened):
     folder = make_run(tmp_path / "<b>运行", rows, model={"name": AWKWARD})
     texts = {"question": AWKWARD, "completion": f"{AWKWARD}\0\ud800", "detail": AWKWARD}
     write_lines(folder.samples, [sample(1, AWKWARD, **texts)])
-    folder.log.write_text(f"{TIME} Warning: {AWKWARD}\n{TIME} error: {AWKWARD}\n")
+    log = ["Warning: retry 1", f"grpo: warning at step 1: {AWKWARD}", f"error: {AWKWARD}"]
+    folder.log.write_text("".join(f"{TIME} {entry}\n" for entry in log))
     with matplotlib.rc_context({"text.usetex": True}):
         tab = opened(folder)
 
@@ -121,6 +122,7 @@ def test_a_failed_run_whose_text_stays_text(tmp_path, opened):
     assert tab.inner_text("h1") == "<b>运行"
     assert tab.inner_text("#state b") == "The run failed."
     assert tab.inner_text("#error") == f"Error: {AWKWARD}"
+    assert "Warning: retry 1" in tab.inner_text("#warnings")
     assert tab.inner_text(".completion") == f"{AWKWARD}\\x00\\ud800"
     for place in ("header", "#warnings", ".key", ".time", ".question", ".verdict", ".detail"):
         assert AWKWARD in tab.locator(place).first.inner_text()
@@ -142,6 +144,7 @@ def test_a_run_that_has_only_its_marker(tmp_path, opened):
         ({"beta": 0.0}, {}, "grpo.beta is 0"),
         ({"beta": 0.1}, {}, "metrics.jsonl has no kl"),
         ({"beta": 0.1}, {"kl": None}, "no step has a finite value"),
+        ({"beta": 0.1}, {"kl": None, "filter/kept": 0.0}, "the filter emptied every step"),
     ],
 )
 def test_a_missing_curve_has_its_true_reason(tmp_path, options, metrics, reason):
@@ -151,18 +154,47 @@ def test_a_missing_curve_has_its_true_reason(tmp_path, options, metrics, reason)
     assert reason in chart.note
 
 
+@pytest.mark.parametrize(
+    ("validation", "reason"),
+    [
+        ({}, "hooks.validation.enabled is off"),
+        ({"enabled": True, "stages": ["sft"]}, "hooks.validation.stages leaves out grpo"),
+        ({"enabled": True}, "has not reached its first validation"),
+    ],
+)
+def test_missing_validation_has_its_true_reason(tmp_path, validation, reason):
+    recipe = {"hooks": {"validation": validation}, "data": {"validation": "samples:validation"}}
+    folder = make_run(tmp_path, steps("grpo", 2), **recipe)
+    assert reason in charts(folder)["Validation accuracy"].note
+
+
 def test_a_gsm8k_run_has_its_rewards_and_no_statuses(tmp_path):
     names = ["gsm8k_accuracy", "gsm8k_format", "soft_length"]
     parts = {f"rewards/{name}/mean": 0.5 for name in names} | {"rewards/sql/mean": None}
     found = charts(make_run(tmp_path, steps("grpo", 2, lambda step: parts)))
     assert [curve.name for curve in found["Each reward, before weighting"].curves] == names
-    assert "only SQL tasks have statuses" in found["Mix of statuses"].note
+    assert "for SQL tasks only" in found["Mix of SQL statuses"].note
 
 
 def test_steps_without_a_finite_loss_are_counted(tmp_path):
     rows = steps("sft", 5, lambda step: {"loss": None} if step > 3 else {})
     note = charts(make_run(tmp_path, rows), "sft")["Loss"].note
     assert note == "Last: 0.3333 at step 3. No finite value on 2 of the steps, first on step 4."
+
+
+def test_a_step_that_the_filter_emptied_is_not_taken_for_divergence(tmp_path):
+    by_step = {1: (1, 0.5), 2: (0, None), 3: (1, None)}
+    rows = [
+        {"stage": "grpo", "step": step, "filter/kept": kept, "entropy": entropy}
+        for step, (kept, entropy) in by_step.items()
+    ]
+    assert "on 1 of the steps, first on step 3" in charts(make_run(tmp_path, rows))["Entropy"].note
+
+
+def test_retrieval_accuracy_is_drawn_beside_chance(tmp_path):
+    rows = steps("grpo", 1, lambda step: {"mi/retrieval_accuracy": 0.5, "mi/chance": 0.25})
+    curves = charts(make_run(tmp_path, rows))["Prompt retrieval accuracy"].curves
+    assert {one.name: one.values for one in curves} == {"measured": {1: 0.5}, "chance": {1: 0.25}}
 
 
 def test_every_status_has_a_colour_of_its_own():
@@ -232,7 +264,7 @@ def test_the_report_reads_what_a_real_run_writes(trained, tmp_path):
         r"last step 80, loss \d.* s over steps 51 to 80", describe_stage(folder, "sft")
     )
     drawn = {title for title, chart in charts(folder).items() if chart.curves}
-    assert drawn >= {"Mean reward", "Mix of statuses", "Loss", "Entropy", "Learning rate"}
+    assert drawn >= {"Mean reward", "Mix of SQL statuses", "Loss", "Entropy", "Learning rate"}
     run = Run(folder, wanted=is_reported)
     assert {one.name for one in time_use(run.histories["grpo"])} >= {"rollout", "reward", "update"}
     page.write_page(run, tmp_path / "page.html")

@@ -1,4 +1,5 @@
 import json
+import logging
 import re
 import subprocess
 import sys
@@ -8,12 +9,13 @@ from pathlib import Path
 import pytest
 
 from sqlverdict.cli.main import main
-from sqlverdict.errors import InputError
+from sqlverdict.errors import InputError, ServiceError
 from sqlverdict_train.config.report import ReportSettings
 from sqlverdict_train.recipes.loading import load_recipe
 from sqlverdict_train.reports import describe_stage
 from sqlverdict_train.runs.claim import claim_folder
 from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.runs.run_log import logging_to
 from tests.trainer.report_runs import TIME, finish, make_run, steps
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "reports.md").read_text()
@@ -59,9 +61,11 @@ def test_each_stage_has_its_own_steady_window(tmp_path):
         ),
         (
             steps("grpo", 40)[19::20],
-            "30.00 s over steps 20 to 40 (no time was recorded in the steady window, "
-            "steps 6 to 15)",
+            "20.00 s over steps 1 to 20 (the recorded times do not line up with the steady "
+            "window, steps 6 to 15)",
         ),
+        ([steps("grpo", 15)[step - 1] for step in (5, 13, 15)], "13.40 s over steps 6 to 15"),
+        (steps("grpo", 1, lambda step: {"step": 0}), "grpo: no step recorded"),
         (
             [{"stage": "grpo", "step": step, "step_time": 0.25} for step in range(1, 16)],
             "0.25 s over steps 6 to 15 (TRL's step_time, which leaves out the optimizer and "
@@ -185,6 +189,20 @@ def test_the_state_of_a_run_that_is_not_going(tmp_path, report, log, finished, s
         finish(folder)
     found = json.loads(report(tmp_path, "--json", "--no-html")[1])
     assert (found["state"], found["error"]) == (state, error)
+
+
+@pytest.mark.parametrize(
+    ("ending", "printed"),
+    [
+        (KeyboardInterrupt(), "The run was stopped."),
+        (ServiceError("gone:\n  start it"), "The run failed.\nError: gone:\n  start it\n"),
+    ],
+)
+def test_the_endings_that_a_run_logs_are_understood(tmp_path, report, caplog, ending, printed):
+    caplog.set_level(logging.INFO, "sqlverdict_train")
+    with pytest.raises(type(ending)), logging_to(make_run(tmp_path)):
+        raise ending
+    assert report(tmp_path, "--no-html")[1].startswith(printed)
 
 
 def test_a_going_run_is_seen_without_a_lock_or_the_training_libraries(tmp_path):

@@ -28,6 +28,8 @@ STATUS_COLOURS = {
 
 _PART = re.compile(r"rewards/(.+)/mean", re.DOTALL)
 _VALIDATION = "validation/accuracy"
+_RETRIEVAL, _CHANCE = "mi/retrieval_accuracy", "mi/chance"
+_KEPT = "filter/kept"
 _TITLES = {
     "reward": "Mean reward",
     "loss": "Loss",
@@ -36,13 +38,13 @@ _TITLES = {
     _VALIDATION: "Validation accuracy",
     "grad_norm": "Gradient norm",
     "learning_rate": "Learning rate",
-    "frac_reward_zero_std": "Groups whose samples all got one reward",
+    "frac_reward_zero_std": "Groups with equal rewards",
     "completions/mean_length": "Completion length, in tokens",
     "mi/estimate": "Mutual information",
-    "mi/retrieval_accuracy": "Prompt retrieval accuracy",
-    "filter/kept": "Groups kept by the filter",
+    _RETRIEVAL: "Prompt retrieval accuracy",
+    _KEPT: "Groups kept by the filter",
 }
-_SHARES = {_VALIDATION, "frac_reward_zero_std", "mi/retrieval_accuracy", "filter/kept"}
+_SHARES = {_VALIDATION, "frac_reward_zero_std", _RETRIEVAL, _KEPT}
 #: The charts whose absence is explained. The others appear when they have numbers.
 _EXPECTED = {
     "sft": {"loss", _VALIDATION},
@@ -71,6 +73,7 @@ def is_reported(name: str) -> bool:
     return (
         name in _TITLES
         or name in NEEDED
+        or name == _CHANCE
         or name.startswith(("sql/", "time/"))
         or bool(_PART.fullmatch(name))
     )
@@ -80,10 +83,12 @@ def stage_charts(stage: Stage, history: History, recipe: Record) -> Iterator[Cha
     for name, title in _TITLES.items():
         if values := history.numbers(name):
             is_share = name in _SHARES and all(0 <= value <= 1 for value in values.values())
-            note = _remark(name, history.series(name), values, is_share)
-            yield Chart(title, [Curve(name, COLOURS[0], values)], note, is_share)
+            curves = [Curve("measured", COLOURS[0], values)]
+            if name == _RETRIEVAL and (chance := history.numbers(_CHANCE)):
+                curves.append(Curve("chance", "#999999", chance))
+            yield Chart(title, curves, _remark(name, history, values, is_share), is_share)
         elif name in _EXPECTED[stage]:
-            yield Chart(title, note=_why_missing(name, history, recipe))
+            yield Chart(title, note=_why_missing(name, stage, history, recipe))
         if name == "reward" and stage == "grpo":
             yield _statuses(history)
             if len(parts := _reward_parts(history)) > 1:
@@ -105,27 +110,37 @@ def _statuses(history: History) -> Chart:
         for status, colour in STATUS_COLOURS.items()
         if any((shares := history.numbers(f"sql/{status}")).values())
     ]
-    note = "" if curves else "Not recorded: only SQL tasks have statuses."
-    return Chart("Mix of statuses", curves, note, is_share=True, stacked=True)
+    note = "" if curves else "Not recorded: it is kept for SQL tasks only, and no step has any."
+    return Chart("Mix of SQL statuses", curves, note, is_share=True, stacked=True)
 
 
-def _remark(name: str, logged: Series, values: Series, is_share: bool) -> str:
+def _remark(name: str, history: History, values: Series, is_share: bool) -> str:
     def at(step: int) -> str:
         return f"{values[step]:{'.1%' if is_share else '.4g'}} at step {step}"
 
     remark = f"Last: {at(max(values))}."
     if name == _VALIDATION:
         return f"{remark} Best: {at(max(values, key=values.__getitem__))}."
-    if gaps := [step for step, value in logged.items() if math.isnan(value)]:
+    # A step that the filter emptied has no entropy or KL, and nothing is wrong with it.
+    kept = history.numbers(_KEPT)
+    nulls = (step for step, value in history.series(name).items() if math.isnan(value))
+    if gaps := [step for step in nulls if kept.get(step) != 0]:
         remark += f" No finite value on {len(gaps):,} of the steps, first on step {gaps[0]}."
     return remark
 
 
-def _why_missing(name: str, history: History, recipe: Record) -> str:
-    if name == _VALIDATION:
-        return "Not recorded: periodic validation is off, or has not had its first turn."
+def _why_missing(name: str, stage: Stage, history: History, recipe: Record) -> str:
+    if history.series(name) and set(history.numbers(_KEPT).values()) == {0}:
+        return "Not recorded: the filter emptied every step."
     if history.series(name):
         return "Not recorded: no step has a finite value."
+    if name == _VALIDATION and recipe:
+        validation = table(recipe, "hooks", "validation")
+        if not validation.get("enabled"):
+            return "Not recorded: hooks.validation.enabled is off."
+        if isinstance(stages := validation.get("stages"), list) and stage not in stages:
+            return f"Not recorded: hooks.validation.stages leaves out {stage}."
+        return "Not recorded: the stage has not reached its first validation."
     # Left out of a recipe, beta is TRL's default, 0.
     if name == "kl" and recipe and number(table(recipe, "grpo").get("beta", 0)) == 0:
         return "Not recorded: grpo.beta is 0, so there is no reference model."

@@ -35,13 +35,13 @@ def draw(chart: Chart, last_step: int) -> str:
     """A `data:` address. A stage's charts all end at `last_step`, so they can be compared."""
     # "default" keeps out the user's matplotlibrc, which may ask for LaTeX.
     with style.context(["default", _STYLE]):
-        figure = Figure(figsize=(4.2, 2.4))
-        axes = figure.add_axes((0.16, 0.18, 0.79, 0.77))
+        figure = Figure(figsize=(4.2, 2.4), layout="constrained")
+        axes = figure.add_subplot()
         if chart.stacked:
             _stack(axes, chart.curves)
         else:
             for curve in chart.curves:
-                _line(axes, curve)
+                _line(axes, curve, with_band=len(chart.curves) == 1)
         _label(axes, chart, last_step)
         image = io.BytesIO()
         figure.savefig(image, format="svg", metadata={"Date": None})
@@ -55,11 +55,11 @@ def thin(values: Numbers) -> tuple[Numbers, Numbers, Numbers]:
     return means, lows, highs
 
 
-def _line(axes: Axes, curve: Curve) -> None:
+def _line(axes: Axes, curve: Curve, *, with_band: bool) -> None:
     steps, _, _ = thin(np.fromiter(curve.values, float))
     means, lows, highs = thin(np.fromiter(curve.values.values(), float))
-    if len(curve.values) > MOST_POINTS:
-        axes.fill_between(steps, lows, highs, color=curve.colour, alpha=0.2, linewidth=0)
+    if with_band and len(curve.values) > MOST_POINTS:
+        axes.fill_between(steps, lows, highs, color=curve.colour, alpha=0.25, linewidth=0.8)
     marker = "o" if len(steps) <= _MOST_MARKERS else ""
     axes.plot(
         steps, means, color=curve.colour, linewidth=1.3, marker=marker, markersize=3, clip_on=False
@@ -84,10 +84,10 @@ def _label(axes: Axes, chart: Chart, last_step: int) -> None:
     axes.set_xlabel("step", labelpad=2)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
     if chart.is_share:
         axes.set_ylim(0, 1)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     else:
-        # Whole numbers on the ticks: an offset in the corner is easily missed.
+        # Each tick in full: an offset in the corner is easily missed.
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:.5g}"))

@@ -1,5 +1,6 @@
 """A few completions with their verdicts: from across training, and from the held-out sets."""
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -104,6 +105,8 @@ def _answer(record: Record, model: str = "") -> Answer:
 
 
 def _gold(record: Record) -> str:
+    if (rows := record.get("gold_rows")) is not None:
+        return json.dumps(rows, ensure_ascii=False)
     return _text(record, "gold_sql") or _text(record, "answer")
 
 

@@ -16,6 +16,9 @@ from sqlverdict_train.reports.reading import Reader
 from sqlverdict_train.runs.folder import RunFolder
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d\S* ")
+_ERROR = "error: "
+_STOPPED = "Stopped. "
+_WARNING = re.compile(r"Warning: |\w+: warning at step ")
 _LAST_ENTRIES = 20
 _LAST_WARNINGS = 10
 _LINES_PER_ENTRY = 40
@@ -23,14 +26,15 @@ _MEANINGS = {
     "finished": "The run is finished.",
     "running": "The run is still going.",
     "failed": "The run failed.",
-    "unfinished": "The run is not finished. It was stopped or killed, unless it is going on "
+    "stopped": "The run was stopped. The same train command resumes it.",
+    "unfinished": "The run is not finished. It was killed, unless it is going on "
     "another machine or under another user.",
 }
 
 
 @dataclass(frozen=True)
 class RunState:
-    name: Literal["finished", "running", "failed", "unfinished"]
+    name: Literal["finished", "running", "failed", "stopped", "unfinished"]
     #: The log's last error, unless the run has finished since.
     error: str | None
     warnings: list[str]
@@ -48,29 +52,31 @@ class RunState:
 def read_state(reader: Reader, folder: RunFolder) -> RunState:
     # Asked before the files: a run that ends meanwhile is then not taken for a killed one.
     in_use = not folder.summary.exists() and _in_use(folder.marker)
-    error, ends_in_error = None, False
+    error, message = None, ""
     warnings: deque[str] = deque(maxlen=_LAST_WARNINGS)
     log_end: deque[str] = deque(maxlen=_LAST_ENTRIES)
     for entry in _entries(reader.lines(folder.log)):
         log_end.append(entry)
         message = entry[time.end() :] if (time := _TIME.match(entry)) else entry
-        if ends_in_error := message.startswith("error: "):
-            error = message.removeprefix("error: ")
-        elif message.lower().startswith("warning: "):
+        if message.startswith(_ERROR):
+            error = message.removeprefix(_ERROR)
+        elif _WARNING.match(message):
             warnings.append(entry)
     rest = (list(warnings), list(log_end), _last_written(folder))
     if folder.summary.exists():
         return RunState("finished", None, *rest)
     if in_use:
         return RunState("running", error, *rest)
-    return RunState("failed" if ends_in_error else "unfinished", error, *rest)
+    if message.startswith(_ERROR):
+        return RunState("failed", error, *rest)
+    return RunState("stopped" if message.startswith(_STOPPED) else "unfinished", error, *rest)
 
 
 def _entries(lines: Iterable[str]) -> Iterator[str]:
     """A line without a time belongs to the entry before it."""
     entry: list[str] = []
     for line in lines:
-        if entry and (_TIME.match(line) or line.startswith("error: ")):
+        if entry and (_TIME.match(line) or line.startswith(_ERROR)):
             yield "".join(entry).rstrip()
             entry = []
         if line.strip() and len(entry) < _LINES_PER_ENTRY:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean
 
 from sqlverdict_train.config import Stage
@@ -20,7 +21,7 @@ class StepTime:
     seconds: float
     first_step: int
     last_step: int
-    #: Whether the run covers the whole window.
+    #: Whether those steps are exactly the window.
     steady: bool
     source: str
 
@@ -50,7 +51,7 @@ class StageStatistics:
         if (self.last_step or 0) < self.window[1]:
             remarks.append(f"the run is shorter than the steady window, {window}")
         elif not time.steady:
-            remarks.append(f"no time was recorded in the steady window, {window}")
+            remarks.append(f"the recorded times do not line up with the steady window, {window}")
         if time.source == TRL_STEP:
             remarks.append("TRL's step_time, which leaves out the optimizer and saving")
         text = f"mean step time {describe_seconds(time.seconds)} over {measured}"
@@ -76,18 +77,22 @@ def describe_seconds(seconds: float) -> str:
     return f"{seconds:,.2f} s"
 
 
+def steps_covered(history: History) -> dict[int, int]:
+    """By line. With `logging_steps` above 1, its times are means since the line before."""
+    lines = sorted({0}.union(*map(history.series, NEEDED)))
+    return {step: step - before for before, step in pairwise(lines)}
+
+
 def _step_time(history: History, first: int, last: int) -> StepTime | None:
-    clocks = [(source, history.numbers(source)) for source in (WHOLE_STEP, TRL_STEP)]
-    # A run that was resumed by a newer version has the better clock on its later steps only.
-    for source, times in clocks:
-        if steps := [step for step in times if first <= step <= last]:
-            mean = fmean(times[step] for step in steps)
-            return StepTime(mean, steps[0], steps[-1], history.last_step >= last, source)
-    for source, times in clocks:
-        # The first step pays for warming up.
-        if steps := [step for step in times if step > 1] or list(times):
-            mean = fmean(times[step] for step in steps)
-            return StepTime(mean, steps[0], steps[-1], False, source)
+    covered = steps_covered(history)
+    clocks = {source: history.numbers(source) for source in (WHOLE_STEP, TRL_STEP)}
+    # The window; else all but the first step, which pays for warming up; else that one.
+    for low, high in ((first, last), (2, math.inf), (1, 1)):
+        for source, times in clocks.items():
+            if lines := [step for step in times if step >= low and step - covered[step] < high]:
+                seconds = fmean([times[step] for step in lines], [covered[step] for step in lines])
+                start, end = lines[0] - covered[lines[0]] + 1, lines[-1]
+                return StepTime(seconds, start, end, (start, end) == (first, last), source)
     return None
 
 

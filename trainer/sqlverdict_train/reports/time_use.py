@@ -1,11 +1,10 @@
 """Where a stage's time went."""
 
 from dataclasses import dataclass
-from itertools import pairwise
 
 from sqlverdict_train.reports.charts import COLOURS
 from sqlverdict_train.reports.history import History
-from sqlverdict_train.reports.statistics import WHOLE_STEP
+from sqlverdict_train.reports.statistics import WHOLE_STEP, steps_covered
 
 _PREFIX = "time/"
 _OTHER = "other"
@@ -23,11 +22,16 @@ class Segment:
 
 def time_use(history: History) -> list[Segment]:
     """The longest first. What no segment accounts for is `other`."""
+    covered = steps_covered(history)
+
+    def total(name: str) -> float:
+        return sum(mean * covered.get(step, 1) for step, mean in history.numbers(name).items())
+
     timed = (name for name in history.names() if name.startswith(_PREFIX) and name != WHOLE_STEP)
-    totals = {name.removeprefix(_PREFIX): _total(history, name) for name in timed}
+    totals = {name.removeprefix(_PREFIX): total(name) for name in timed}
     if not totals:
         return []
-    rest = _total(history, WHOLE_STEP) - sum(totals.values())
+    rest = total(WHOLE_STEP) - sum(totals.values())
     totals[_OTHER] = totals.get(_OTHER, 0.0) + max(rest, 0.0)
     spent = {name: seconds for name, seconds in totals.items() if seconds > 0}
     order = list(dict.fromkeys([*_SEGMENTS, *spent]))
@@ -40,11 +44,3 @@ def time_use(history: History) -> list[Segment]:
         )
         for name, seconds in sorted(spent.items(), key=lambda pair: -pair[1])
     ]
-
-
-def _total(history: History, name: str) -> float:
-    """With `logging_steps` above 1, a line holds the mean of the steps since the line before."""
-    covered = {step: step - before for before, step in pairwise([0, *history.series("loss")])}
-    return sum(
-        seconds * (covered.get(step) or 1) for step, seconds in history.numbers(name).items()
-    )
