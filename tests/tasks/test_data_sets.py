@@ -127,3 +127,9 @@ def test_without_the_extra(tmp_path, monkeypatch):
     for source in (tmp_path / "t.parquet", tmp_path, "hf:acme/x"):
         with pytest.raises(InputError, match=r"needs the `data` extra: run pip install"):
             read_tasks(source)
+
+
+def test_taking_the_training_split_for_a_test_is_warned_of(datasets, tmp_path, caplog):
+    write_records(tmp_path / "repo/train.jsonl", TRAIN)
+    assert read_tasks("repo", default_split="test") == TRAIN_TASKS
+    assert "repo has no test split, so its only one, train, is used" in caplog.text

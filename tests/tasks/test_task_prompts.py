@@ -4,7 +4,7 @@ import pytest
 import tomli_w
 from pydantic import ValidationError
 
-from sqlverdict import InputError, Verifier
+from sqlverdict import Verifier
 from sqlverdict.tasks.files import read_tasks
 from sqlverdict.tasks.instructions import holds_schema
 from sqlverdict.tasks.prompts import PromptBuilder, PromptSettings, describe_schema
@@ -147,10 +147,10 @@ def test_descriptions_as_they_are_published(described, tmp_path):
         assert prompt(Task("music", "Who?", ()), [served]) == prompt(task)
 
 
-def test_descriptions_that_cannot_be_read(described, tmp_path):
+def test_descriptions_that_cannot_be_read(described, tmp_path, caplog):
     (described / "song.csv").write_text("a,b\n1,2\n")
-    with pytest.raises(InputError, match=r"song\.csv has no column original_column_name"):
-        prompt(Task("music", "Who?", (), folder=tmp_path))
+    assert "-- age: years" in prompt(Task("music", "Who?", (), folder=tmp_path))[1]
+    assert "song.csv has no column original_column_name" in caplog.text
 
 
 def test_birds_evidence_and_descriptions_reach_the_prompt(shared):

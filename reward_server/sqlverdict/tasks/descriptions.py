@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from sqlverdict.errors import InputError
 from sqlverdict.tasks.columns import plain_name
 from sqlverdict.tasks.tables import guess_header
 from sqlverdict.tasks.text import decode_text, read_bytes
+
+log = logging.getLogger(__name__)
 
 #: One line for each column, by `description_key`.
 Descriptions = Mapping[tuple[str, str], str]
@@ -81,7 +84,6 @@ def _rows(path: Path) -> Iterator[dict[str, str]]:
     names = [list(map(plain_name, row)) for row in rows]
     start = next((at for at, row in enumerate(names) if _COLUMN in row), None)
     if start is None:
-        raise InputError(
-            f"{path} has no column original_column_name; add it, or set prompt.descriptions=none"
-        )
+        log.warning("%s has no column original_column_name, so it describes nothing", path)
+        return
     yield from (dict(zip(names[start], row, strict=False)) for row in rows[start + 1 :])

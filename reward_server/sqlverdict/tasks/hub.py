@@ -98,6 +98,8 @@ def _choose(wanted: DataSet, splits: Mapping[Any, Any], default: str | None) -> 
         raise InputError(
             f"{wanted.name} has the splits {', '.join(names)}; name one, as in {prefix}{example}"
         )
+    if not wanted.split and default not in (None, split):
+        log.warning("%s has no %s split, so its only one, %s, is used", wanted.name, default, split)
     return split
 
 

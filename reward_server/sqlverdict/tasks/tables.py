@@ -89,7 +89,8 @@ def table_text(records: Sequence[Mapping[str, Any]], delimiter: str) -> str:
     names = list(dict.fromkeys(name for record in records for name in record))
     buffer = io.StringIO()
     writer = csv.writer(buffer, delimiter=delimiter)
-    for row in (names, *([record.get(name) for name in names] for record in records)):
+    rows: list[list[Any]] = [names, *([record.get(name) for name in names] for record in records)]
+    for row in rows:
         cells = ["" if value is None else as_text(value) for value in row]
         writer.writerow(f"\t{cell}" if _FORMULA.match(cell) else cell for cell in cells)
     return buffer.getvalue()
