@@ -1,5 +1,7 @@
 import json
+import re
 from fractions import Fraction
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -155,3 +157,10 @@ def test_any_text_is_scored_and_a_closing_answer_decides(text, number):
     assert gsm8k_format([text])[0] in (0.0, 0.5, 1.0)
     assert gsm8k_accuracy([text], [number])[0] in (0.0, 1.0)
     assert gsm8k_accuracy([f"{text}</think>\n#### {number:,}"], [number]) == [1.0]
+
+
+def test_the_manuals_example():
+    page = (Path(__file__).parents[2] / "docs" / "gsm8k.md").read_text()
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert "assert" in example
+    exec(example, {})

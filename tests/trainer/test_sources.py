@@ -88,6 +88,14 @@ def test_the_share_is_a_seeded_sample_of_the_training_set(local):
     assert len(chosen("gsm8k.share=1e-9")) == 1
 
 
+def test_the_parts_of_one_task_file_under_the_data_folder(tmp_path):
+    lines = ["question,sql,split", "A?,SELECT 1,train", "B?,SELECT 2,train", "C?,SELECT 3,test"]
+    (tmp_path / "tasks.csv").write_text("\n".join(lines))
+    keys = [f"data.{name}={{folder}}/tasks.csv:{name}" for name in ("train", "test")]
+    recipe = load_recipe("smoke", [f"data.folder={tmp_path}", *keys])
+    assert sizes(recipe) == {"train": (2, 0), "test": (1, 0)}
+
+
 def test_validation_is_held_back_from_the_training_set(local, tmp_path):
     assert not sources.has_validation(local())
     recipe = local(f"gsm8k.validation={tmp_path}", "gsm8k.validation_size=10")

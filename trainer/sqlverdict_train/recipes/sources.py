@@ -9,8 +9,7 @@ from pathlib import Path
 
 from sqlverdict.errors import InputError
 from sqlverdict.samples import sample_tasks
-from sqlverdict.tasks.files import read_tasks
-from sqlverdict.tasks.hub import find_data_set
+from sqlverdict.tasks.files import local_path, read_tasks
 from sqlverdict.tasks.records import Task
 from sqlverdict_train.config import FOLDER, SAMPLES, DataSettings, Recipe
 from sqlverdict_train.recipes.problems import Problem, read_problems
@@ -151,7 +150,7 @@ def _expand(data: DataSettings, path: str, wanted: str = "") -> str:
     if not data.folder:
         raise InputError(f"data.folder is not set: {cure}")
     expanded = expand_folder(data, path)
-    if not Path(expanded).exists() and not find_data_set(expanded):
+    if not local_path(expanded).exists():
         raise InputError(f"{expanded} does not exist: {cure}")
     return expanded
 
