@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 class BestCheckpoint(Hook):
-    """Fills in the `best_*` fields of the trainer's state, which Transformers saves and honours."""
+    """Fills in the `best_*` fields of the trainer's state, which are saved, and pruning reads."""
 
     def __init__(self, settings: ValidationSettings) -> None:
         self._load = settings.load_best

@@ -24,6 +24,16 @@ def _passed_on(event: str) -> Any:
     return method
 
 
+class _AfterSave(TrainerCallback):
+    """Comes last, because the callbacks that seal and prune checkpoints take time too."""
+
+    def __init__(self, action: Callable[[dict[str, Any]], None]) -> None:
+        self._action = action
+
+    def on_save(self, *arguments: Any, **kwargs: Any) -> None:
+        self._action(kwargs)
+
+
 class HookRunner(TrainerCallback):
     """`validate` scores the model and returns the metrics, or None if there is nothing to score."""
 
@@ -62,6 +72,7 @@ class HookRunner(TrainerCallback):
         self._call("on_train_begin", kwargs)
         self._recording.on_train_begin(args, state, control)
         self._timing.start()
+        self.run.trainer.add_callback(_AfterSave(self._after_save))
         self._idle = already_ended
 
     on_epoch_begin = _passed_on("on_epoch_begin")
@@ -126,10 +137,15 @@ class HookRunner(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         self._recording.on_save(args, state, control)
-        self.run.clock.switch(None)
-        self._call("on_save", kwargs)
+        if self._logged_step != state.global_step:  # A later callback asked for this save.
+            self._add_to_step({"epoch": state.epoch}, kwargs)
+        with self.run.clock.segment(None):
+            self._call("on_save", kwargs)
         self._agree()
         control.should_save = control.should_evaluate = False
+
+    def _after_save(self, kwargs: dict[str, Any]) -> None:
+        self.run.clock.switch(None)
         self._add_to_step(self.run.take_recorded() | self._timing.with_save(), kwargs)
 
     def on_epoch_end(

@@ -50,7 +50,7 @@ def _line(group: Group, sample: Sample) -> dict[str, object]:
     return {
         "question": _clipped(group.row.get("question")),
         "completion": _clipped(sample.completion),
-        "reward": sample.reward,
+        "reward": sample.reward and round(sample.reward, 6),  # TRL holds it in 32 bits.
         "status": sample.status,
         "detail": _clipped(sample.detail),
     }

@@ -20,8 +20,9 @@ from sqlverdict_train.hooks.rollout_filter import RolloutFilter
 from sqlverdict_train.hooks.runner import HookRunner
 from sqlverdict_train.hooks.samples import Samples
 from sqlverdict_train.hooks.saved_state import snapshot_hooks
-from sqlverdict_train.hooks.validation import PeriodicValidation, has_validation_set, validate
+from sqlverdict_train.hooks.validation import PeriodicValidation, validate
 from sqlverdict_train.hooks.warnings import Warnings
+from sqlverdict_train.recipes.sources import has_validation
 from sqlverdict_train.runs.folder import RunFolder
 
 
@@ -32,7 +33,7 @@ def hook_options(recipe: Recipe, stage: Stage) -> dict[str, Any]:
 
 def check_hooks(recipe: Recipe) -> None:
     """Raise `InputError` for a hook that cannot be imported or built. Loads no weights."""
-    if recipe.hooks.validation.enabled and not has_validation_set(recipe):
+    if recipe.hooks.validation.enabled and not has_validation(recipe):
         raise InputError(
             "bad recipe: hooks.validation has no tasks to score: set data.validation or "
             "gsm8k.validation"

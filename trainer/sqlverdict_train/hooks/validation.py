@@ -7,20 +7,16 @@ from accelerate.utils import gather_object
 from transformers import TrainerControl, TrainerState, TrainingArguments
 from trl.distributed import DistributedBackend
 
-from sqlverdict_train.config import Recipe
 from sqlverdict_train.config.hooks import ValidationSettings
 from sqlverdict_train.hooks.base import Hook, Run
 from sqlverdict_train.hooks.undisturbed import undisturbed
+from sqlverdict_train.recipes.sources import has_validation
 from sqlverdict_train.scoring import describe_accuracy, judge, score
 from sqlverdict_train.stages.generation import greedy_answers
 
 log = logging.getLogger(__name__)
 
 ACCURACY = "validation/accuracy"
-
-
-def has_validation_set(recipe: Recipe) -> bool:
-    return bool(recipe.data.validation or recipe.gsm8k.validation)
 
 
 class PeriodicValidation(Hook):
@@ -39,7 +35,7 @@ class PeriodicValidation(Hook):
 def validate(run: Run) -> dict[str, float] | None:
     """The same metrics in every process, or None if nothing could be scored."""
     trainer, recipe = run.trainer, run.folder.recipe
-    if not has_validation_set(recipe):
+    if not has_validation(recipe):
         run.warn("validation", "a hook asked for a validation: set data.validation to allow one")
         return None
     examples = run.folder.examples("validation")

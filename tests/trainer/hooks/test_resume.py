@@ -1,0 +1,119 @@
+"""With every hook on: measuring changes nothing, and neither does a crash or a second process."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sqlverdict_train.runs.seals import SEAL
+from sqlverdict_train.runs.storage import read_jsonl
+from tests.trainer.hooks import two_processes
+from tests.trainer.hooks.training import custom, probe, same
+
+MEASURING = (
+    "hooks.validation.every_steps=1",
+    "hooks.mutual_information={ enabled = true, every_steps = 2, samples = 3 }",
+)
+STEERING = (
+    "hooks.learning_rate={ enabled = true, warmup_steps = 1 }",
+    "hooks.entropy={ milestones = { 1 = 0.0, 4 = 0.1 }, interpolate = true }",
+    "hooks.filter.enabled=true",
+)
+# Two tasks a step, in two micro-batches. Dropout makes each random draw count.
+SHAPE = (
+    "lora={ enabled = true, dropout = 0.2 }",
+    "grpo.per_device_train_batch_size=4",
+    "grpo.gradient_accumulation_steps=2",
+    "grpo.beta=0.1",
+    "grpo.max_steps=4",
+)
+
+
+def test_measuring_does_not_change_the_weights(grpo, validated):
+    measured = grpo(*SHAPE, *validated, *MEASURING, "eval.max_new_tokens=4").fit()
+    assert list(measured.column("mi/estimate")) == [2, 4]
+    assert len(measured.column("validation/accuracy")) == 4
+    assert same(measured.weights(), grpo(*SHAPE).fit().weights())
+
+
+def test_a_resumed_run_ends_like_an_unbroken_one(grpo, validated):
+    counts = custom(probe("Count"), probe("Count", '{name="tens", by=10}'))
+    options = (*SHAPE, *validated, *MEASURING, *STEERING, counts, "eval.max_new_tokens=4")
+    unbroken = grpo(*options).fit()
+    resumed = grpo(*options).crash_after(1).crash_after(3).fit()
+    assert same(resumed.weights(), unbroken.weights())
+    assert resumed.untimed_lines == unbroken.untimed_lines
+    assert resumed.column("tens") == {1: 10, 2: 20, 3: 30, 4: 40}
+    assert read_jsonl(resumed.folder.samples) == read_jsonl(unbroken.folder.samples)
+
+
+def test_state_carries_over_with_the_librarys_own_restoring_on(stage_of):
+    restoring = "sft.restore_callback_states_from_checkpoint=true"
+    run = stage_of("sft", "sft.max_steps=2", "sft.save_steps=1", restoring, custom(probe("Count")))
+    assert run.crash_after(1).fit().column("count") == {1: 1, 2: 2}
+
+
+def test_a_checkpoint_from_before_hooks_is_resumed_and_not_called_dead(stage_of):
+    run = stage_of("grpo", "grpo.max_steps=4", "hooks.dead_run.steps=3").crash_after(2)
+    path = run.folder.stage("grpo") / "checkpoint-2" / "trainer_state.json"
+    state = json.loads(path.read_text())
+    state["stateful_callbacks"] = {"TrainerControl": state["stateful_callbacks"]["TrainerControl"]}
+    path.write_text(json.dumps(state))
+    for added in (path.with_name(SEAL), *path.parent.glob("sqlverdict-grpo-*")):
+        added.unlink()
+    assert [line["step"] for line in run.fit().lines] == [1, 2, 3, 4]
+
+
+@pytest.mark.slow
+def test_two_processes_agree_and_one_writes(grpo, validated, sample_server, command, tmp_path):
+    run = grpo(
+        *validated,
+        *MEASURING,
+        "hooks.validation.load_best=true",
+        "hooks.filter={ enabled = true, top_p = 1, include_zero = true }",
+        "hooks.entropy.milestones.1=0.1",
+        "hooks.samples.per_step=1",
+        "launch.processes=2",
+        # Three groups of four on two processes: the middle one lies across them.
+        "grpo.per_device_train_batch_size=3",
+        "grpo.gradient_accumulation_steps=2",
+        "grpo.max_steps=9",
+        "grpo.weight_decay=0.1",
+        "grpo.save_steps=1",
+        "grpo.save_total_limit=9",
+        "grpo.beta=0.1",
+        custom(
+            probe("Drop", "{groups=[0, 1], steps=[1], process=1}"),
+            probe("Drop", "{groups=[0, 1, 2], steps=[2]}"),
+            probe(
+                "Decide",
+                '{step=3, event="on_step_begin", process=1, flags={should_training_stop=true}}',
+            ),
+            probe("Watch"),
+        ),
+    )
+    done = subprocess.run(
+        [sys.executable, "-m", two_processes.__name__, run.folder.path, sample_server, tmp_path],
+        cwd=Path(__file__).parents[3],
+        env=command.environment(),
+        capture_output=True,
+        text=True,
+        timeout=900,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
+    assert first == second
+    assert first["group_sizes"] == [[4, 4, 4]] * 3
+    assert first["validated_tasks"] == [len(run.folder.examples("validation"))] * 3
+    assert run.column("filter/kept") == pytest.approx({1: 1 / 3, 2: 0, 3: 1})
+    assert [line["step"] for line in run.lines] == [1, 2, 3]
+    assert [line["step"] for line in read_jsonl(run.folder.samples)] == [1, 2, 3]
+    assert list(run.column("mi/estimate")) == [2]
+    assert same(run.weights(1), run.weights(2))
+    assert not same(run.weights(2), run.weights(3))
+
+    alone = grpo().build().token_log_probs(two_processes.PAIRS)
+    assert first["log_probs"] == [pytest.approx(row, abs=1e-4) for row in alone]
