@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import pytest
 
@@ -8,7 +9,7 @@ from sqlverdict_train.runs.checkpoints import last_checkpoint, remove_incomplete
 from sqlverdict_train.runs.claim import check_folder, claim_folder
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.runs.metrics import append_step, rewind
-from sqlverdict_train.runs.storage import read_jsonl
+from sqlverdict_train.runs.storage import read_jsonl, write_text
 from tests.servers import run_cli
 
 SMOKE = load_recipe("smoke")
@@ -44,6 +45,37 @@ def test_another_recipe_may_start_where_nothing_was_trained(started):
         assert read_jsonl(started.metrics) == []
 
 
+def test_a_refusal_gives_a_command_that_resumes(started):
+    write_checkpoint(started.stage("sft"), 5)
+    with pytest.raises(InputError) as refusal:
+        check_folder(started, CHANGED)
+    [line] = [line for line in str(refusal.value).splitlines() if "own config.toml" in line]
+    _, *arguments = shlex.split(line.partition(": ")[2])
+    assert run_cli(*arguments, "--dry-run").returncode == 0
+
+
+def test_keys_that_cannot_change_the_result_may_change(started):
+    write_checkpoint(started.stage("sft"), 5)
+    free = ["retry.limit=9", "launch.port=1234", "launch.devices=3", "launch.env.A=b"]
+    recipe = load_recipe("smoke", [*free, "sft.save_total_limit=1", "grpo.report_to=tensorboard"])
+    with claim_folder(started, recipe):
+        assert RunFolder(started.path).recipe == recipe
+    assert last_checkpoint(started.stage("sft")).step == 5
+
+
+@pytest.mark.parametrize("override", ["launch.processes=2", "launch.nodes=2", "launch.devices=0,1"])
+def test_the_number_of_processes_may_not_change(started, override):
+    write_checkpoint(started.stage("sft"), 5)
+    with pytest.raises(InputError, match=r"launch.processes \(on all nodes\): 1 -> 2"):
+        check_folder(started, load_recipe("smoke", [override]))
+
+
+def test_fresh_does_not_take_a_folder_of_other_files(tmp_path):
+    (tmp_path / "metrics.jsonl").write_text("mine")
+    done = run_cli("train", "smoke", "--out", tmp_path, "--fresh")
+    assert (done.returncode, (tmp_path / "metrics.jsonl").read_text()) == (2, "mine")
+
+
 def test_a_changed_recipe_is_refused_with_the_difference(started):
     write_checkpoint(started.stage("sft"), 5)
     check_folder(started, SMOKE)
@@ -68,7 +100,7 @@ def test_a_folder_in_use_is_refused(started):
 
 
 def test_half_written_checkpoints_are_passed_over(tmp_path):
-    for step, state in {9: None, 10: None, 11: '{"global_st', 12: ""}.items():
+    for step, state in {9: None, 10: None, 11: '{"global_st', 12: "", 13: "[]"}.items():
         write_checkpoint(tmp_path, step, state)
     assert last_checkpoint(tmp_path).step == 10
     remove_incomplete(tmp_path)
@@ -88,7 +120,7 @@ def test_rewinding_drops_later_steps_and_a_torn_line(tmp_path):
 
 
 def test_a_refusal_says_how_to_keep_a_finished_sft(started):
-    (started.stage("sft") / "model").mkdir(parents=True)
+    write_text(started.stage("sft") / "model" / "config.json", "{}")
     with pytest.raises(InputError, match=r"--set stages=grpo --set model\.name=/.*/sft/model$"):
         check_folder(started, CHANGED)
 

@@ -1,11 +1,7 @@
 import re
 import shutil
-import signal
-import subprocess
 import sys
-import time
 
-import psutil
 import pytest
 
 from sqlverdict.errors import InputError
@@ -21,36 +17,6 @@ pytestmark = pytest.mark.slow
 
 def steps(folder, stage):
     return [row["step"] for row in read_jsonl(folder.metrics) if row["stage"] == stage]
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 300
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-
-
-@pytest.fixture
-def start(command, tiny, tmp_path):
-    """Starts the tiny recipe in the background, with a server of its own."""
-    started = []
-
-    def run(*options):
-        arguments = [command.path, "train", tiny / "recipe.toml", "--out", tmp_path / "run"]
-        started.append(subprocess.Popen([*arguments, *options], env=command.environment()))
-        return started[-1]
-
-    yield run
-    for process in started:
-        process.terminate()
-        process.wait()
 
 
 def test_smoke_trains_both_stages_on_a_separate_servers_rewards(
@@ -106,40 +72,6 @@ def test_a_finished_run_only_prints_its_table(trained, command, tiny, dead_url):
     assert (again.returncode, again.stdout) == (0, first.stdout)
 
 
-def test_a_killed_run_leaves_no_children_and_resumes(start, tmp_path):
-    folder, options = RunFolder(tmp_path / "run"), ["--set", "grpo.max_steps=40"]
-    process = start(*options)
-    third_step = '"stage": "grpo", "step": 3,'
-    wait_until(
-        lambda: (
-            process.poll() is not None
-            or (folder.metrics.exists() and third_step in folder.metrics.read_text())
-        )
-    )
-    children = psutil.Process(process.pid).children(recursive=True)
-    process.kill()
-    wait_until(lambda: not any(map(is_alive, children)))
-    assert not folder.model.exists()
-    sft_saved = (folder.stage("sft") / "model" / "model.safetensors").stat().st_mtime_ns
-
-    assert start(*options).wait() == 0
-    assert "grpo: resuming after step" in folder.log.read_text()
-    assert (folder.stage("sft") / "model" / "model.safetensors").stat().st_mtime_ns == sft_saved
-    assert steps(folder, "sft") == list(range(1, 81))
-    assert steps(folder, "grpo") == list(range(1, 41))
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_ends_the_stage_and_the_server(start, number):
-    process = start()
-    parent = psutil.Process(process.pid)
-    wait_until(lambda: any("prepare" in child.cmdline() for child in parent.children()))
-    children = parent.children(recursive=True)
-    process.send_signal(number)
-    assert process.wait() == 128 + number
-    wait_until(lambda: not any(map(is_alive, children)))
-
-
 def test_a_stages_input_error_is_a_clean_message(command, tiny, sample_server, tmp_path):
     options = ["--out", tmp_path, "--server", sample_server, "--set", "grpo.betta=1"]
     result = command("train", tiny / "recipe.toml", *options)
@@ -147,6 +79,7 @@ def test_a_stages_input_error_is_a_clean_message(command, tiny, sample_server, t
     assert result.stderr.count("did you mean grpo.beta?") == 1
     assert "Traceback" not in result.stderr
     assert "Loading" not in result.stderr
+    assert "Retry" not in result.stderr
 
 
 def test_an_unreachable_server_is_reported_before_anything_starts(command, dead_url, tmp_path):

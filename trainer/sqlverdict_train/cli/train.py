@@ -21,9 +21,7 @@ def train(
     ] = None,
     fresh: Annotated[
         bool,
-        typer.Option(
-            "--fresh", help="Discard the run in DIR and start again. Your files stay."
-        ),
+        typer.Option("--fresh", help="Discard the run in DIR and start again. Your files stay."),
     ] = False,
     dry_run: Annotated[
         bool,

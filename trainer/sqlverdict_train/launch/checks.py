@@ -37,6 +37,11 @@ def check_launch(recipe: Recipe, server: str | None) -> None:
         raise InputError(
             f"bad recipe: grpo.{both[0]}: [launch.rollout] sets it; remove one of the two"
         )
+    for stage in recipe.stages:
+        if launch.nodes > 1 and getattr(recipe, stage).get("save_on_each_node"):
+            raise InputError(
+                f"bad recipe: {stage}.save_on_each_node: the nodes share one folder; remove it"
+            )
     # Building a command looks its devices up among the visible ones.
     stage_command(launch, recipe.stages[0], Path(), server)
     if launch.rollout.vllm == "server":

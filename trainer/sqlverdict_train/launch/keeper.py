@@ -24,7 +24,7 @@ def main(command: list[str]) -> int:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        program = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+        program = subprocess.Popen(command)
     except OSError as error:
         print(f"cannot start {command[0]}: {error.strerror}")
         return _NOT_FOUND

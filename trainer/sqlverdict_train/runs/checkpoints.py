@@ -55,7 +55,8 @@ def remove_incomplete(stage_folder: Path) -> None:
 
 
 def prune(stage_folder: Path, keep: int, best_step: int | None = None) -> None:
-    """Remove all but the `keep` newest complete checkpoints and the best."""
-    for checkpoint in sorted(filter(Checkpoint.is_complete, _checkpoints(stage_folder)))[:-keep]:
-        if checkpoint.step != best_step:
-            remove_weights(checkpoint.path)
+    """Leave `keep` complete checkpoints, among them always the newest and the best."""
+    complete = sorted(filter(Checkpoint.is_complete, _checkpoints(stage_folder)))
+    spare = [checkpoint for checkpoint in complete[:-1] if checkpoint.step != best_step]
+    for checkpoint in spare[: max(len(complete) - keep, 0)]:
+        remove_weights(checkpoint.path)

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -54,8 +55,10 @@ def run_child(
 
 def serve_parent(work: Callable[[], None]) -> int:
     """The child's side: do `work`, and return the exit status."""
-    rank = os.environ.get("RANK")
-    if rank is None:  # Under Accelerate, `launch.keeper` does this for all the processes.
+    if "RANK" in os.environ:
+        # Accelerate's processes share one standard input, which can signal only one of them.
+        threading.Thread(target=_die_with_stdin, daemon=True).start()
+    else:
         die_when_stdin_closes()
     logger = logging.getLogger("sqlverdict_train")
     logger.addHandler(logging.StreamHandler())
@@ -72,6 +75,12 @@ def serve_parent(work: Callable[[], None]) -> int:
         sys.stdout.flush()
         return error.exit_status
     return 0
+
+
+def _die_with_stdin() -> None:
+    """For when `launch.keeper`, which would end us, is itself killed."""
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _handed_over(line: str) -> SqlVerdictError | None:

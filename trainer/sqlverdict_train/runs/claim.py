@@ -11,11 +11,12 @@ from typing import get_args
 
 import tomli_w
 
-from sqlverdict.errors import InputError
+from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import Recipe, Stage
 from sqlverdict_train.runs.changes import describe_changes, flatten
 from sqlverdict_train.runs.checkpoints import last_checkpoint
 from sqlverdict_train.runs.folder import FORMAT, RunFolder, holds_model
+from sqlverdict_train.runs.full_disk import lack_of_room, no_room_left
 from sqlverdict_train.runs.ownership import remove, results
 from sqlverdict_train.runs.storage import read_json, write_text
 
@@ -119,7 +120,9 @@ def _reuse(folder: RunFolder) -> str:
     return f" To go on from this run's SFT model there, add: --set stages=grpo --set {setting}"
 
 
-def _unusable(folder: RunFolder, error: OSError) -> InputError:
+def _unusable(folder: RunFolder, error: OSError) -> SqlVerdictError:
+    if cause := lack_of_room(error):
+        return no_room_left(folder.path, cause)
     return InputError(f"cannot use {folder.path} ({error.strerror}): choose another --out")
 
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +12,7 @@ from sqlverdict.errors import SqlVerdictError
 
 _NO_ROOM = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
 # torch.save drops the system's reason. These are what it says when a write falls short.
-_SHORT_WRITE = ("PytorchStreamWriter failed writing", "unexpected pos", "iostream error")
-_HEADLINE = "the disk is full"
+_SHORT_WRITE = re.compile(r"PytorchStreamWriter failed writing|unexpected pos \d|iostream error")
 _LEAST_FREE_BYTES = 64 << 10
 
 
@@ -22,8 +22,8 @@ class FullDiskError(SqlVerdictError):
 
 def no_room_left(folder: Path, cause: str = _NO_ROOM[0]) -> FullDiskError:
     return FullDiskError(
-        f"{_HEADLINE}: cannot write in {folder} ({cause}). Free some space, or move the folder to "
-        "a larger disk; the same command then resumes from the last complete checkpoint."
+        f"the disk is full: cannot write in {folder} ({cause}). Free some space, or move the "
+        "folder to a larger disk; the same command then resumes from the last complete checkpoint."
     )
 
 
@@ -39,7 +39,7 @@ def lack_of_room(error: BaseException | None) -> str | None:
     text = "\n".join(texts)
     if cause := next((words for words in _NO_ROOM if words in text), None):
         return cause
-    return "a write fell short" if any(words in text for words in _SHORT_WRITE) else None
+    return "a write fell short" if _SHORT_WRITE.search(text) else None
 
 
 def is_full(folder: Path) -> bool:
@@ -55,11 +55,14 @@ def is_full(folder: Path) -> bool:
 def full_disk_explained(folder: Path) -> Iterator[None]:
     try:
         yield
+    except SqlVerdictError:
+        raise
     except Exception as error:
-        if str(error).startswith(_HEADLINE):  # A stage has explained it already.
-            raise
         if cause := lack_of_room(error):
-            raise no_room_left(folder, cause) from None
-        if not isinstance(error, SqlVerdictError) and is_full(folder):
+            # It may be another disk, such as that of the hub's cache.
+            name = getattr(error, "filename", None)
+            place = Path(name).parent if isinstance(name, str) else folder
+            raise no_room_left(place, cause) from None
+        if is_full(folder):
             raise no_room_left(folder) from None
         raise

@@ -30,7 +30,7 @@ from sqlverdict_train.runs.ownership import remove, results
 from sqlverdict_train.runs.run_log import logging_to
 from sqlverdict_train.runs.saved_models import locate_model
 from sqlverdict_train.runs.shapes import check_files, read_summary
-from sqlverdict_train.runs.storage import write_json
+from sqlverdict_train.runs.storage import file_errors_explained, write_json
 from sqlverdict_train.runs.summary import Summary, summarise
 from sqlverdict_train.service import RewardService
 
@@ -78,6 +78,7 @@ def _lead(folder: RunFolder, recipe: Recipe, service: RewardService, fresh: bool
             adopt_recipe(folder, recipe)
         stack.callback(_write_report, folder)  # After the log has the error, which the page shows.
         stack.enter_context(logging_to(folder))
+        stack.enter_context(file_errors_explained())
         stack.enter_context(full_disk_explained(folder.path))
         if has_training(folder):
             check_files(folder)
@@ -96,7 +97,7 @@ def _replace_run(folder: RunFolder, recipe: Recipe, attempts: Attempts) -> None:
     """The new run is prepared elsewhere first, so that a mistake in it cannot cost the old one."""
     with tempfile.TemporaryDirectory() as scratch:
         trial = RunFolder(Path(scratch))
-        with claim_folder(trial, recipe):
+        with claim_folder(trial, recipe), logging_to(trial):
             _prepare(trial, attempts)
         log.info("Removing the earlier run in %s", folder.path)
         remove([*results(folder), folder.log], below=folder.path)
@@ -107,6 +108,7 @@ def _replace_run(folder: RunFolder, recipe: Recipe, attempts: Attempts) -> None:
             )
         adopt_recipe(folder, recipe)
         shutil.copytree(trial.task_counts.parent, folder.task_counts.parent, dirs_exist_ok=True)
+        shutil.copyfile(trial.log, folder.log)
 
 
 def _finish(folder: RunFolder, attempts: Attempts) -> None:

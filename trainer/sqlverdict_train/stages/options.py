@@ -35,8 +35,6 @@ _REFUSED = {
     "chat_template_path": _SAME_PROMPT,
     "eval_strategy": _NO_EVAL_SET,
     "eval_on_start": _NO_EVAL_SET,
-    "save_on_each_node": "the nodes share the run folder, and the main one saves",
-    "fsdp": "launch.strategy sets it",
     "load_best_model_at_end": _NO_EVAL_SET,
 }
 
