@@ -44,8 +44,8 @@ def validate(run: Run) -> dict[str, float] | None:
     # With sharded weights all processes must make the same passes, so each answers everything.
     sharded = trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
     prompts = [example["prompt"] for example in (examples if sharded else examples[mine])]
-    whole_weights = DistributedBackend(accelerator).summon_full_params
-    with undisturbed(trainer), whole_weights(trainer.model_wrapped, recurse=False):
+    backend: Any = DistributedBackend(accelerator)  # type: ignore[no-untyped-call]
+    with undisturbed(trainer), backend.summon_full_params(trainer.model_wrapped, recurse=False):
         model = accelerator.unwrap_model(trainer.model)
         answers = greedy_answers(model, trainer.processing_class, prompts, recipe)
     answers = answers[mine] if sharded else answers

@@ -33,6 +33,9 @@ class _SkipEmptyStep(TrainerCallback):
 class HookedGRPOTrainer(GRPOTrainer):
     """Until a hook drops a group or sets the entropy bonus, it trains exactly as TRL does."""
 
+    model: Any
+    num_generations: int
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._prompt_ids: list[list[int]] = []
@@ -152,14 +155,15 @@ class HookedGRPOTrainer(GRPOTrainer):
         batch["num_items_in_batch"] = self.accelerator.gather(counted.sum()).sum()
 
     def _compute_loss(self, model: Any, inputs: Any) -> Any:
+        compute: Any = super()._compute_loss
         tokens = inputs["completion_mask"].sum()
         if not self._some_dropped or self.accelerator.gather(tokens).any():
             self._empty_step.has_tokens = True
-            return super()._compute_loss(model, inputs)
+            return compute(model, inputs)
         # TRL would log an entropy and a KL of 0 for a batch without tokens. It leaves out NaN.
         metrics = self._metrics["train"]
         counts = {name: len(values) for name, values in metrics.items()}
-        loss = super()._compute_loss(model, inputs)
+        loss = compute(model, inputs)
         for name, values in metrics.items():
             if name != "entropy_coef" and len(values) > counts.get(name, 0):
                 values[-1] = math.nan
