@@ -20,6 +20,7 @@ STEERING = (
     "hooks.learning_rate={ enabled = true, warmup_steps = 1 }",
     "hooks.entropy={ milestones = { 1 = 0.0, 4 = 0.1 }, interpolate = true }",
     "hooks.filter.enabled=true",
+    "hooks.gold_fallback.enabled=true",
 )
 # Two tasks a step, in two micro-batches. Dropout makes each random draw count.
 SHAPE = (

@@ -74,6 +74,11 @@ class FilterSettings(Section):
     selection_eps: _Finite = Field(0.01, ge=0)
 
 
+class GoldFallbackSettings(Section):
+    enabled: bool = False
+    advantage: _Finite = Field(2.0, gt=0)
+
+
 class SampleSettings(Section):
     per_step: int = Field(4, ge=0)
     limit: int = Field(1000, gt=0)
@@ -108,5 +113,6 @@ class HookSettings(Section):
     validation: ValidationSettings = Field(default_factory=ValidationSettings)
     mutual_information: MutualInformationSettings = Field(default_factory=MutualInformationSettings)
     filter: FilterSettings = Field(default_factory=FilterSettings)
+    gold_fallback: GoldFallbackSettings = Field(default_factory=GoldFallbackSettings)
     samples: SampleSettings = Field(default_factory=SampleSettings)
     custom: Annotated[list[CustomHook], BeforeValidator(hook_tables)] = Field(default_factory=list)

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 class DeadRun(Hook):
-    """A step has a signal if the rewards differ within a group that it learns from."""
+    """A step has a signal if the rewards differ within a group that it keeps, or one is taught."""
 
     remembered = ("signal_step", "has_signal", "statuses", "all_dropped")
 
@@ -37,6 +37,7 @@ class DeadRun(Hook):
     def on_rollouts(self, rollouts: Rollouts) -> None:
         # One batch may feed several steps, and one step may take several batches.
         self.has_signal = any(group.reward_spread for group in rollouts.kept)
+        self.has_signal |= any(group.lesson for group in rollouts.groups)
         if self.has_signal:
             self.signal_step, self.statuses, self.all_dropped = rollouts.step, {}, False
             return

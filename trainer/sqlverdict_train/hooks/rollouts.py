@@ -19,6 +19,14 @@ class Sample:
     detail: str | None = None
 
 
+@dataclass(frozen=True)
+class Lesson:
+    """A completion that the model did not write, and is to learn from."""
+
+    completion_ids: Sequence[int]
+    advantage: float
+
+
 @dataclass
 class Group:
     """The samples for one task."""
@@ -27,10 +35,15 @@ class Group:
     prompt_ids: Sequence[int]
     samples: Sequence[Sample]
     dropped: bool = False
+    lesson: Lesson | None = None
 
     def drop(self) -> None:
         """Leave the group out of the update."""
-        self.dropped = True
+        self.dropped, self.lesson = True, None
+
+    def teach(self, completion_ids: Sequence[int], advantage: float) -> None:
+        """Drop the samples, and learn from this completion in their place."""
+        self.dropped, self.lesson = True, Lesson(list(completion_ids), advantage)
 
     @property
     def reward_spread(self) -> float:

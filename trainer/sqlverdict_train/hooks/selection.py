@@ -14,6 +14,7 @@ from sqlverdict_train.hooks.custom import build_custom
 from sqlverdict_train.hooks.dead_run import DeadRun
 from sqlverdict_train.hooks.early_stopping import EarlyStopping
 from sqlverdict_train.hooks.entropy import EntropySchedule
+from sqlverdict_train.hooks.gold_fallback import GoldFallback
 from sqlverdict_train.hooks.learning_rate import schedule_options
 from sqlverdict_train.hooks.mutual_information import MutualInformation
 from sqlverdict_train.hooks.rollout_filter import RolloutFilter
@@ -43,6 +44,13 @@ def check_hooks(recipe: Recipe) -> None:
             "bad recipe: hooks.entropy.milestones and grpo.use_adaptive_entropy each set the "
             "entropy coefficient: remove one"
         )
+    uses_vllm = recipe.grpo.get("use_vllm") or recipe.launch.rollout.vllm != "off"
+    filters_tokens = recipe.grpo.keys() & {"top_k", "top_p", "min_p"}
+    if recipe.hooks.gold_fallback.enabled and uses_vllm and filters_tokens:
+        raise InputError(
+            "bad recipe: with vLLM, top_k, top_p and min_p can rule out the tokens that "
+            "hooks.gold_fallback teaches: remove them from [grpo], or turn the hook off"
+        )
     for stage in recipe.stages:
         hook_options(recipe, stage)
         snapshot_hooks(_hooks(recipe, stage))
@@ -67,6 +75,8 @@ def _hooks(recipe: Recipe, stage: Stage) -> list[TrainerCallback]:
         hooks.append(MutualInformation(settings.mutual_information))
     if grpo and settings.filter.enabled:
         hooks.append(RolloutFilter(settings.filter))
+    if grpo and settings.gold_fallback.enabled:
+        hooks.append(GoldFallback(settings.gold_fallback))
     if settings.warnings.enabled:
         hooks.append(Warnings(settings.warnings))
     if validates:

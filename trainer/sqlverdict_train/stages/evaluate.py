@@ -4,15 +4,12 @@ from sqlverdict import Client
 from sqlverdict_train.recipes.sources import held_out_sets
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.runs.storage import write_jsonl
-from sqlverdict_train.runs.training_notes import save_notes
 from sqlverdict_train.scoring import judge
 from sqlverdict_train.stages.generation import Answerer
 
 
 def run(folder: RunFolder, client: Client | None) -> None:
     recipe = folder.recipe
-    for stage in recipe.stages:
-        save_notes(folder.model_after(stage), recipe)
     for model, name in folder.models().items():
         answerer = Answerer(
             name, recipe.prompt, recipe.eval, recipe.model.precision, recipe.share_prompts

@@ -28,4 +28,5 @@ def build_trainer(folder: RunFolder, client: Client | None) -> HookedGRPOTrainer
         train_dataset=Dataset.from_list(folder.examples("train")),
         processing_class=load_tokenizer(folder.model_before("grpo")),
         peft_config=lora_config(folder.recipe.lora),
+        share_prompts=folder.recipe.share_prompts,
     )

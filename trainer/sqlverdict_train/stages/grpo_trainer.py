@@ -8,11 +8,12 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 from transformers import TrainerCallback
-from trl import GRPOTrainer
 from trl.trainer.utils import pad
 
 from sqlverdict_train.hooks.rollouts import Group, Rollouts, Sample
 from sqlverdict_train.hooks.runner import HookRunner
+from sqlverdict_train.stages.lessons import SCORES, write_lessons
+from sqlverdict_train.stages.sharing.trainer import SharedPromptGRPOTrainer
 
 #: A prompt's tokens and a completion's.
 TokenPair = tuple[Sequence[int], Sequence[int]]
@@ -30,8 +31,8 @@ class _SkipEmptyStep(TrainerCallback):
         self.has_tokens = False
 
 
-class HookedGRPOTrainer(GRPOTrainer):
-    """Until a hook drops a group or sets the entropy bonus, it trains exactly as TRL does."""
+class HookedGRPOTrainer(SharedPromptGRPOTrainer):
+    """Until a hook drops a group or sets the entropy bonus, it has TRL's loss and gradients."""
 
     model: Any
     num_generations: int
@@ -151,8 +152,24 @@ class HookedGRPOTrainer(GRPOTrainer):
         mine = rows.view(self.accelerator.num_processes, -1)[self.accelerator.process_index]
         batch["advantages"] = batch["advantages"] * mine
         batch["completion_mask"] = batch["completion_mask"] * mine.unsqueeze(1)
+        self._teach(batch)
         counted = batch["completion_mask"] * batch.get("tool_mask", 1)
         batch["num_items_in_batch"] = self.accelerator.gather(counted.sum()).sum()
+
+    def _teach(self, batch: dict[str, Any]) -> None:
+        """A lesson takes the first row of its group, in whichever process that lies."""
+        groups = self._rollouts.groups
+        given = gather_object([{at: one.lesson for at, one in enumerate(groups) if one.lesson}])
+        lessons = {at: lesson for from_process in given for at, lesson in from_process.items()}
+        pairs = [(groups[at].prompt_ids, lesson.completion_ids) for at, lesson in lessons.items()]
+        scores = self.token_log_probs(pairs) if pairs and batch.keys() & SCORES else None
+        count = len(batch["advantages"])
+        mine = {}
+        for number, (at, lesson) in enumerate(lessons.items()):
+            process, row = divmod(at * self.num_generations, count)
+            if process == self.accelerator.process_index:
+                mine[row] = (lesson, scores[number] if scores else [])
+        write_lessons(batch, mine, self._tokenizer.pad_token_id)
 
     def _compute_loss(self, model: Any, inputs: Any) -> Any:
         compute: Any = super()._compute_loss

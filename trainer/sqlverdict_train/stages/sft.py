@@ -13,6 +13,7 @@ from sqlverdict_train.sft_targets import taught
 from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
 from sqlverdict_train.stages.models import context_length, encode, load_config, load_tokenizer
 from sqlverdict_train.stages.options import sft_config
+from sqlverdict_train.stages.sharing.trainer import share_scoring
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +49,13 @@ def build_trainer(folder: RunFolder) -> SFTTrainer:
     dataset = Dataset.from_list(rows)
     if options := settings.chat_template_kwargs:
         dataset = dataset.add_column("chat_template_kwargs", [options] * len(rows))
-    return SFTTrainer(
+    trainer = SFTTrainer(
         model=starting_model(folder, "sft", config),
         args=config,
         train_dataset=dataset,
         processing_class=tokenizer,
         peft_config=lora_config(folder.recipe.lora),
     )
+    if folder.recipe.share_prompts:
+        share_scoring(trainer)
+    return trainer

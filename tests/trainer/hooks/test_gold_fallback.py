@@ -1,0 +1,85 @@
+"""A group without a right sample is taught its gold answer."""
+
+import json
+
+import pytest
+import torch
+
+from sqlverdict.errors import InputError
+from sqlverdict_train.sft_targets import sft_target
+from tests.trainer.hooks.training import custom, probe
+
+ON = ("hooks.gold_fallback={ enabled = true, advantage = 3.0 }", custom(probe("Watch")))
+LONG_ENOUGH = "grpo.max_completion_length=24"
+ACCUMULATED = ("grpo.per_device_train_batch_size=4", "grpo.gradient_accumulation_steps=4")
+
+
+def always_wrong(trainer):
+    trainer._generate_single_turn = lambda prompts, *_: ([[7, 8]] * len(prompts), None, None)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        (),
+        ("share_prompts=false", "hooks.filter.enabled=true"),
+        ("grpo.beta=0.5", "grpo.num_iterations=2", *ACCUMULATED),
+    ],
+    ids=["plain", "stock-and-filter", "kl-and-old-scores"],
+)
+def test_the_gradient_is_that_of_supervised_learning(stage_of, overrides):
+    options = ("grpo.max_steps=1", "grpo.max_grad_norm=0.0", "grpo.temperature=1.0", LONG_ENOUGH)
+    run = stage_of("grpo", *ON, *options, *overrides)
+    model = run.build().model
+    watch = run.fit(change=always_wrong).hook("Watch")
+
+    tokenizer, total, count = run.trainer.processing_class, 0, 0
+    for group in watch.rollouts[0].groups:
+        answer = tokenizer.encode(sft_target(group.row)[0]["content"] + tokenizer.eos_token)
+        labels = torch.tensor([[-100] * len(group.prompt_ids) + answer])
+        tokens = torch.tensor([[*group.prompt_ids, *answer]])
+        total += model(tokens, labels=labels).loss * len(answer)
+        count += len(answer)
+    (3 * total / count).backward()
+    wanted = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
+    assert (watch.gradients[0] - wanted).norm() < 1e-4 * wanted.norm()
+    [line] = run.lines
+    assert (line["gold_fallback/taught"], line["sql/match"]) == (1, 0)
+
+
+def test_only_groups_without_a_match_are_taught(grpo):
+    def spoil_some(trainer):
+        generate = trainer._generate_single_turn
+
+        def spoiled(*arguments):
+            rows = enumerate(generate(*arguments)[0])
+            return [[7, 8] if at < 7 else tokens for at, tokens in rows], None, None
+
+        trainer._generate_single_turn = spoiled
+
+    run = grpo(*ON, LONG_ENOUGH, "grpo.max_steps=1", "grpo.top_k=1").fit(change=spoil_some)
+    groups = run.hook("Watch").rollouts[0].groups
+    assert [sum(s.status == "match" for s in group.samples) for group in groups] == [0, 1, 4, 4]
+    assert [group.lesson is not None for group in groups] == [True, False, False, False]
+
+
+def test_a_run_that_is_being_taught_is_not_dead(stage_of):
+    run = stage_of("grpo", *ON, LONG_ENOUGH, "hooks.dead_run.steps=1").fit(change=always_wrong)
+    assert run.column("gold_fallback/taught") == {1: 1, 2: 1}
+
+
+def test_a_gold_that_would_not_fit_is_not_taught(stage_of):
+    run = stage_of("grpo", *ON, "grpo.max_completion_length=3").fit(change=always_wrong)
+    assert run.column("gold_fallback/taught") == {1: 0, 2: 0}
+
+
+def test_a_task_with_only_rows_has_nothing_to_teach(stage_of, tmp_path):
+    tasks = [{"db_id": "shop", "question": f"{n}?", "gold_rows": [[n]]} for n in range(1, 5)]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, tasks)))
+    run = stage_of("grpo", *ON, LONG_ENOUGH, f"data.train={tmp_path / 'rows.jsonl'}")
+    assert run.fit(change=always_wrong).column("gold_fallback/taught") == {1: 0, 2: 0}
+
+
+def test_vllms_token_filters_are_refused(stage_of):
+    with pytest.raises(InputError, match=r"can rule out the tokens that hooks\.gold_fallback"):
+        stage_of("grpo", *ON, "launch.rollout.vllm=colocate", "grpo.top_k=5")
