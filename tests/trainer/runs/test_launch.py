@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -12,7 +13,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+from typer.testing import CliRunner
 
+from sqlverdict.cli.main import build_app
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.launch import rollout
@@ -21,14 +24,16 @@ from sqlverdict_train.launch.commands import Command, stage_command, vllm_comman
 from sqlverdict_train.launch.nodes import Announcer, Listener
 from sqlverdict_train.launch.plan import describe_run
 from sqlverdict_train.launch.programs import CrashError, running
-from sqlverdict_train.recipes.loading import load_recipe
+from sqlverdict_train.recipes.loading import load_recipe, recipe_keys
 from sqlverdict_train.runs.children import run_child
+from sqlverdict_train.runs.claim import claim_folder
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.runs.following import follow
 from sqlverdict_train.service import RewardService
 from tests.servers import free_port, run_cli, wait_for
 from tests.trainer.runs.running import all_gone
 
+DOCS = Path(__file__).parents[3] / "docs"
 SERVER = ["launch.rollout.vllm=server", "launch.rollout.devices=2,3"]
 STAND_IN = json.dumps([sys.executable, str(Path(__file__).with_name("vllm_stand_in.py"))])
 
@@ -195,6 +200,30 @@ def test_a_dry_run_prints_a_recipe_with_its_commands_and_writes_nothing(tmp_path
     ]
     assert re.search(rf"DEVICES=0,1 .*accelerate.* --num_processes=2 .* sft '{out}'", done.stdout)
     assert re.search(rf"DEVICES=2,3 .*vllm.* serve '{out}/sft/model'", done.stdout)
+
+
+@pytest.mark.parametrize("page", ["runs", "devices"])
+def test_the_manuals_examples_pass_a_dry_run(page, tmp_path, monkeypatch):
+    text = (DOCS / f"{page}.md").read_text().replace("\\\n", "")
+    monkeypatch.chdir(tmp_path)
+    with claim_folder(RunFolder(Path("runs/smoke")), load_recipe("smoke")):
+        pass
+    commands = re.findall(r"^sqlverdict (train [^#\n]*)", text, re.MULTILINE)
+    for number, recipe in enumerate(re.findall(r"```toml\n(.*?)```", text, re.DOTALL)):
+        Path(f"{number}.toml").write_text(recipe)
+        commands.append(f"train {number}.toml --out runs/{number}")
+    assert len(commands) >= 4
+    for line in commands:
+        done = CliRunner().invoke(build_app(), [*shlex.split(line), "--dry-run"])
+        assert (done.exit_code, "# grpo:" in done.stdout) == (0, True), (line, done.exception)
+
+
+def test_every_key_is_documented_with_its_default():
+    text = (DOCS / "runs.md").read_text() + (DOCS / "devices.md").read_text()
+    rows = dict(re.findall(r"^\| `((?:launch|retry)\.[\w.]+)` \| `(.*?)` \|", text, re.MULTILINE))
+    assert rows.keys() == {key for key in recipe_keys() if key.startswith(("launch.", "retry."))}
+    given = load_recipe("smoke", [f"{key}={default}" for key, default in rows.items()])
+    assert (given.launch, given.retry) == (Recipe().launch, Recipe().retry)
 
 
 def test_a_run_without_sql_has_no_server(tmp_path, dead_url):

@@ -4,9 +4,11 @@ import json
 import logging
 import os
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
 from sqlverdict.lifeline import die_when_stdin_closes
@@ -21,6 +23,7 @@ log = logging.getLogger(__name__)
 #: Starts the line on which a child hands over an error raised on purpose: its kind and message.
 _ERROR = "sqlverdict-error: "
 _KINDS = {kind.__name__: kind for kind in (InputError, ServiceError, SqlVerdictError)}
+_GRACE_S = 10
 
 
 def run_child(
@@ -47,6 +50,9 @@ def run_child(
         while not has_ended(child) and not errors:
             for watch in watches:
                 watch()
+        # Time for its trackers to send their last steps.
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_GRACE_S)
     if errors:
         raise errors[0]
     if child.returncode:

@@ -18,7 +18,7 @@ from sqlverdict_train.runs.checkpoints import last_checkpoint
 from sqlverdict_train.runs.folder import FORMAT, RunFolder, holds_model
 from sqlverdict_train.runs.full_disk import lack_of_room, no_room_left
 from sqlverdict_train.runs.ownership import remove, results
-from sqlverdict_train.runs.storage import read_json, write_text
+from sqlverdict_train.runs.storage import DamagedFileError, read_json, write_text
 
 
 def has_training(folder: RunFolder) -> bool:
@@ -129,7 +129,10 @@ def _unusable(folder: RunFolder, error: OSError) -> SqlVerdictError:
 def _check_format(folder: RunFolder) -> None:
     if not folder.marker.stat().st_size:  # Just made, or made on a full disk.
         return
-    found = read_json(folder.marker, dict).get("format")
+    try:
+        found = read_json(folder.marker, dict).get("format")
+    except DamagedFileError:  # Not even --fresh can tell that the folder is ours.
+        found = None
     if not isinstance(found, int):
         raise InputError(f"{folder.marker} is damaged: choose another --out")
     if found != FORMAT:

@@ -1,7 +1,9 @@
 """The entry point of a stage's process: STAGE RUN_FOLDER [SERVER_URL]. Not a public command."""
 
+import gc
 import sys
 from contextlib import nullcontext
+from importlib import import_module
 from pathlib import Path
 
 from sqlverdict import Client
@@ -11,14 +13,17 @@ from sqlverdict_train.runs.full_disk import full_disk_explained
 
 
 def _work() -> None:
-    stage, path, *server = sys.argv[1:]
+    name, path, *server = sys.argv[1:]
     with full_disk_explained(Path(path)), Client(*server) if server else nullcontext() as client:
         # Imported here, so that the child already follows its parent during these slow imports.
-        from sqlverdict_train.stages import evaluate, grpo, prepare, sft
+        # Looking for garbage among their objects would take a third of the time.
+        gc.disable()
+        stage = import_module(f"sqlverdict_train.stages.{name}")
         from sqlverdict_train.stages.devices import leave_process_group
 
-        runs = {"prepare": prepare.run, "sft": sft.run, "grpo": grpo.run, "evaluate": evaluate.run}
-        runs[stage](RunFolder(Path(path)), client)
+        gc.freeze()
+        gc.enable()
+        stage.run(RunFolder(Path(path)), client)
         leave_process_group()
 
 
