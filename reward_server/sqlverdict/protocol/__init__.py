@@ -1,0 +1,44 @@
+"""The JSON that travels between client and server."""
+
+from sqlverdict.protocol.databases import Column, DatabaseList, DatabaseSchema, ForeignKey, Table
+from sqlverdict.protocol.items import Cell, ContentPart, GoldItem, Item, Message, text_of
+from sqlverdict.protocol.problems import describe_problems
+from sqlverdict.protocol.requests import (
+    CLIENT_HEADER,
+    MOST_VARIANTS,
+    AuditRequest,
+    AuditResponse,
+    ExecuteRequest,
+    ExecuteResponse,
+    Result,
+    RewardOptions,
+    RewardRequest,
+    RewardResponse,
+    VariantRequest,
+)
+
+__all__ = [
+    "CLIENT_HEADER",
+    "MOST_VARIANTS",
+    "AuditRequest",
+    "AuditResponse",
+    "Cell",
+    "Column",
+    "ContentPart",
+    "DatabaseList",
+    "DatabaseSchema",
+    "ExecuteRequest",
+    "ExecuteResponse",
+    "ForeignKey",
+    "GoldItem",
+    "Item",
+    "Message",
+    "Result",
+    "RewardOptions",
+    "RewardRequest",
+    "RewardResponse",
+    "Table",
+    "VariantRequest",
+    "describe_problems",
+    "text_of",
+]

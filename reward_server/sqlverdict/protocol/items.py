@@ -1,0 +1,152 @@
+"""One task's gold, and one candidate for it."""
+
+import json
+import math
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    StrictBool,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
+from pydantic_core import PydanticCustomError
+
+#: Blobs travel as `x'00ff'` and infinities as `Inf` or `-Inf`, since JSON has neither.
+Cell = int | float | str | None
+
+
+def _expecting(description: str) -> WrapValidator:
+    """Report a bad union once, in words, instead of once per member."""
+
+    def validate(value: object, handler: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(f"expected {description}") from None
+
+    return WrapValidator(validate)
+
+
+class StrictRequest(BaseModel):
+    # A misspelt field would otherwise change rewards without a word.
+    model_config = ConfigDict(extra="forbid")
+
+
+class ContentPart(BaseModel):
+    type: str = "text"
+    text: str | None = None
+
+
+class Message(BaseModel):
+    """A chat message. Fields that are not named here are ignored."""
+
+    role: str = "assistant"
+    content: str | list[ContentPart] | None = None
+
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "".join(part.text or "" for part in self.content if part.type.endswith("text"))
+        return self.content or ""
+
+
+CompletionField = Annotated[
+    str | list[Message] | None,
+    _expecting("text, or a list of {role, content} messages"),
+    Field(description="Model text or chat messages; the SQL is extracted."),
+]
+
+
+def check_one_query(sql: str | None, completion: object) -> None:
+    if (sql is None) == (completion is None):
+        raise ValueError("give exactly one of `sql` and `completion`")
+
+
+def text_of(sql: str | None, completion: str | list[Message] | None) -> str:
+    """The query, the completion's text, or the text of its last assistant message."""
+    if sql is not None:
+        return sql
+    if isinstance(completion, list):
+        replies = [message for message in completion if message.role == "assistant"]
+        return replies[-1].text() if replies else ""
+    return completion or ""
+
+
+def as_cell(value: object) -> Cell | list[Cell]:
+    """As SQLite would hold it, or else an empty list or a ValueError."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value():
+        value = int(value)  # a float would lose the last digits of a long key
+    if isinstance(value, int | Integral):
+        whole = int(value)
+        return whole if -(2**63) <= whole < 2**63 else float(Decimal(whole))
+    if isinstance(value, float | Decimal | Real):
+        return None if math.isnan(value) else float(value)
+    if isinstance(value, bytes):
+        return f"x'{value.hex()}'"
+    if isinstance(value, list | tuple | dict):
+        return []  # one item's fault, which the worker reports
+    raise ValueError("not a cell")
+
+
+_GivenRows = Annotated[
+    list[Annotated[list[Any], AfterValidator(lambda row: list(map(as_cell, row)))]] | None,
+    _expecting('a list of rows, each a list of numbers, text or null, such as [["Ada", 3]]'),
+]
+
+
+class GoldItem(StrictRequest):
+    """A task's answer. It has either `gold_sql` or `gold_rows`."""
+
+    db_id: str = Field(description="A name from GET /databases.")
+    gold_sql: Annotated[
+        str | Annotated[list[str], Field(min_length=1)] | None,
+        _expecting("a query, or a list of at least one query"),
+    ] = Field(None, description="The right query, or a list of accepted queries.")
+    gold_rows: _GivenRows = Field(
+        None, description="In place of `gold_sql`: the right rows, as POST /execute gives them."
+    )
+
+    @model_validator(mode="after")
+    def _has_one_gold(self) -> Self:
+        if (self.gold_sql is None) != (self.gold_rows is None):
+            return self
+        if self.gold_sql is not None:
+            raise ValueError("give exactly one of `gold_sql` and `gold_rows`")
+        missing = PydanticCustomError("missing", "Field required, or `gold_rows` in its place")
+        raise ValidationError.from_exception_data(
+            type(self).__name__, [{"type": missing, "loc": ("gold_sql",), "input": None}]
+        )
+
+    def golds(self) -> tuple[str, ...] | str:
+        """The accepted queries, or else the rows as JSON."""
+        if self.gold_sql is None:
+            return json.dumps(self.gold_rows, ensure_ascii=False, separators=(",", ":"))
+        return (self.gold_sql,) if isinstance(self.gold_sql, str) else tuple(self.gold_sql)
+
+
+class Item(GoldItem):
+    """One candidate to judge. It has either `sql` or `completion`."""
+
+    sql: str | None = Field(None, description="A query, run as it is.")
+    completion: CompletionField = None
+    ordered: StrictBool | None = Field(
+        None,
+        description="Whether row order counts. By default `gold_sql` decides; `gold_rows` says no.",
+    )
+
+    @model_validator(mode="after")
+    def _has_one_query(self) -> Self:
+        check_one_query(self.sql, self.completion)
+        return self
+
+    def candidate(self) -> str:
+        return self.sql or text_of(self.sql, self.completion)
