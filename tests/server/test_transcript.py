@@ -72,6 +72,24 @@ def test_a_prompt_that_ends_in_a_fence_or_another_script():
 
 
 @pytest.mark.parametrize(
+    "prompt", ["有多少本书？", "Сколько книг?", "Question for SQLite: 多少本书"]
+)
+def test_an_example_before_a_prompt_in_another_script_is_not_the_reply(prompt):
+    before = "<s>Ready? Question for SQLite: 多少作者\n```sql\nSELECT 1\n```\n"
+    for reply in ("", "不知道", "SELECT 2"):
+        assert after_prompt(f"{before}{prompt}\n{reply}", prompt) == reply
+
+
+@pytest.mark.parametrize("prompt", ["有多少本书", "Сколько книг?"])
+def test_no_guess_from_a_few_ascii_characters(prompt):
+    assert after_prompt("Ready? ```sql\nSELECT 1\n``` <unk>", prompt) is None
+
+
+def test_a_short_prompt_that_changed_is_found_at_the_start():
+    assert after_prompt("[CLS] how many? SELECT 1", "How many?") == "SELECT 1"
+
+
+@pytest.mark.parametrize(
     "transcript",
     [
         "",
@@ -96,6 +114,7 @@ def test_no_guess_where_the_prompt_starts_as_it_ends():
     [
         *("<|im_end|>", "</s>", "<|eot_id|>", "<end_of_turn>\n<eos>", "<｜end▁of▁sentence｜>"),
         *("[SEP] [PAD] [PAD]", "<turn|>", "[|endofturn|]", "<seed:eos>", "<SPECIAL_12>"),
+        "[e~[",
         "<|im_end|>\n" + "<|endoftext|>" * 5000,
     ],
     ids=lambda marks: ascii(marks[:20]),

@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from collections import deque
+from collections.abc import Callable
+from typing import AnyStr
 
 # Not <think> or <answer>, which are the model's own words.
 _SPECIAL = (
     r"<(?=[^<>\n]{0,40}[|｜_:])[\w|｜:▁/-]{1,40}+>"
     r"|<(?:/?s|bos|eos|eod|eot|pad|unk|sep|image)>"
-    r"|\[(?:PAD|CLS|SEP|UNK|BOS|EOS|/?INST|\|\w{1,40}+\|)\]"
+    r"|\[(?:PAD|CLS|SEP|UNK|BOS|EOS|/?INST|\|\w{1,40}+\|)\]|\[e~\["
 )
 _SPECIAL_TOKEN = re.compile(_SPECIAL)
 _SPECIAL_RUN = re.compile(rf"(?:(?:{_SPECIAL})\s*+)++")
@@ -16,7 +18,7 @@ _SPECIAL_RUN = re.compile(rf"(?:(?:{_SPECIAL})\s*+)++")
 _SOFT = r"[^!-~]"
 _SOFT_BYTES = bytes([*range(ord("!")), 127])
 _ANCHOR = 48
-_SHORTEST_REMAINDER = 16
+_SHORTEST_SKELETON = 16
 _MOST_TRIES = 64
 
 
@@ -31,14 +33,35 @@ def after_prompt(transcript: str, prompt: str) -> str | None:
     if transcript.startswith(prompt):
         return transcript[len(prompt) :]
     blanked = _blanked(transcript)
+    normal = (unicodedata.normalize(form, prompt) for form in ("NFC", "NFKC", "NFKD"))
+    forms = [_blanked(form) for form in dict.fromkeys([prompt, *normal])]
+    # Letter for letter first: in another script, an example may have the prompt's skeleton.
+    letters = "".join(blanked.split())
+    if ends := _ends(_end_of_whole, letters, ["".join(form.split()) for form in forms]):
+        return transcript[_place_after(max(ends), r"\s", blanked) :]
     skeleton = _skeleton(blanked)
-    forms = [prompt, *(unicodedata.normalize(form, prompt) for form in ("NFC", "NFKC", "NFKD"))]
-    wanted = [_skeleton(_blanked(form)) for form in dict.fromkeys(forms)]
+    # A short skeleton, such as a lone question mark, could be met anywhere.
+    wanted = [
+        one
+        for one in map(_skeleton, forms)
+        if len(one) >= _SHORTEST_SKELETON or (one and skeleton.startswith(one))
+    ]
     for find_end in (_end_of_whole, _end_by_last_words, _end_of_remainder):
-        ends = [end for one in wanted if (end := find_end(skeleton, one)) is not None]
-        if ends and (cut := re.match(rf"(?:{_SOFT}*+[!-~]){{{max(ends)}}}+{_SOFT}*+", blanked)):
-            return transcript[cut.end() :]
+        if ends := _ends(find_end, skeleton, wanted):
+            return transcript[_place_after(max(ends), _SOFT, blanked) :]
     return None
+
+
+def _ends(
+    find_end: Callable[[AnyStr, AnyStr], int | None], transcript: AnyStr, forms: list[AnyStr]
+) -> list[int]:
+    return [end for form in forms if (end := find_end(transcript, form)) is not None]
+
+
+def _place_after(count: int, skipped: str, blanked: str) -> int:
+    """Past so many characters that are not `skipped`, and the skipped ones that follow."""
+    found = re.match(rf"(?:{skipped}*+.){{{count}}}+{skipped}*+", blanked)
+    return found.end() if found else len(blanked)
 
 
 def _blanked(text: str) -> str:
@@ -49,7 +72,7 @@ def _skeleton(blanked: str) -> bytes:
     return blanked.encode("ascii", "ignore").translate(None, _SOFT_BYTES).lower()
 
 
-def _end_of_whole(transcript: bytes, prompt: bytes) -> int | None:
+def _end_of_whole(transcript: AnyStr, prompt: AnyStr) -> int | None:
     start = transcript.find(prompt)
     return None if start < 0 else start + len(prompt)
 
@@ -64,10 +87,10 @@ def _end_by_last_words(transcript: bytes, prompt: bytes) -> int | None:
 
 def _end_of_remainder(transcript: bytes, prompt: bytes) -> int | None:
     """For a prompt that was too long: OpenRLHF drops its start."""
-    opening, start = transcript[:_SHORTEST_REMAINDER], -1
+    opening, start = transcript[:_SHORTEST_SKELETON], -1
     for _ in range(_MOST_TRIES):
         start = prompt.find(opening, start + 1)
-        if start < 0 or len(opening) < _SHORTEST_REMAINDER:
+        if start < 0 or len(opening) < _SHORTEST_SKELETON:
             break
         if transcript.startswith(prompt[start:]):
             # Were the prompt's start here and changed, this would be only an echo of its end.
