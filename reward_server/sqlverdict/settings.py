@@ -48,6 +48,8 @@ class FrameworkOptions(RewardOptions):
         given: dict[str, Any] = {}
         for name, text in parse_qsl(query, keep_blank_values=True):
             value: object = text
+            with contextlib.suppress(ValueError):
+                value = float(text)  # JSON has no .5
             with contextlib.suppress(ValueError, RecursionError):
                 value = json.loads(text.lower())
             if name.startswith("scores.") and isinstance(given.setdefault("scores", {}), dict):

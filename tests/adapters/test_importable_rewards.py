@@ -50,8 +50,9 @@ def test_verl_reads_the_database_and_the_order_from_extra_info(verl):
     gold, backwards = "SELECT id FROM book", "SELECT id FROM book ORDER BY id DESC"
     assert verl(backwards, gold)["score"] == 1
     assert verl(backwards, gold + " ORDER BY id", {"ordered": False})["score"] == 1
-    with pytest.raises(InputError, match="unknown_db"):
-        verl(gold, gold, {"db_id": "gone"})
+    for name in ("db_id", "database"):
+        with pytest.raises(InputError, match="unknown_db"):
+            verl(gold, gold, {name: "gone"})
 
 
 def test_verl_calls_from_many_threads(verl):

@@ -25,6 +25,10 @@ TASK = {"db_id": "a", "gold_sql": GOLD}
         ({"db_id": "b", "verifier_metadata": TASK}, TASK),
         ({"ground_truth": json.dumps(TASK)}, TASK),
         (TASK | {"db_id": 7, "ordered": "FALSE"}, TASK | {"db_id": "7", "ordered": False}),
+        *(({name: "a", "sql": GOLD}, TASK) for name in ("db", "Database", "db_name")),
+        (TASK | {"database": "CREATE TABLE t (x)"}, TASK),
+        (TASK | {"ordered": np.nan, "gold_rows": np.nan}, TASK),
+        (TASK | {"db_id": np.int64(7), "ordered": 0.0}, TASK | {"db_id": "7", "ordered": False}),
         (GOLD, {"gold_sql": GOLD}),
         ([GOLD, GOLD], {"gold_sql": [GOLD, GOLD]}),
         (json.dumps([GOLD]), {"gold_sql": [GOLD]}),
@@ -55,8 +59,13 @@ def test_a_label_that_cannot_be_read(label, words):
         as_item({"db_id": "a"} | read_label(label, "here"), "", "here")
 
 
+@pytest.mark.parametrize("ordered", [np.True_, np.int64(1), 1.0, " Yes"])
+def test_the_order_as_a_table_holds_it(ordered):
+    assert as_item(read_label(TASK | {"ordered": ordered}, "here"), "", "here").ordered is True
+
+
 def test_options_in_a_query_string():
-    text = 'compare=fair&scores={"error":-1}&compare=spider&keep_distinct=True&scores.mismatch=0.1'
+    text = 'compare=fair&scores={"error":-1}&compare=spider&keep_distinct=True&scores.mismatch=.1'
     assert FrameworkOptions.parse(f"&{text}&variants=4&task_fault_reward=0") == FrameworkOptions(
         compare="spider",
         keep_distinct=True,
@@ -74,6 +83,9 @@ def test_options_in_a_query_string():
         "scores.gold_error=0",
         "scores=1&scores.match=2",
         "task_fault_reward=1e999",
+        "task_fault_reward=nan",
+        "scores.match=nan",
+        "partial_credit=nan",
     ],
 )
 def test_bad_options_keep_the_server_from_starting(text):

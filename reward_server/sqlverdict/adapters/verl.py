@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlverdict.adapters.labelled import judge
 from sqlverdict.client.client import DEFAULT_URL
-from sqlverdict.server.labels import pay_fault
+from sqlverdict.server.labels import DB_NAMES, pay_fault
 from sqlverdict.settings import FrameworkOptions
 from sqlverdict.verdict import Status
 
@@ -33,7 +33,7 @@ def compute_score(
     beside = {
         name: value
         for name, value in (extra_info or {}).items()
-        if str(name).lower() in ("db_id", "ordered")
+        if str(name).lower() in (*DB_NAMES, "ordered")
     }
     ((item, result),) = judge(url, [beside | {"label": ground_truth}], [solution_str], chosen)
     score = result.reward

@@ -5,8 +5,10 @@ The importable rewards use this too, so it imports nothing of the server.
 
 import json
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from numbers import Integral
 from typing import Any
 
 from pydantic import ValidationError
@@ -16,10 +18,12 @@ from sqlverdict.protocol import Item, describe_problems
 
 log = logging.getLogger(__name__)
 
+DB_NAMES = ("db_id", "db", "database", "db_name")
 # In this order: Spider's `sql` is a parse tree that stands beside its `query`.
 _GOLD_NAMES = ("gold_sql", "gt_sql", "query", "sql")
 _LABEL_NAMES = ("label", "ground_truth", "solution", "verifier_metadata")
-_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_TRUE, _FALSE = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0")
+_TRUTH = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 _DEEPEST = 4
 _SHOWN = 120
 
@@ -35,15 +39,13 @@ def read_label(label: object, place: str) -> Task:
     task: Task = {}
     for _ in range(_DEEPEST):
         fields = _fields(label, place)
-        task |= {name: fields[name] for name in ("db_id", "ordered") if name in fields}
+        if (db_id := _first(fields, DB_NAMES)) is not None:
+            task["db_id"] = str(db_id) if isinstance(db_id, Integral) else db_id
+        if (ordered := fields.get("ordered")) is not None:
+            task["ordered"] = _TRUTH.get(str(ordered).strip().lower(), ordered)
         if gold := _gold(fields, place):
-            if type(task.get("db_id")) is int:
-                task["db_id"] = str(task["db_id"])
-            if isinstance(ordered := task.get("ordered"), str | int):
-                task["ordered"] = _TRUTH.get(str(ordered).strip().lower(), ordered)
             return task | gold
-        label = next((fields[name] for name in _LABEL_NAMES if name in fields), None)
-        if label is None:
+        if (label := _first(fields, _LABEL_NAMES)) is None:
             break
     found = f"it has {', '.join(fields):.{_SHOWN}}" if fields else "is the label's column set?"
     raise InvalidRequestError(
@@ -101,12 +103,18 @@ def _fields(label: object, place: str) -> dict[str, Any]:
     while isinstance(label, str) and label.lstrip().startswith(("{", "[", '"')):
         label = _decoded(label, place)
     pairs = label.items() if isinstance(label, Mapping) else [("gold_sql", label)]
-    # Arrow fills the fields that only other rows have with null, and CSV with nothing.
-    return {
-        str(name).strip().lower(): value
-        for name, value in pairs
-        if value is not None and not (isinstance(value, str) and not value.strip())
-    }
+    return {str(name).strip().lower(): value for name, value in pairs if not _is_gap(value)}
+
+
+def _is_gap(value: object) -> bool:
+    """For a field that only other rows have, Arrow gives null, pandas NaN and CSV nothing."""
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _first(fields: dict[str, Any], names: Sequence[str]) -> object:
+    return next((fields[name] for name in names if name in fields), None)
 
 
 def _gold(fields: dict[str, Any], place: str) -> Task:
