@@ -7,6 +7,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import httpx
 import pytest
 
 from sqlverdict import Client
@@ -15,6 +16,13 @@ from tests.servers import running_server
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
+
+NOT_PYTHON = (
+    "reward_server/sqlverdict/server/playground/static/*",
+    "trainer/sqlverdict_train/reports/page.html",
+    "trainer/sqlverdict_train/reports/page.css",
+    "trainer/sqlverdict_train/cli/init_recipe.toml",
+)
 
 TINY_MODEL = """
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
@@ -56,10 +64,16 @@ def test_it_serves_and_trains(source, tmp_path):
 
     # This environment's torch stands in for the extra, which would take minutes to install.
     (packages,) = (tmp_path / "env" / "lib").glob("*/site-packages")
+    for pattern in NOT_PYTHON:
+        files = list(ROOT.glob(pattern))
+        assert files, pattern
+        for file in files:
+            assert packages.joinpath(*file.relative_to(ROOT).parts[1:]).is_file(), file
     cache = {"XDG_CACHE_HOME": str(tmp_path / "cache")}
     with running_server(command=[command], cwd=tmp_path, env=cache) as server:
         with Client(server.url) as client:
             assert client.execute("shop", "SELECT count(*) FROM customers").rows == [[300]]
+        assert "playground/main.js" in httpx.get(server.url).text
         (packages / "extra.pth").write_text(sysconfig.get_path("purelib") + os.linesep)
         where = run(
             programs / "python", "-c", "import sqlverdict_train as t; print(t)", cwd=tmp_path
