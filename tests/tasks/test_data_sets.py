@@ -8,6 +8,7 @@ import pytest
 from sqlverdict import InputError
 from sqlverdict.tasks.files import is_hub_name, read_tasks, write_records, write_tasks
 from sqlverdict.tasks.records import Task
+from sqlverdict_train.recipes.loading import load_recipe
 
 TRAIN = [{"db_id": "007", "question": "NA", "query": "SELECT 1"}]
 TEST = [{"db_id": "007", "question": "Two?", "query": "SELECT 2"}]
@@ -93,6 +94,18 @@ def test_by_name(hub):
         read_tasks("acme/other")
     with pytest.raises(InputError, match="expected hf:NAME"):
         read_tasks("hf:a:b:c:d")
+
+
+def test_by_name_in_a_recipe(hub, tmp_path):
+    (tmp_path / "project/data").mkdir(parents=True)
+    (tmp_path / "project/r.toml").write_text(
+        '[data]\ntrain = "acme/sql-v1.0:train"\ntest = "data/saved"\ndatabases = "acme/dbs"\n'
+    )
+    data = load_recipe("project/r.toml", ["data.validation=acme/other"]).data
+    assert read_tasks(data.train) == TRAIN_TASKS
+    assert data.validation == "hf:acme/other"
+    home = tmp_path.resolve() / "project"
+    assert [data.test, *data.databases] == [str(home / "data/saved"), str(home / "acme/dbs")]
 
 
 @pytest.mark.parametrize("path", ["dta/tasks.csv", "data/trian", "./acme/x", "a/b/c", "x" * 300])

@@ -1,4 +1,5 @@
 import json
+from decimal import Decimal
 
 import pytest
 
@@ -43,10 +44,57 @@ def test_rows_as_objects_keep_their_columns_together(read):
 
 @pytest.mark.parametrize(
     "output",
-    ["```sql\nSELECT 1\n```", "<think>SELECT 2?</think><answer>SELECT 1</answer>", "SELECT 1"],
+    [
+        "```sql\nSELECT 1\n```",
+        "<think>SELECT 2?</think><answer>SELECT 1</answer>",
+        "SELECT 1",
+        "SELECT 1<|im_end|>",
+        "SELECT 1;\n\nThis query returns the number one.",
+        "With this schema, the answer is:\nSELECT 1",
+        '{"sql": "SELECT 1"}',
+        ["```sql\nSELECT 1\n```"],
+    ],
 )
 def test_an_alpaca_output_is_a_reply(read, output):
-    assert read({"instruction": "A?", "output": output})[0].golds == ("SELECT 1",)
+    (gold,) = read({"instruction": "A?", "output": output})[0].golds
+    assert gold.removesuffix(";") == "SELECT 1"
+
+
+def test_a_published_query_in_an_alpaca_output_stays_whole(shared, read):
+    files = ("spider/dev.json", "bird/dev.json")
+    golds = [task.golds for name in files for task in read_tasks(shared / "data" / name)]
+    tasks = read(*({"instruction": "A?", "output": sql} for (sql,) in golds))
+    assert [task.golds for task in tasks] == golds
+
+
+def test_a_fenced_gold(read):
+    assert read({"question": "A?", "sql": "```sql\nSELECT 1\n```"})[0].golds == ("SELECT 1",)
+
+
+def test_alpacas_word_for_no_input(read):
+    (task,) = read({"instruction": "A?", "input": "<noinput>", "output": "x", "ordered": "ЛОЖЬ"})
+    assert (task.question, task.ordered) == ("A?", False)
+
+
+def test_another_programs_input_does_not_stop_scoring(read):
+    record = {"db_id": "shop", "sql": "SELECT 1", "input": {"tokens": [1]}}
+    assert read(record, need_questions=False) == [Task("shop", "", ("SELECT 1",))]
+
+
+def test_an_unused_instruction_is_warned_of(read, caplog):
+    record = {"instruction": "t(a)\nA?", "question": "A?", "output": "SELECT 1"}
+    assert read(record, columns={"instruction": "instruction"})[0].question == "t(a)\nA?"
+    assert not caplog.text
+    assert read(record)[0].question == "A?"
+    assert "line 1: `question` is used and `instruction` is not" in caplog.text
+
+
+def test_rows_are_read_as_the_server_reads_them(read):
+    (task,) = read({"question": "A?", "gold_rows": [[float("nan"), float("-inf")]]})
+    assert task.gold_rows == ((None, "-Inf"),)
+    for given, cell in ((b"\xff", "x'ff'"), (Decimal(2**60 + 1), 2**60 + 1)):
+        (task,) = read({"question": "A?", "gold_rows": [[given]]}, name="t.parquet")
+        assert task.gold_rows == ((cell,),)
 
 
 def test_a_data_frames_gaps_and_floats(read):
@@ -58,6 +106,7 @@ def test_a_data_frames_gaps_and_floats(read):
     ("fields", "words"),
     [
         ({"gold_rows": [1, 2]}, r"`gold_rows` is \[1, 2\]; expected a JSON list of rows"),
+        ({"gold_rows": '[{"name": 1, "name": 2}]'}, "expected a JSON list of rows"),
         ({"gold_rows": 0}, "`gold_rows` is 0"),
         ({"gold_rows": "[('a', 1)]"}, "expected a JSON list of rows"),
         ({"gold_rows": [[1], [2, 3]]}, "the rows of `gold_rows` differ in length"),

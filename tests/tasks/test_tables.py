@@ -47,6 +47,7 @@ SAVED = {
     "gzip": gzip.compress(table().encode()),
     "sep line": "sep=;\n" + table(delimiter=";"),
     "titles": 'SQL;;;;\nOur "tasks, by month\n\n' + table(delimiter=";"),
+    "Markdown's rule": table([ROWS[0], [":---"] * 5, *ROWS[1:]], delimiter="|"),
     "blank rows": table([[], ROWS[0], [""] * 5, ROWS[1], [" "], ROWS[2], []]),
     "typed header": table([[" DB ID", "Question ", "Gold-SQL", "ORDERED", "Evidence"], *ROWS[1:]]),
     "index column": table([[at or "", *row] for at, row in enumerate(ROWS)]),
@@ -75,6 +76,13 @@ def test_tsv_with_no_quoting(read):
     assert (task.question, task.golds) == ('"Help" is by whom?', ('SELECT "a" FROM t',))
 
 
+def test_a_row_that_a_stray_quote_swallows_is_warned_of(read, caplog):
+    read(table())
+    assert not caplog.text
+    read('question\tsql\n"Help is by whom?\tSELECT 1\nWho sells a 12"\tSELECT 2\n', "tasks.tsv")
+    assert "line 2: the question holds what looks like a whole row" in caplog.text
+
+
 def test_a_cell_may_be_very_long(read):
     assert len(read(f"question,sql\n{'x' * 200_000},SELECT 1\n")[0].question) == 200_000
 
@@ -96,6 +104,9 @@ def test_a_gold_file_is_not_taken_for_a_table(read):
         ('question,sql\n"A?,SELECT 1\nB?,SELECT 2\n', "line 2: a quoted cell is not closed"),
         ('question,sql\n"A?,SELECT 1\nB?,"SELECT 2"\n', "line 2: a quoted cell is not closed"),
         ("A?,SELECT a FROM t\nquestion,sql\nB?,SELECT 2\n", "line 1: this looks like a task"),
+        ("question,sql\nA?,SELECT 1\nsql,question\nSELECT 2,B?\n", "line 3: a second header"),
+        ("question,sql,n\nA?,SELECT 1,1\nQuestion,query,n\n", "line 3: a second header"),
+        ("Database,shop\nFrage,SQL\nA?,SELECT 1\n", "line 3: `question` is .*has Frage, SQL"),
         ("question,sql,sql\nA?,SELECT 1,SELECT 2\n", "line 1: two columns are named 'sql'"),
         ("question,sql,SQL\nA?,SELECT 1,SELECT 2\n", "line 2: 'sql' and 'SQL' differ"),
         ("question,sql\nA?,SELECT 1\nTotal,\n", "line 3: expected a query"),

@@ -39,6 +39,10 @@ def list_names(names: Iterable[str]) -> str:
     return ", ".join(name[:40] for name in list(names)[:_NAMES_SHOWN]) or "no fields"
 
 
+def what_it_has(record: Iterable[str]) -> str:
+    return f"the record has {list_names(record)}"
+
+
 def how_to_map(field: str) -> str:
     return f"name its column with --column {field}=NAME (data.columns in a recipe)"
 

@@ -59,7 +59,7 @@ def read_tasks(
         raise InputError(f"{path} holds no tasks")
     names.check_mapped(path, (n for _, row in records if isinstance(row, dict) for n in row))
     tasks = [make_task(*record, names, folder, need_question=need_questions) for record in records]
-    warn_of_doubts(tasks)
+    warn_of_doubts(tasks, names)
     if split is not None:
         tasks = take_split(tasks, split, names, str(path))
     return with_database(tasks, [default_db]) if default_db else tasks

@@ -29,9 +29,9 @@ class DataSet(NamedTuple):
     split: str | None = None
 
 
-def is_hub_name(source: str) -> bool:
-    """Whether it names a data set on the hub, so that it must not be made an absolute path."""
-    return source.startswith(HUB) or _could_be_on_hub(source.partition(":")[0])
+def is_hub_name(source: str, base: Path = Path()) -> bool:
+    """Whether it names a data set on the hub, and not a path that starts at `base`."""
+    return source.startswith(HUB) or _could_be_on_hub(source.partition(":")[0], base)
 
 
 def find_data_set(source: str) -> DataSet | None:
@@ -80,12 +80,12 @@ def open_data_set(
         return _records(f"{wanted.name}:{split}", splits[split])
 
 
-def _could_be_on_hub(name: str) -> bool:
+def _could_be_on_hub(name: str, base: Path) -> bool:
     """A path is taken to be mistyped if it ends like a file or its first folder exists."""
     return bool(
         _OWNER_AND_NAME.fullmatch(name)
         and not _FILE_SUFFIX.search(name)
-        and not os.path.lexists(name.partition("/")[0])
+        and not os.path.lexists(base / name.partition("/")[0])
     )
 
 

@@ -38,7 +38,8 @@ def _questions(table: Table, schema: DatabaseSchema) -> Iterator[tuple[str, str]
             f"What is the highest {column.name} in {name}?",
             f"SELECT max({spell_name(column.name)}) {source}",
         )
-    for value in shown.samples[:1]:
+    # `spell_value` would put a space for a line break, and the query would count nothing.
+    for value in [value for value in shown.samples if str(value).isprintable()][:1]:
         yield (
             f"How many rows of {name} have the {shown.name} {value}?",
             f"SELECT count(*) {source} WHERE {selected} = {spell_value(value)}",

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sqlverdict.errors import InputError
-from sqlverdict.tasks.columns import GOLD_FIELDS, Columns, plain_name
+from sqlverdict.tasks.columns import FIELDS, GOLD_FIELDS, Columns, plain_name
 from sqlverdict.tasks.text import as_text
 
 log = logging.getLogger(__name__)
@@ -20,6 +20,10 @@ _HEADER_WITHIN_LINES = 50
 _QUERY = re.compile(r"""(?:^|[,;\t|])["\s]*select\s.*\bfrom\b""", re.IGNORECASE)
 # A spreadsheet would run such a cell as a formula, unless a tab stands before it.
 _FORMULA = re.compile(r"\t*[=+\-@](?![\d.]+$)")
+
+# The line under a Markdown table's header.
+_RULE = re.compile(r"[\s:]*---[-\s:]*")
+_USUAL_NAMES = {plain_name(name) for names in FIELDS.values() for name in names}
 
 _Row = tuple[int, list[str]]
 
@@ -43,6 +47,8 @@ def find_header(text: str, columns: Columns, *, fewest_known: int = 1) -> Header
                 return Header(number, delimiter)
             # One word alone is more likely a title, such as "SQL".
             weight = len(fields) + (0.5 if fields and sum(map(bool, cells)) > 1 else 0)
+            # A title may name a field too, as in "Database,shop", but seldom the gold.
+            weight += 0.25 if fields & GOLD_FIELDS else 0
             if len(fields) >= fewest_known and weight > most:
                 best, most = Header(number, delimiter), weight
     return best
@@ -65,6 +71,8 @@ def table_records(path: Path, text: str, header: Header) -> list[tuple[str, dict
     (_, names), *rows = _rows(path, "\n".join(lines[header.line - 1 :]), header)
     _note_title(path, lines[: header.line - 1], header)
     names = [name.strip().strip("\ufeff") for name in names]
+    if rows and _RULE.fullmatch("".join(rows[0][1])):
+        del rows[0]
     rows = [row for row in rows if not _is_repeated_header(path, row, names)]
     _check_widths(path, names, rows)
     width = max((at + 1 for at, name in enumerate(names) if name), default=0)
@@ -149,10 +157,17 @@ def _note_title(path: Path, lines: list[str], header: Header) -> None:
 
 def _is_repeated_header(path: Path, row: _Row, names: list[str]) -> bool:
     line, cells = row
-    if list(map(plain_name, cells)) != list(map(plain_name, names)):
-        return False
-    log.warning("%s, line %d: the header again, so not a task", path, line)
-    return True
+    here, above = (list(map(plain_name, texts)) for texts in (cells, names))
+    if here == above:
+        log.warning("%s, line %d: the header again, so not a task", path, line)
+        return True
+    words = set(filter(None, here))
+    if len(words) > 1 and words <= _USUAL_NAMES.union(above):
+        raise InputError(
+            f"{path}, line {line}: a second header, unlike the first; give the rows below it the "
+            "same columns in the same order, and remove it"
+        )
+    return False
 
 
 def _check_widths(path: Path, names: list[str], rows: list[_Row]) -> None:

@@ -6,6 +6,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -83,14 +84,21 @@ def json_records(path: Path, text: str) -> list[tuple[str, Any]]:
     return values
 
 
+def parsed_cell(value: object) -> object:
+    """A table's cell holds a list or an object as JSON text. No query begins with a bracket."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return _DECODER.decode(value)
+    return value
+
+
 def _json_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
     line, counted, end = 1, 0, 0
     while (gap := _BETWEEN_VALUES.match(text, end)) and (start := gap.end()) < len(text):
         line += text.count("\n", counted, start)
         counted = start
         try:
-            value, end = decoder.raw_decode(text, start)
+            value, end = _DECODER.raw_decode(text, start)
         except json.JSONDecodeError as error:
             raise InputError(
                 f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}); "
@@ -110,6 +118,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
                 raise ValueError(f"the key {key!r} stands twice in one object; keep one")
             seen.add(key)
     return record
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False)
 
 
 def fields_of(record: dict[str, Any]) -> dict[str, Any]:

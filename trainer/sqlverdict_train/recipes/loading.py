@@ -10,13 +10,13 @@ from pydantic import BaseModel, ValidationError
 
 from sqlverdict.errors import InputError
 from sqlverdict.protocol import describe_problems
+from sqlverdict.tasks.hub import HUB, is_hub_name
 from sqlverdict_train.config import FOLDER, SAMPLES, Recipe
-from sqlverdict_train.config.data import HUB
 from sqlverdict_train.config.hooks import hook_tables
 
 _BUNDLED = Path(__file__).parent
-_PATH_KEYS = {
-    "data": ("folder", "train", "sft", "validation", "test", "extra_tests", "databases"),
+_SOURCE_KEYS = {
+    "data": ("train", "sft", "validation", "test", "extra_tests"),
     "gsm8k": ("train", "validation", "test"),
 }
 
@@ -74,21 +74,26 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
         except (OSError, RuntimeError, ValueError) as error:
             raise InputError(f"cannot use the path {path!r}: {error}") from None
 
+    def source(name: str) -> str:
+        # With the prefix, it names the same data set from any folder.
+        return HUB + name.removeprefix(HUB) if is_hub_name(name, base) else absolute(name)
+
     def model(name: str) -> str:
         # `owner/model` is a hub name unless there is such a folder.
         path = absolute(name)
         return path if name.startswith((".", "~")) or Path(path).is_dir() else name
 
     def hook(path: str) -> str:
-        source, _, name = path.rpartition(":")
-        return f"{absolute(source)}:{name}" if source.endswith(".py") else path
+        file, _, name = path.rpartition(":")
+        return f"{absolute(file)}:{name}" if file.endswith(".py") else path
 
     def anchor(table: object, keys: Sequence[str], change: Callable[[str], str]) -> None:
         if isinstance(table, dict):
             table.update({key: _map_text(table[key], change) for key in keys if key in table})
 
-    for section, keys in _PATH_KEYS.items():
-        anchor(tree.get(section), keys, absolute)
+    for section, keys in _SOURCE_KEYS.items():
+        anchor(tree.get(section), keys, source)
+    anchor(tree.get("data"), ("folder", "databases"), absolute)
     anchor(tree.get("model"), ("name",), model)
     if isinstance(hooks := tree.get("hooks"), dict) and "custom" in hooks:
         hooks["custom"] = hook_tables(hooks["custom"])
