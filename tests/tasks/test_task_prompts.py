@@ -76,6 +76,10 @@ def test_settings_survive_toml():
         "数据库有表singer（id，name，country，age）。有多少歌手？",
         "singer表包含字段id、name、country、age；song表包含字段id、title、singer_id、sales。多少？",
         "次のテーブルがあります。\nテーブル singer: name, age\n何人いますか",
+        "### Schema\nTable: singer\nColumns: name, age\n\n### Question\nWho?",
+        "【Schema】\n# Table: singer\n[\n(name:TEXT),\n(age:INTEGER)\n]\nWho?",
+        "Table singer, columns = [*,name,age]\nQ: Who?",
+        'CREATE TABLE IF NOT EXISTS "all singers" (x); Who?',
         "Схема: singer(name, age)\nСколько певцов?",
         "Tabelle singer hat die Spalten id, name, country, age.\n\nFrage:\nWie viele?",
         "How many? | music | singer : id , name , country , age",
@@ -100,6 +104,9 @@ def test_a_whole_prompt_is_not_wrapped_again(instruction):
         "Show each singer (name, age) with the title of a song.",
         "Show each singer (name, age).\nSort by age.",
         "Create table output with the name of each singer",
+        "Create table of singers (by age)",
+        "Singer: name only, please.\nSorted.",
+        "Table: singer\nQuestion: name and age of the oldest",
         "显示每个singer的name和age。",
     ],
 )
@@ -107,6 +114,11 @@ def test_a_question_gets_its_schema(question):
     content = prompt(alpaca("Write SQL.", question))[1]
     assert content == f"{LAID_OUT}\n\nQuestion: Write SQL.\n{question}"
     assert prompt(Task("music", question, ()), wrap="never")[1] == question
+
+
+def test_a_question_may_name_all_of_a_narrow_table():
+    schema = DatabaseSchema(db_id="m", tables=[table("genre", [column("id"), column("name")])])
+    assert not holds_schema("Give the id and name of each genre.\nSort them.\nOnly SQL.", schema)
 
 
 def test_no_spider_question_is_taken_for_a_prompt_and_every_prompt_is(shared):
