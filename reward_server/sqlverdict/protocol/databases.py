@@ -4,6 +4,7 @@ from pydantic import (
     BaseModel,
     Field,
 )
+
 from sqlverdict.protocol.items import Cell
 
 

@@ -10,6 +10,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+
 from sqlverdict.protocol.items import (
     Cell,
     CompletionField,
@@ -18,7 +19,6 @@ from sqlverdict.protocol.items import (
     StrictRequest,
     check_one_query,
 )
-
 from sqlverdict.verdict import DEFAULT_SCORES, TASK_FAULTS, CompareMode, Finding, Status
 
 #: Requests that carry the same value here share one turn in the server's queue.
