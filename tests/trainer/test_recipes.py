@@ -9,7 +9,7 @@ from sqlverdict_train.recipes.sources import database_paths, read_splits
 from sqlverdict_train.runs.claim import claim_folder
 from sqlverdict_train.runs.folder import RunFolder
 
-MANUAL = Path(__file__).parents[2] / "docs" / "training.md"
+MANUAL = Path(__file__).parents[2] / "docs"
 
 
 @pytest.mark.parametrize("name", bundled_names())
@@ -24,8 +24,10 @@ def test_every_bundled_recipe_loads_and_trl_accepts_it(name, tmp_path):
 
 
 def test_the_manual_lists_exactly_the_recipe_keys():
-    section = MANUAL.read_text().split("\n## Recipe keys\n")[1].split("\n#")[0]
-    assert set(re.findall(r"^\| `([\w.]+)` \|", section, re.MULTILINE)) == set(recipe_keys())
+    text = "".join(page.read_text() for page in MANUAL.glob("*.md"))
+    tables = re.findall(r"^\| Key \| Default \|.*?\n\n", text + "\n", re.MULTILINE | re.DOTALL)
+    documented = re.findall(r"^\| `([\w.]+)` \|", "".join(tables), re.MULTILINE)
+    assert sorted(documented) == sorted(recipe_keys())
 
 
 def test_overrides_are_toml_values_or_plain_text():
@@ -83,7 +85,7 @@ def test_bad_overrides_are_explained(override, message):
 
 
 def test_bad_recipe_files_are_explained(tmp_path):
-    with pytest.raises(InputError, match="one of shop, smoke, spider"):
+    with pytest.raises(InputError, match="one of gsm8k, shop, smoke, spider"):
         load_recipe("smok")
     (tmp_path / "r.toml").write_text("seed = ")
     with pytest.raises(InputError, match=r"r\.toml as TOML"):

@@ -43,7 +43,10 @@ def ask(
     ] = None,
     precision: PrecisionOption = None,
 ) -> None:
-    """Answer one question with a model's SQL and its rows, or a word problem with its solution."""
+    """Answer one question with a model.
+
+    Prints its SQL and the rows, or for a word problem its solution.
+    """
     with training_session():
         from sqlverdict.tasks.prompts import PromptBuilder
         from sqlverdict_train.answers import run_completion

@@ -51,7 +51,10 @@ def evaluate(
     columns: Columns = None,
     precision: PrecisionOption = None,
 ) -> None:
-    """Measure a model's accuracy: by execution for SQL, by the final number for GSM8K."""
+    """Measure a model's accuracy.
+
+    SQL is scored by execution, and GSM8K by the final number.
+    """
     with training_session(), ExitStack() as stack:
         from sqlverdict_train.examples import ExampleMaker
         from sqlverdict_train.recipes.problems import read_problems

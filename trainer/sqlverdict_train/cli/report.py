@@ -35,7 +35,10 @@ def report(
     html: Annotated[bool, typer.Option(help="Write the page. With --no-html, only print.")] = True,
     as_json: AsJson = False,
 ) -> None:
-    """Print a run's statistics, and write report.html: curves, timing and sample completions."""
+    """Print a run's statistics, and write its report.
+
+    report.html has the curves, the timing and sample completions.
+    """
     from sqlverdict_train.reports.charts import is_reported
     from sqlverdict_train.reports.run import Run, check_run_folder
     from sqlverdict_train.runs.folder import RunFolder

@@ -16,11 +16,19 @@ from sqlverdict_train.libraries import require_train_extra, set_library_environm
 from sqlverdict_train.runs.storage import file_errors_explained
 
 ModelArgument = Annotated[
-    str, typer.Argument(help="A run folder, a model folder, or a name on the Hugging Face hub.")
+    str,
+    typer.Argument(
+        help="A run folder, for its final model; a model folder, such as RUN/sft/model; or a name "
+        "on the Hugging Face hub."
+    ),
 ]
 ServerOption = Annotated[
     str | None,
-    typer.Option(metavar="URL", help="A running reward server. Without it, one is started."),
+    typer.Option(
+        metavar="URL",
+        help="A running reward server, with any key in SQLVERDICT_API_KEY. Without it, one is "
+        "started.",
+    ),
 ]
 
 

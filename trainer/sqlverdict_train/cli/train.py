@@ -17,7 +17,12 @@ def train(
     server: ServerOption = None,
     overrides: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe key; repeatable."),
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Change a recipe key, as in grpo.max_steps=10. Repeatable. --dry-run lists the "
+            "keys; [sft] and [grpo] take any option of TRL's.",
+        ),
     ] = None,
     fresh: Annotated[
         bool,
@@ -28,7 +33,10 @@ def train(
         typer.Option("--dry-run", help="Print the resolved recipe and the commands; run nothing."),
     ] = False,
 ) -> None:
-    """Train with SFT, then GRPO, then measure accuracy. The same command again resumes."""
+    """Train with SFT, then GRPO, then measure accuracy.
+
+    The same command again resumes. The trained model is saved in DIR/model.
+    """
     with training_session():
         from sqlverdict_train.launch.plan import describe_run
         from sqlverdict_train.recipes.loading import load_recipe
