@@ -162,7 +162,7 @@ class ServerSettings(VerifierSettings):
     framework_options: str | None = Field(
         None,
         description="Reward options for /openrlhf, /slime and /verify, written as in a URL: "
-        "compare=bird&scores.mismatch=0.1.",
+        "compare=bird&scores.mismatch=0.1. Those of /reward, and task_fault_reward.",
     )
 
     @field_validator("framework_options")

@@ -38,7 +38,12 @@ def audit(
     examples: Annotated[int, typer.Option(min=0, help="Examples shown of each finding.")] = 2,
     slow_s: Annotated[float, typer.Option(help="CPU seconds that make a gold too slow.")] = 10.0,
     variants: Annotated[
-        int, typer.Option(metavar="N", help="Keep empty results that N variants make useful.")
+        int,
+        typer.Option(
+            metavar="N",
+            help="Keep a task whose gold returns nothing, if N generated databases can tell "
+            "wrong answers from it.",
+        ),
     ] = 0,
     as_json: AsJson = False,
     columns: Columns = None,

@@ -23,9 +23,16 @@ Databases = Annotated[
     ),
 ]
 Server = Annotated[
-    str | None, typer.Option(metavar="URL", help="Ask this server, in place of --db.")
+    str | None,
+    typer.Option(
+        metavar="URL", help="Ask this server, in place of --db, with any key in SQLVERDICT_API_KEY."
+    ),
 ]
-Compare = Annotated[CompareMode, typer.Option(help="The comparison rule.")]
+COMPARE_HELP = (
+    "The comparison rule. fair forgives column order, ties and float noise; loose also rounding "
+    "and extra columns; bird and spider are those benchmarks' own."
+)
+Compare = Annotated[CompareMode, typer.Option(help=COMPARE_HELP)]
 KeepDistinct = Annotated[
     bool, typer.Option("--keep-distinct", help="In spider mode, keep DISTINCT.")
 ]

@@ -36,7 +36,12 @@ _EASIEST_FIRST = ("easy", "simple", "medium", "moderate", "hard", "challenging",
 def score(
     tasks_file: TaskSource,
     predictions_file: Annotated[
-        Path, typer.Argument(metavar="PREDICTIONS", help="A query a line, BIRD's JSON, or JSONL.")
+        Path,
+        typer.Argument(
+            metavar="PREDICTIONS",
+            help="A query a line, in the tasks' order; BIRD's JSON; or JSONL with a sql, prediction "
+            "or completion field, paired by question_id, id or position.",
+        ),
     ],
     db: Databases = None,
     server: Server = None,

@@ -18,7 +18,10 @@ def serve(
     exit_with_stdin: Annotated[bool, typer.Option(hidden=True)] = False,
     **flags: Any,
 ) -> None:
-    """Serve rewards over HTTP. Prints the URL once it is ready."""
+    """Serve rewards over HTTP.
+
+    Prints the URL once it is ready. Open it for the playground, and /docs for the routes.
+    """
     if exit_with_stdin:
         die_when_stdin_closes()
     settings = ServerSettings.load(**flags)

@@ -21,7 +21,10 @@ def variant(
     compare: Compare = CompareMode.FAIR,
     keep_distinct: KeepDistinct = False,
 ) -> None:
-    """Write out the generated database on which a candidate was a coincidence."""
+    """Write out a counterexample as a SQLite file.
+
+    That is the generated database on which a candidate turned out to be a coincidence.
+    """
     with open_scorer(db, server) as scorer:
         image = scorer.variant(
             db_id, gold_sql, number, compare=compare, keep_distinct=keep_distinct

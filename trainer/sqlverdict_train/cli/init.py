@@ -38,7 +38,11 @@ def init(
         typer.Option(metavar="FILE", help="A SQLite file, a .sql script, or a folder of them."),
     ],
 ) -> None:
-    """Write a recipe and a task file to fill in, for your own database. Nothing is overwritten."""
+    """Start a project on your own database.
+
+    Writes DIR/recipe.toml and DIR/tasks.csv, to fill in with your questions, and prints the
+    commands that audit the tasks and train on them. Nothing is overwritten.
+    """
     recipe_file, tasks_file = folder / "recipe.toml", folder / "tasks.csv"
     for path in (recipe_file, tasks_file):
         if os.path.lexists(path):
