@@ -39,8 +39,8 @@ def score(
         Path,
         typer.Argument(
             metavar="PREDICTIONS",
-            help="A query a line, in the tasks' order; BIRD's JSON; or JSONL with a sql, prediction "
-            "or completion field, paired by question_id, id or position.",
+            help="A query a line, in the tasks' order; BIRD's JSON; or JSONL with a sql, "
+            "prediction or completion field, paired by question_id, id or position.",
         ),
     ],
     db: Databases = None,
