@@ -1,7 +1,7 @@
 """The final number of a worked solution, whether a model's or GSM8K's own."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -16,19 +16,29 @@ _NUMBER = re.compile(
     re.VERBOSE,
 )
 _CALCULATOR_NOTE = re.compile(r"<<[^<>\n]{0,200}>>")
-_SPELLINGS = [
+_SPELLINGS: list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]] = [
     (_CALCULATOR_NOTE, ""),
     (re.compile(r"[\u2212\u2013]"), "-"),
     (re.compile(r"(?<=\d)(?:\{,\}|,\\!|\\,|[\u2009\u202f])(?=\d{3})"), ","),
     (re.compile(r"\\?[$€£¥]|\*\*|`|\\[()\[\]!]"), ""),
     (re.compile(r"\\(?:text|textbf|mathbf|mathrm) ?\{([^{}]{0,200})\}"), r"\1"),
+    (
+        re.compile(r"(?<![\d.,])(\d{1,20}) ?\\[dt]?frac\{(\d{1,20})\}\{(\d{1,20})\}"),
+        lambda mixed: f"{int(mixed[1]) * int(mixed[3]) + int(mixed[2])}/{mixed[3]}",
+    ),
     (re.compile(r"\\[dt]?frac\{(-?\d{1,20})\}\{(\d{1,20})\}"), r"\1/\2"),
+    (re.compile(r"\bnegative (?=\d)", re.IGNORECASE), "-"),
 ]
 _MARKER = re.compile(
     r"""
     \\(?:boxed|fbox)[ ]?\{(?P<boxed>[^{}]{0,200})\}
     | <answer>(?P<tagged>(?:(?!</?answer>).){0,1000})</answer>
-    | (?P<label>^[ \t#]{0,9}(?:(?-i:A)|(?:final[ ])?answer)[ ]?:|(?<!\#)\#{4}(?!\#))
+    | (?P<decoy>  # The start of the working, or of a list of people.
+        \b(?-i:To)[ ]\w{1,20}[ ]the[ ](?:final[ ])?answer[ ]?:
+        | ^(?-i:A):(?=[^\n]{0,300}\n{1,2}(?-i:B):)
+    )
+    | ^[ \t#]{0,9}(?:(?-i:A)[ ]?:|(?:final[ ])?answer[ ]?(?::|$))
+    | (?<!\#)\#{4}(?!\#)
     | \banswer(?:[ ]is\b[ ]?:?|[ ]?[:=])
     """,
     re.VERBOSE | re.IGNORECASE | re.MULTILINE | re.DOTALL,
@@ -94,22 +104,27 @@ def _split_thinking(text: str) -> tuple[str, str]:
 
 def _marked(text: str) -> Iterator[tuple[Fraction, int, int]]:
     """Each marked number, with where its marker starts and its own text ends."""
-    last = len(text.rstrip())
+    last_digit = max((digits.end() for digits in re.finditer(r"\d+", text)), default=0)
     for marker in _MARKER.finditer(text):
         end = marker.end()
         if (inside := marker["boxed"] or marker["tagged"]) is not None:
             leading = _leading_number(inside.strip())
             number = leading[0] if leading else final_number(inside.replace("<", " "))
-        elif not (line := _LINE.match(text, end)) or _opens_list(marker, line):
+        elif marker["decoy"] or not (line := _LINE.match(text, end)) or _opens_list(marker, line):
             continue
         elif leading := _leading_number(line[2]):
             number, end = leading[0], line.start(2) + leading[1]
-        elif marker["label"] and marker[0].endswith(":") and line.end() >= last:
+        elif _is_label(marker) and line.end() >= last_digit:
             number, end = _last_number(line[2]), line.end()
         else:
             continue
         if number is not None:
             yield number, marker.start(), end
+
+
+def _is_label(marker: re.Match[str]) -> bool:
+    """After these, the answer may be a whole sentence."""
+    return marker[0].rstrip().lower().endswith((":", "answer"))
 
 
 def _opens_list(marker: re.Match[str], line: re.Match[str]) -> bool:
