@@ -1,5 +1,6 @@
 """A tiny Llama and a handful of tasks that it can learn in seconds."""
 
+import gc
 import json
 import os
 import socket
@@ -64,6 +65,14 @@ temperature = 2.0
 learning_rate = 1e-5
 save_steps = 2
 """
+
+
+@pytest.fixture(autouse=True)
+def _quick_garbage_collection():
+    """Each training starts with a full collection, which would take longer than a tiny step."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

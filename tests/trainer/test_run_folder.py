@@ -1,16 +1,20 @@
 import json
 import shlex
+import tomllib
 
 import pytest
+import tomli_w
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.recipes.loading import load_recipe
 from sqlverdict_train.runs.checkpoints import last_checkpoint, remove_incomplete
 from sqlverdict_train.runs.claim import check_folder, claim_folder
 from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.metrics import append_step, rewind
-from sqlverdict_train.runs.storage import read_jsonl, write_text
+from sqlverdict_train.runs.metrics import amend_step, append_step, rewind
+from sqlverdict_train.runs.saved_models import save_settings, saved_settings
+from sqlverdict_train.runs.storage import read_jsonl, write_json, write_text
 from tests.servers import run_cli
+from tests.trainer.runs.running import files_limited_to
 
 SMOKE = load_recipe("smoke")
 CHANGED = load_recipe("smoke", ["seed=5", "grpo.beta=0.1"])
@@ -57,6 +61,7 @@ def test_a_refusal_gives_a_command_that_resumes(started):
 def test_keys_that_cannot_change_the_result_may_change(started):
     write_checkpoint(started.stage("sft"), 5)
     free = ["retry.limit=9", "launch.port=1234", "launch.devices=3", "launch.env.A=b"]
+    free += ["hooks.warnings.min_entropy=0.001", "hooks.dead_run.steps=500"]
     recipe = load_recipe("smoke", [*free, "sft.save_total_limit=1", "grpo.report_to=tensorboard"])
     with claim_folder(started, recipe):
         assert RunFolder(started.path).recipe == recipe
@@ -81,6 +86,28 @@ def test_a_changed_recipe_is_refused_with_the_difference(started):
     check_folder(started, SMOKE)
     with pytest.raises(InputError, match=r"\n  grpo.beta: \(unset\) -> 0.1\n  seed: 0 -> 5\n"):
         check_folder(started, CHANGED)
+
+
+@pytest.mark.parametrize("overrides", [[], ["retry.limit=9"]])
+def test_a_run_from_before_column_descriptions_resumes_without_them(started, overrides):
+    write_checkpoint(started.stage("sft"), 5)
+    tables = tomllib.loads(started.config.read_text())
+    del tables["prompt"]["descriptions"]
+    started.config.write_text(tomli_w.dumps(tables))
+    for source in ("smoke", "smoke", str(started.config)):
+        with claim_folder(started, load_recipe(source, overrides)):
+            save_settings(started.model, RunFolder(started.path).recipe)
+        assert saved_settings(str(started.model)).prompt.descriptions == "none"
+
+
+def test_only_a_model_from_before_column_descriptions_is_asked_without_them(started):
+    save_settings(started.model, started.recipe)
+    assert saved_settings(str(started.model)).prompt.descriptions == "full"
+    old = {"format": 1, "prompt": {"schema_style": "ddl"}, "eval": {"max_new_tokens": 9}}
+    write_json(started.model / "sqlverdict.json", old)
+    trained = saved_settings(str(started.model))
+    assert (trained.prompt.descriptions, trained.prompt.schema_style) == ("none", "ddl")
+    assert (trained.kinds, trained.precision, trained.eval.max_new_tokens) == (["sql"], "auto", 9)
 
 
 def test_a_newer_format_is_refused(started):
@@ -117,6 +144,25 @@ def test_rewinding_drops_later_steps_and_a_torn_line(tmp_path):
         {"stage": "sft", "step": 3, "loss": None},
         {"stage": "grpo", "step": 1, "loss": None},
     ]
+
+
+@pytest.mark.parametrize("padding", [0, 200_000])
+def test_a_line_is_amended_in_place_and_survives_a_full_disk(tmp_path, padding):
+    path, long = tmp_path / "metrics.jsonl", {"note": "x" * padding}
+    amend_step(path, "sft", 1, {"loss": float("nan"), "step": 9})
+    amend_step(path, "sft", 1, {"epoch": 1})
+    amend_step(path, "sft", 2, {"time/step": 1.23456789, **long})
+    file = path.stat().st_ino
+    amend_step(path, "sft", 2, {"time/step": 2.0})
+    amend_step(path, "sft", 2, {"time/checkpoint": 3.0})
+    expected = [
+        {"stage": "sft", "step": 1, "loss": None, "epoch": 1},
+        {"stage": "sft", "step": 2, "time/step": 2.0, "time/checkpoint": 3.0, **long},
+    ]
+    assert (read_jsonl(path), path.stat().st_ino) == (expected, file)
+    with pytest.raises(OSError, match="too large"), files_limited_to(path.stat().st_size + 3):
+        amend_step(path, "sft", 2, {"time/step": 4.0, "more": 1.0})
+    assert read_jsonl(path) == expected
 
 
 def test_a_refusal_says_how_to_keep_a_finished_sft(started):

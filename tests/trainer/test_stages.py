@@ -148,6 +148,18 @@ def test_mistakes_are_found_before_any_weights_load(prepared, model_copy, overri
         prepared(f"model.name={model_copy}", override)
 
 
+@pytest.mark.parametrize(
+    ("override", "cure"),
+    [
+        ("grpo.max_prompt_length=512", "prompt.max_tokens"),
+        ("sft.warmup_ratio=0.1", "sft.warmup_steps"),
+    ],
+)
+def test_an_option_that_trl_dropped_names_its_successor(prepared, override, cure):
+    with pytest.raises(InputError, match=f"TRL no longer has it; set {cure}"):
+        prepared(override)
+
+
 def test_tasks_for_other_databases_are_explained(prepared, tmp_path):
     task = {"db_id": "absent", "question": "Why?", "gold_sql": "SELECT 1"}
     (tmp_path / "other.jsonl").write_text(json.dumps(task))

@@ -113,8 +113,8 @@ def test_the_runs_precision_is_used_where_it_can_be(solved, tmp_path, monkeypatc
     copy = shutil.copytree(solved.model, tmp_path / "copy")
     eval_command(str(copy))
     ask(str(copy), "Twice 2?", precision="bf16")
-    notes = copy / "sqlverdict-training.json"
-    notes.write_text(notes.read_text().replace("fp32", "fp16"))
+    settings = copy / "sqlverdict.json"
+    settings.write_text(settings.read_text().replace("fp32", "fp16"))
     ask(str(copy), "Twice 2?")
     assert asked == ["fp32", "bf16", "auto"]
 

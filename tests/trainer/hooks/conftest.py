@@ -1,6 +1,5 @@
 """Stages of the tiny recipe, trained in this process."""
 
-import gc
 import itertools
 
 import pytest
@@ -17,14 +16,6 @@ SMALL_GRPO = (
     "grpo.learning_rate=1e-3",
     "grpo.max_steps=2",
 )
-
-
-@pytest.fixture(autouse=True)
-def _quick_garbage_collection():
-    """Each training starts with a full collection, which would take longer than a tiny step."""
-    gc.freeze()
-    yield
-    gc.unfreeze()
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,8 @@ from sqlverdict.errors import SqlVerdictError
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.hooks import Run
 from sqlverdict_train.hooks.warnings import Warnings
+from sqlverdict_train.reports.run import Run as Report
+from sqlverdict_train.runs.run_log import logging_to
 
 FORMAT = "rewards/gsm8k_format/mean"
 
@@ -59,7 +61,9 @@ def test_a_real_run_warns_once_even_across_a_resume(grpo, caplog, enabled, count
         f"hooks.warnings={{ enabled = {enabled}, min_entropy = 50, max_grad_norm = 1e-9 }}",
         "grpo.save_steps=1",
     )
-    run.crash_after(1).fit()
+    with logging_to(run.folder):
+        run.crash_after(1).fit()
+    assert len(Report(run.folder).state.warnings) == 2 * count
     assert caplog.text.count("under hooks.warnings.min_entropy") == count
     assert caplog.text.count("over hooks.warnings.max_grad_norm") == count
 

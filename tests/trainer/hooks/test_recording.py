@@ -6,7 +6,6 @@ import pytest
 from transformers import TrainerCallback
 
 from sqlverdict_train.hooks.clock import SegmentClock
-from sqlverdict_train.runs.metrics import amend_step, append_step
 from sqlverdict_train.runs.storage import read_jsonl
 from tests.trainer.hooks.training import CrashError, custom, probe
 
@@ -93,22 +92,6 @@ def test_a_save_that_another_callback_asks_for_gets_a_line(stage_of):
 
     run = stage_of("sft", "sft.max_steps=2", "sft.logging_steps=2").fit(SaveFirstStep())
     assert list(run.column("time/step")) == [1, 2]
-
-
-def test_a_failed_amendment_leaves_the_line(tmp_path):
-    path = tmp_path / "metrics.jsonl"
-    append_step(path, "sft", 1, {"loss": float("nan"), "step": 9})
-    append_step(path, "sft", 2, {"loss": 1.0})
-    amend_step(path, "sft", 2, {"time/checkpoint": 3.0})
-    expected = [
-        {"stage": "sft", "step": 1, "loss": None},
-        {"stage": "sft", "step": 2, "loss": 1.0, "time/checkpoint": 3.0},
-    ]
-    assert read_jsonl(path) == expected
-    (tmp_path / "metrics.jsonl.partial").mkdir()
-    with pytest.raises(IsADirectoryError):
-        amend_step(path, "sft", 2, {"more": 1.0})
-    assert read_jsonl(path) == expected
 
 
 def test_samples_are_bounded_spread_over_the_stage_and_true(grpo):

@@ -1,9 +1,11 @@
 """Driving a run from outside: starting it, holding it at a step, and comparing what it made."""
 
 import json
+import resource
 import shutil
 import signal
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -48,6 +50,16 @@ def cut_back(folder, stage, step, to):
             if later != stage or number > step:
                 shutil.rmtree(copy.stage(later) / f"checkpoint-{number}")
     return copy
+
+
+@contextmanager
+def files_limited_to(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def _heed_signals():

@@ -56,6 +56,12 @@ CASES = {
         ["hooks.filter.enabled=true", "hooks.filter.top_p=0.5"],
         [9],
     ),
+    "grpo in the middle of a taught batch": (
+        "grpo",
+        ["num_iterations=2", "beta=0.1", "max_steps=3"],
+        ["hooks.gold_fallback.enabled=true"],
+        [1],
+    ),
     "grpo, a short last accumulation, a moving reference": (
         "grpo",
         [

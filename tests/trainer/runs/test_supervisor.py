@@ -1,8 +1,6 @@
 """The supervisor in this process, on copies of a finished run. Its stages run in process too."""
 
-import resource
 import shutil
-from contextlib import contextmanager
 
 import pytest
 import torch
@@ -13,12 +11,14 @@ from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
 from sqlverdict_train import reports
 from sqlverdict_train.launch.programs import CrashError
 from sqlverdict_train.recipes.loading import load_recipe
+from sqlverdict_train.reports.run import Run
 from sqlverdict_train.runs import attempts
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.runs.full_disk import FullDiskError, full_disk_explained
 from sqlverdict_train.runs.storage import read_jsonl, write_text
 from sqlverdict_train.runs.supervisor import run_recipe
 from sqlverdict_train.stages import evaluate, grpo, prepare, sft
+from tests.trainer.runs.running import files_limited_to
 
 pytestmark = pytest.mark.slow
 
@@ -67,6 +67,7 @@ def test_crashes_and_outages_are_retried_after_a_wait(train, unfinished, monkeyp
     monkeypatch.setattr(attempts, "time", type("Clock", (), {"sleep": waits.append}))
     train(unfinished, "retry={limit=2, wait_s=7}", failures=[CrashError(), ServiceError()])
     assert (train.started, waits) == (["evaluate"] * 3, [7, 7])
+    assert Run(unfinished).state.warnings[-1].endswith("Retry 2 of 2 in 7 s")
 
 
 @pytest.mark.parametrize("kind", [InputError, SqlVerdictError])
@@ -139,16 +140,6 @@ def test_json_of_the_wrong_shape_is_named(train, unfinished, name, text):
     (unfinished.path / name).write_text(text)
     with pytest.raises(InputError, match=f"{name} is damaged"):
         train(unfinished)
-
-
-@contextmanager
-def files_limited_to(size):
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 @pytest.mark.parametrize("library", ["python", "torch", "safetensors", "tokenizers"])

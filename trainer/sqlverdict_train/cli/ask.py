@@ -52,25 +52,24 @@ def ask(
         from sqlverdict_train.answers import run_completion
         from sqlverdict_train.examples import problem_prompt
         from sqlverdict_train.runs.saved_models import TrainedWith, locate_model, saved_settings
-        from sqlverdict_train.runs.training_notes import saved_notes
         from sqlverdict_train.service import connect
 
         check_one_source(server, databases)
         if not question.strip():
             raise InputError("the question is empty: give it in quotes after the model")
         name = locate_model(model)
-        trained, notes = saved_settings(name) or TrainedWith(), saved_notes(name)
-        if (kind or ("sql" if server or databases or db_id else notes.kinds[0])) == "gsm8k":
+        trained = saved_settings(name) or TrainedWith()
+        if (kind or ("sql" if server or databases or db_id else trained.kinds[0])) == "gsm8k":
             if evidence:
                 raise InputError("--evidence is for SQL: put the hint in the word problem itself")
-            prompt = problem_prompt(notes.gsm8k_system, question.strip())
-            _show_solution(_reply(open_answerer(name, trained, notes, precision), prompt), as_json)
+            prompt = problem_prompt(trained.gsm8k_system, question.strip())
+            _show_solution(_reply(open_answerer(name, trained, precision), prompt), as_json)
             return
         with connect(server, databases or ()) as client:
             db_id = db_id or _only_database(client.databases())
             prompts = PromptBuilder(client.schema, trained.prompt, databases or ())
             prompt = prompts.messages(db_id, question, evidence)
-            completion = _reply(open_answerer(name, trained, notes, precision), prompt)
+            completion = _reply(open_answerer(name, trained, precision), prompt)
             sql, result = run_completion(client, db_id, completion, max_rows)
 
     if as_json:

@@ -60,16 +60,15 @@ def evaluate(
         from sqlverdict_train.recipes.problems import read_problems
         from sqlverdict_train.recipes.sources import read_source
         from sqlverdict_train.runs.saved_models import TrainedWith, locate_model, saved_settings
-        from sqlverdict_train.runs.training_notes import saved_notes
         from sqlverdict_train.scoring import describe_accuracy, judge, score
         from sqlverdict_train.service import connect
 
         check_one_source(server, databases)
         name = locate_model(model)
-        trained, notes = saved_settings(name) or TrainedWith(), saved_notes(name)
+        trained = saved_settings(name) or TrainedWith()
         given = {"compare": compare, "max_new_tokens": max_new_tokens, "batch_size": batch_size}
         trained.eval = trained.eval.model_copy(update={k: v for k, v in given.items() if v})
-        kind = kind or (notes.kinds[0] if tasks is None else _kind_in(tasks, notes.kinds[0]))
+        kind = kind or (trained.kinds[0] if tasks is None else _kind_in(tasks, trained.kinds[0]))
         client = None
         if kind == "sql":
             tasks = tasks or "samples:test"
@@ -78,10 +77,10 @@ def evaluate(
         elif columns:
             raise InputError("--column is for SQL tasks: a GSM8K problem has question and answer")
         else:
-            tasks = tasks or notes.gsm8k_test or "hf:openai/gsm8k"
+            tasks = tasks or trained.gsm8k_test or "hf:openai/gsm8k"
             problems = read_problems(tasks, "test")
 
-        answerer = open_answerer(name, trained, notes, precision)
+        answerer = open_answerer(name, trained, precision)
         maker = ExampleMaker(
             client, trained.prompt, answerer.count_tokens, answerer.token_limit, databases or ()
         )
@@ -89,7 +88,7 @@ def evaluate(
             maker.make(tasks, sql_tasks, "runnable", max_tasks=max_tasks, seed=seed)
             if kind == "sql"
             else maker.make_problems(
-                tasks, problems, notes.gsm8k_system, max_tasks=max_tasks, seed=seed
+                tasks, problems, trained.gsm8k_system, max_tasks=max_tasks, seed=seed
             )
         )
         completions = answerer.answer([example["prompt"] for example in examples], "eval:")

@@ -6,7 +6,6 @@ import typer
 
 if TYPE_CHECKING:
     from sqlverdict_train.runs.saved_models import TrainedWith
-    from sqlverdict_train.runs.training_notes import TrainingNotes
     from sqlverdict_train.stages.generation import Answerer
 
 AS_TRAINED = "Default: as in the model's recipe."
@@ -17,14 +16,12 @@ PrecisionOption = Annotated[
 ]
 
 
-def open_answerer(
-    name: str, trained: "TrainedWith", notes: "TrainingNotes", precision: PrecisionOption
-) -> "Answerer":
+def open_answerer(name: str, trained: "TrainedWith", precision: PrecisionOption) -> "Answerer":
     from sqlverdict_train.stages.devices import choose_device
     from sqlverdict_train.stages.generation import Answerer
 
     if precision is None:
         # A model from a GPU must still answer on a CPU, which has no fp16.
-        unfit = notes.precision == "fp16" and choose_device().is_cpu
-        precision = "auto" if unfit else notes.precision
-    return Answerer(name, trained.prompt, trained.eval, precision, notes.share_prompts)
+        unfit = trained.precision == "fp16" and choose_device().is_cpu
+        precision = "auto" if unfit else trained.precision
+    return Answerer(name, trained.prompt, trained.eval, precision, trained.share_prompts)

@@ -10,8 +10,6 @@ from sqlverdict_train.config.section import ONE_OR_MANY, Section, Text
 SAMPLES = "samples:"
 #: Stands for `data.folder` at the start of a path.
 FOLDER = "{folder}"
-#: Starts the name of a data set on the Hugging Face hub, as in `hf:openai/gsm8k`.
-HUB = "hf:"
 
 _Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 

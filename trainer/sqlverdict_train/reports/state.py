@@ -14,10 +14,9 @@ import psutil
 
 from sqlverdict_train.reports.reading import Reader
 from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.runs.run_log import ERROR, STOPPED
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d\S* ")
-_ERROR = "error: "
-_STOPPED = "Stopped. "
 _WARNING = re.compile(r"Warning: |\w+: warning at step ")
 _LAST_ENTRIES = 20
 _LAST_WARNINGS = 10
@@ -58,8 +57,8 @@ def read_state(reader: Reader, folder: RunFolder) -> RunState:
     for entry in _entries(reader.lines(folder.log)):
         log_end.append(entry)
         message = entry[time.end() :] if (time := _TIME.match(entry)) else entry
-        if message.startswith(_ERROR):
-            error = message.removeprefix(_ERROR)
+        if message.startswith(ERROR):
+            error = message.removeprefix(ERROR)
         elif _WARNING.match(message):
             warnings.append(entry)
     rest = (list(warnings), list(log_end), _last_written(folder))
@@ -67,16 +66,16 @@ def read_state(reader: Reader, folder: RunFolder) -> RunState:
         return RunState("finished", None, *rest)
     if in_use:
         return RunState("running", error, *rest)
-    if message.startswith(_ERROR):
+    if message.startswith(ERROR):
         return RunState("failed", error, *rest)
-    return RunState("stopped" if message.startswith(_STOPPED) else "unfinished", error, *rest)
+    return RunState("stopped" if message.startswith(STOPPED) else "unfinished", error, *rest)
 
 
 def _entries(lines: Iterable[str]) -> Iterator[str]:
     """A line without a time belongs to the entry before it."""
     entry: list[str] = []
     for line in lines:
-        if entry and (_TIME.match(line) or line.startswith(_ERROR)):
+        if entry and (_TIME.match(line) or line.startswith(ERROR)):
             yield "".join(entry).rstrip()
             entry = []
         if line.strip() and len(entry) < _LINES_PER_ENTRY:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlverdict_train.config import Recipe
 
-_FREE_TABLES = ("retry", "report", "launch")
+_FREE_TABLES = ("retry.", "report.", "launch.", "hooks.warnings.", "hooks.dead_run.")
 _FREE_OPTIONS = (
     "report_to",
     "run_name",
@@ -38,7 +38,8 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, o
 
 
 def _binding(recipe: Recipe) -> dict[str, object]:
-    values = dict(flatten(recipe.model_dump(mode="json", exclude=set(_FREE_TABLES))))
+    everything = flatten(recipe.model_dump(mode="json"))
+    values = {key: value for key, value in everything if not key.startswith(_FREE_TABLES)}
     for option in _FREE_OPTIONS:
         values.pop(f"sft.{option}", None)
         values.pop(f"grpo.{option}", None)

@@ -18,6 +18,7 @@ from sqlverdict_train.runs.checkpoints import last_checkpoint
 from sqlverdict_train.runs.folder import FORMAT, RunFolder, holds_model
 from sqlverdict_train.runs.full_disk import lack_of_room, no_room_left
 from sqlverdict_train.runs.ownership import remove, results
+from sqlverdict_train.runs.saved_models import predates_descriptions
 from sqlverdict_train.runs.storage import DamagedFileError, read_json, write_text
 
 
@@ -91,12 +92,15 @@ def lock_folder(folder: RunFolder) -> Iterator[None]:
 def adopt_recipe(folder: RunFolder, recipe: Recipe) -> None:
     """Save the recipe for the stages to read, in a folder that we hold."""
     check_folder(folder, recipe)
+    tables = recipe.model_dump(mode="json")
     if not has_training(folder):
         remove(results(folder), below=folder.path)
         write_text(folder.metrics, "")
-    elif RunFolder(folder.path).recipe == recipe:
+    elif (saved := RunFolder(folder.path).recipe) == recipe:
         return
-    write_text(folder.config, tomli_w.dumps(recipe.model_dump(mode="json")))
+    elif predates_descriptions(saved.prompt):
+        del tables["prompt"]["descriptions"]  # Its prompts were written without them.
+    write_text(folder.config, tomli_w.dumps(tables))
 
 
 def _check_inputs_survive(folder: RunFolder, recipe: Recipe) -> None:

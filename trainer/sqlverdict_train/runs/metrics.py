@@ -2,10 +2,13 @@
 
 import json
 import math
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from sqlverdict_train.runs.storage import read_jsonl, write_jsonl, write_text
+from sqlverdict_train.runs.storage import read_jsonl, write_jsonl
+
+_BLOCK = 1 << 16
 
 
 def append_step(path: Path, stage: str, step: int, values: Mapping[str, object]) -> None:
@@ -18,14 +21,20 @@ def append_lines(path: Path, stage: str, step: int, rows: Iterable[Mapping[str, 
 
 
 def amend_step(path: Path, stage: str, step: int, values: Mapping[str, object]) -> None:
-    """Add to the latest step's line. The file is replaced whole, so a kill cannot lose the line."""
-    lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
-    last = json.loads(lines[-1]) if lines else {}
+    """Add to the latest step's line, in place: a long run's file is too large to write again."""
+    start, old = _last_line(path) if path.exists() else (0, b"")
+    last = json.loads(old) if old else {}
     if (last.get("stage"), last.get("step")) != (stage, step):
         append_step(path, stage, step, values)
         return
-    earlier = "".join(f"{line}\n" for line in lines[:-1])
-    write_text(path, earlier + _line(stage, step, {**last, **values}))
+    new = _line(stage, step, {**last, **values}).encode().rstrip().ljust(len(old) - 1) + b"\n"
+    with path.open("r+b") as file:
+        # Room is taken first, so that a full disk leaves the old line whole.
+        file.seek(start + len(old))
+        file.write(b" " * (len(new) - len(old)))
+        file.flush()
+        file.seek(start)
+        file.write(new)
 
 
 def rewind(path: Path, stage: str, step: int) -> None:
@@ -33,6 +42,18 @@ def rewind(path: Path, stage: str, step: int) -> None:
     if path.exists():
         rows = read_jsonl(path)
         write_jsonl(path, (row for row in rows if row["stage"] != stage or row["step"] <= step))
+
+
+def _last_line(path: Path) -> tuple[int, bytes]:
+    """The last whole line, and where it starts."""
+    with path.open("rb") as file:
+        position, tail = file.seek(0, os.SEEK_END), b""
+        while position and tail.count(b"\n") < 2:
+            position = file.seek(max(position - _BLOCK, 0))
+            tail = file.read()
+    whole = tail[: tail.rfind(b"\n") + 1]
+    start = whole.rfind(b"\n", 0, -1) + 1
+    return position + start, whole[start:]
 
 
 def _line(stage: str, step: int, values: Mapping[str, object]) -> str:

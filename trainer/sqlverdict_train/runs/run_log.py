@@ -8,6 +8,9 @@ from contextlib import contextmanager, suppress
 from sqlverdict.errors import SqlVerdictError
 from sqlverdict_train.runs.folder import RunFolder
 
+#: How the entries begin by which a report tells how a run ended.
+ERROR, STOPPED = "error: ", "Stopped. "
+
 
 class _LogFile(logging.FileHandler):
     def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
@@ -26,10 +29,10 @@ def logging_to(folder: RunFolder) -> Iterator[None]:
         yield
     except SqlVerdictError as error:
         # To the file alone: the command line prints the error itself.
-        handler.handle(logging.makeLogRecord({"msg": f"error: {error}"}))
+        handler.handle(logging.makeLogRecord({"msg": f"{ERROR}{error}"}))
         raise
     except (KeyboardInterrupt, SystemExit):
-        logger.info("Stopped. The same command resumes the run from its last checkpoint")
+        logger.info("%sThe same command resumes the run from its last checkpoint", STOPPED)
         raise
     finally:
         logger.removeHandler(handler)

@@ -6,10 +6,12 @@ from pydantic import BaseModel, Field
 
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.prompts import PromptSettings
-from sqlverdict_train.config import EvalSettings, Recipe
+from sqlverdict_train.config import EvalSettings, Precision, Recipe
+from sqlverdict_train.config.data import Gsm8kSettings
+from sqlverdict_train.examples import Kind
+from sqlverdict_train.recipes.sources import expand_folder
 from sqlverdict_train.runs.folder import FORMAT, RunFolder, holds_model
 from sqlverdict_train.runs.storage import write_json
-from sqlverdict_train.runs.training_notes import save_notes
 
 _SETTINGS_FILE = "sqlverdict.json"
 
@@ -20,6 +22,12 @@ class TrainedWith(BaseModel):
     format: int = Field(FORMAT, le=FORMAT)
     prompt: PromptSettings = Field(default_factory=PromptSettings)
     eval: EvalSettings = Field(default_factory=EvalSettings)
+    #: The kinds of task that the model was trained on, SQL first.
+    kinds: list[Kind] = Field(default=["sql"], min_length=1)
+    precision: Precision = "auto"
+    share_prompts: bool = True
+    gsm8k_system: str = Gsm8kSettings().system
+    gsm8k_test: str = ""
 
 
 def locate_model(name: str) -> str:
@@ -42,9 +50,21 @@ def locate_model(name: str) -> str:
 
 
 def save_settings(model_folder: Path, recipe: Recipe) -> None:
-    settings = TrainedWith(prompt=recipe.prompt, eval=recipe.eval)
+    """`recipe` is the one that the run folder holds."""
+    sources: dict[Kind, str] = {
+        "sql": recipe.data.train or recipe.data.sft,
+        "gsm8k": recipe.gsm8k.train,
+    }
+    settings = TrainedWith(
+        prompt=_as_trained(recipe.prompt),
+        eval=recipe.eval,
+        kinds=[kind for kind, source in sources.items() if source],
+        precision=recipe.model.precision,
+        share_prompts=recipe.share_prompts,
+        gsm8k_system=recipe.gsm8k.system,
+        gsm8k_test=expand_folder(recipe.data, recipe.gsm8k.test),
+    )
     write_json(model_folder / _SETTINGS_FILE, settings.model_dump(mode="json"))
-    save_notes(model_folder, recipe)
 
 
 def saved_settings(model: str) -> TrainedWith | None:
@@ -53,9 +73,22 @@ def saved_settings(model: str) -> TrainedWith | None:
     if not path.exists():
         return None
     try:
-        return TrainedWith.model_validate_json(path.read_bytes())
+        settings = TrainedWith.model_validate_json(path.read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(
             f"{path} is damaged or from a newer sqlverdict; upgrade, or remove it to use the "
             f"default prompt: {error}"
         ) from None
+    settings.prompt = _as_trained(settings.prompt)
+    return settings
+
+
+def predates_descriptions(saved: PromptSettings) -> bool:
+    """Settings are saved with every key, so one that is absent did not exist yet."""
+    return "descriptions" not in saved.model_fields_set
+
+
+def _as_trained(saved: PromptSettings) -> PromptSettings:
+    if predates_descriptions(saved):
+        return saved.model_copy(update={"descriptions": "none"})
+    return saved

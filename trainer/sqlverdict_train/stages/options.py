@@ -37,6 +37,10 @@ _REFUSED = {
     "eval_on_start": _NO_EVAL_SET,
     "load_best_model_at_end": _NO_EVAL_SET,
 }
+_GONE = {
+    "max_prompt_length": "prompt.max_tokens",
+    "warmup_ratio": "{}.warmup_steps, which under 1 is a share of the stage",
+}
 
 _COUNT = Annotated[int, Field(gt=0)]
 _POSITIVE = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -149,7 +153,9 @@ def _try_optimizer(config: TrainingArguments) -> None:
 def _problems(kind: type[_Config], stage: Stage, options: Mapping[str, Any]) -> Iterator[str]:
     types = {field.name: field.type for field in dataclasses.fields(kind) if field.init}
     for name, value in options.items():
-        if name not in types:
+        if name in _GONE and name not in types:
+            yield f"{stage}.{name}: TRL no longer has it; set {_GONE[name].format(stage)}"
+        elif name not in types:
             close = get_close_matches(name, types, n=1)
             cure = f" (did you mean {stage}.{close[0]}?)" if close else ""
             yield f"{stage}.{name}: not an option of TRL's {kind.__name__}{cure}"
