@@ -64,12 +64,14 @@ def _train(kind: str, tokens: int, server: str, scratch: Path) -> Measured:
     sql, reward_seconds = SqlReward(client, variants=16), []
 
     def timed_sql(**columns: Any) -> list[float | None]:
+        columns["completions"] = _right_answers(columns["gold_sql"])
         started = time.perf_counter()
         rewards = sql(**columns)
         reward_seconds.append(time.perf_counter() - started)
+        check(set(rewards) == {1.0}, "a right answer was not paid in full")
         return rewards
 
-    def spread(completions: list[str], **_: Any) -> list[float]:
+    def spread(completions: list[str], **_: Any) -> list[float | None]:
         """Gives every row an advantage, so that skipping rows plays no part in the ratio."""
         return [2.0**row for row in range(len(completions))]
 
@@ -106,6 +108,11 @@ def _train(kind: str, tokens: int, server: str, scratch: Path) -> Measured:
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
         min(step["completions/min_length"] for step in trainer.state.log_history[:STEPS]),
     )
+
+
+def _right_answers(golds: list[str]) -> list[str]:
+    """Each is run on every variant. An untrained model's text may cost the server no query."""
+    return [f"```sql\nSELECT * FROM ({gold}) AS t{row}\n```" for row, gold in enumerate(golds)]
 
 
 def _tasks(client: Client, tokenizer: Any, tokens: int) -> list[dict[str, str]]:

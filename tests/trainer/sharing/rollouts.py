@@ -62,7 +62,16 @@ class Gradients(TrainerCallback):
         )
 
 
-def build(kind, model, out, lora=False, trainer_options=None, **options):
+def passes(model):
+    """Fills with the number of tokens in each pass, and whether it built a graph."""
+    seen = []
+    model.get_input_embeddings().register_forward_hook(
+        lambda _, inputs, output: seen.append((inputs[0].numel(), torch.is_grad_enabled()))
+    )
+    return seen
+
+
+def build(kind, model, out, lora=False, trainer_options=None, dtype="float32", **options):
     settings = {
         "max_steps": 2,
         "num_generations": 4,
@@ -81,7 +90,7 @@ def build(kind, model, out, lora=False, trainer_options=None, **options):
     adapters = LoraConfig(r=2, target_modules="all-linear", init_lora_weights=False)
     torch.manual_seed(0)
     return kind(
-        model=AutoModelForCausalLM.from_pretrained(model),
+        model=AutoModelForCausalLM.from_pretrained(model, dtype=dtype),
         reward_funcs=reward,
         args=GRPOConfig(str(out), **settings | options),
         train_dataset=Dataset.from_dict({"prompt": [text(prompt) for prompt in PROMPTS]}),

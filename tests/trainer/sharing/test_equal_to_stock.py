@@ -15,6 +15,7 @@ from tests.trainer.sharing.rollouts import (
     Gradients,
     assert_same_training,
     build,
+    passes,
     save_model,
     text,
     train_on_fixed_rollouts,
@@ -26,17 +27,8 @@ ACCUMULATED = {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 
 EVERYTHING = {"beta": 0.5, "entropy_coef": 0.3, **ACCUMULATED}
 
 
-def passes(model):
-    """Fills with the number of tokens in each pass, and whether it built a graph."""
-    seen = []
-    model.get_input_embeddings().register_forward_hook(
-        lambda _, inputs, output: seen.append((inputs[0].numel(), torch.is_grad_enabled()))
-    )
-    return seen
-
-
-def compare(tmp_path, architecture="llama", **options):
-    model = save_model(tmp_path / "model", architecture)
+def compare(tmp_path, architecture="llama", tied=False, **options):
+    model = save_model(tmp_path / "model", architecture, tie_word_embeddings=tied)
     results, tokens = [], []
     for kind in (SharedPromptGRPOTrainer, GRPOTrainer):
         trainer = build(kind, model, tmp_path / "out", **options)
@@ -64,6 +56,10 @@ def test_each_architecture(tmp_path, architecture, lora, options):
         {"entropy_coef": 0.3},
         {"temperature": 0.7, "mask_truncated_completions": True},
         {"activation_checkpointing": True},
+        {"activation_checkpointing": True, "lora": True},
+        {"activation_checkpointing": True, "lora": True, "beta": 0.5},
+        {"tied": True, "cast_lm_head_to_fp32": True, "beta": 0.5},
+        {"sync_ref_model": True, "ref_model_sync_steps": 1, "beta": 0.5},
         {"pad_to_multiple_of": 16, **ACCUMULATED},
         {"top_entropy_quantile": 0.5, **ACCUMULATED},
         {"num_iterations": 2, "importance_sampling_level": "sequence", **ACCUMULATED},
@@ -78,6 +74,78 @@ def test_each_architecture(tmp_path, architecture, lora, options):
 )
 def test_each_option(tmp_path, options):
     compare(tmp_path, **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"bf16": True, "beta": 0.5},
+        {"bf16": True, "lora": True, "activation_checkpointing": True},
+        {"dtype": "bfloat16"},
+        {"dtype": "bfloat16", "bf16": True, "cast_lm_head_to_fp32": True},
+    ],
+    ids=lambda options: ",".join(options),
+)
+def test_bf16_strays_from_fp32_no_further_than_stock_does(tmp_path, options):
+    model = save_model(tmp_path / "model", "qwen3", tie_word_embeddings=True)
+
+    def gradient(kind, **changes):
+        trainer = build(kind, model, tmp_path, max_steps=1, **options | changes)
+        [step] = train_on_fixed_rollouts(trainer)[1]
+        return trainer, torch.cat([values.float().flatten() for values in step.values()])
+
+    _, exact = gradient(GRPOTrainer, bf16=False, dtype="float32")
+    _, stock = gradient(GRPOTrainer)
+    trainer, ours = gradient(SharedPromptGRPOTrainer)
+    assert 1e-4 * exact.norm() < (ours - exact).norm() < 2 * (stock - exact).norm()
+    assert (ours - exact).norm() < 0.2 * exact.norm()
+
+    del trainer._generate_single_turn
+    trainer.top_k = 1
+    completions = trainer._generate_single_turn(PROMPTS, None, {}, 1)[0]
+    for prompt, tokens in zip(PROMPTS, completions, strict=True):
+        logits = trainer.model(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1]
+        # Rounding may pick the second of two that are nearly tied.
+        assert (logits.amax(dim=1) - logits[range(len(tokens)), tokens]).max() < 0.2
+
+
+def test_the_reference_pass_is_shared(tmp_path):
+    model = save_model(tmp_path / "model", "llama")
+    trainer = build(SharedPromptGRPOTrainer, model, tmp_path, max_steps=1, beta=0.1)
+    seen = passes(trainer.ref_model)
+    train_on_fixed_rollouts(trainer)
+    [(tokens, _)] = seen
+    assert tokens < len(PROMPTS[1]) + 16 * 8
+
+
+@pytest.mark.parametrize(
+    "mask", [[[0, 1, 1, 1], [1, 1, 1, 0], [0, 1, 0, 0]], [[0, 1, 0, 0]] * 3], ids=["some", "none"]
+)
+def test_prompts_of_one_token_and_masked_completions(tmp_path, mask):
+    model = save_model(tmp_path / "model", "llama")
+    ids, results = torch.tensor([[0, 3, 4, 5], [2, 3, 4, 0], [0, 3, 9, 9]]), []
+    for kind in (SharedPromptGRPOTrainer, GRPOTrainer):
+        trainer = build(kind, model, tmp_path)
+        scores = trainer._get_per_token_logps_and_entropies(
+            trainer.model, ids, torch.tensor(mask), 2, compute_entropy=True
+        )[:2]
+        sum(scores).sum().backward()
+        results.append([*scores, *(weights.grad for weights in trainer.model.parameters())])
+    torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4)
+
+
+def test_an_advantage_for_each_token(tmp_path):
+    model, results = save_model(tmp_path / "model", "llama"), []
+    for kind in (SharedPromptGRPOTrainer, GRPOTrainer):
+
+        class PerToken(kind):
+            def _compute_loss(self, model, inputs):
+                weights = torch.arange(inputs["completion_ids"].size(1))
+                advantages = inputs["advantages"][:, None] * weights
+                return super()._compute_loss(model, inputs | {"advantages": advantages})
+
+        results.append(train_on_fixed_rollouts(build(PerToken, model, tmp_path)))
+    assert_same_training(*results)
 
 
 def test_two_processes(tmp_path):

@@ -1,13 +1,13 @@
 """Greedy answers from a saved model, or from one in training."""
 
+import logging
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
 from peft import PeftModel
 from transformers import GenerationConfig
-from transformers.integrations.fsdp import is_fsdp_managed_module
 
 from sqlverdict.errors import SqlVerdictError
 from sqlverdict.tasks.prompts import Messages, PromptSettings
@@ -21,8 +21,10 @@ from sqlverdict_train.stages.models import (
     load_tokenizer,
     prompt_limit,
 )
-from sqlverdict_train.stages.sharing.attention import obstacle
+from sqlverdict_train.stages.sharing.attention import has_tree_attention, obstacle
 from sqlverdict_train.stages.sharing.decoding import generate, greedy
+
+log = logging.getLogger(__name__)
 
 
 class Answerer:
@@ -50,12 +52,15 @@ class Answerer:
     def answer(self, prompts: Sequence[Messages], label: str) -> list[str]:
         model = self._model
         encoded = [encode(self._tokenizer, prompt, self._prompt) for prompt in prompts]
+        shares = self._share_prompts
+        if shares and (reason := obstacle(model.config)):
+            shares = False
+            _say_once(f"Answers do not share prompts, because {reason}")
         progress = Progress(label, len(encoded))
         cpu_bf16 = self._device.is_cpu and self._device.precision == "bf16"
-        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=cpu_bf16):
-            return _answer_all(
-                model, self._tokenizer, encoded, self._settings, self._share_prompts, progress
-            )
+        # In inference mode, autocast would cast every weight again for each token.
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=cpu_bf16):
+            return _answer_all(model, self._tokenizer, encoded, self._settings, shares, progress)
 
     @cached_property
     def _model(self) -> Any:
@@ -64,17 +69,22 @@ class Answerer:
         return model.to(self._device.type).eval()
 
 
+@cache
+def _say_once(message: str) -> None:
+    log.info("%s", message)
+
+
 def greedy_answers(
     model: Any, tokenizer: Any, prompts: Sequence[Messages], recipe: Recipe
 ) -> list[str]:
     """Answers from a model in training, which is left in the mode that it was in."""
     encoded = [encode(tokenizer, prompt, recipe.prompt) for prompt in prompts]
-    # Sharded weights are gathered pass by pass, in step with the other ranks.
-    share = recipe.share_prompts and not is_fsdp_managed_module(model)
+    # The trainer has weighed every obstacle. Sharing here alone would change its attention.
+    shares = has_tree_attention(model.config)
     training = model.training
     try:
         with torch.no_grad():
-            return _answer_all(model.eval(), tokenizer, encoded, recipe.eval, share)
+            return _answer_all(model.eval(), tokenizer, encoded, recipe.eval, shares)
     finally:
         model.train(training)
 
@@ -84,13 +94,12 @@ def _answer_all(
     tokenizer: Any,
     prompts: list[list[int]],
     settings: EvalSettings,
-    share_prompts: bool,
+    shares: bool,
     progress: Progress | None = None,
 ) -> list[str]:
     declared = model.generation_config.eos_token_id
     named = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
     ends = [token for token in named if token is not None]
-    shares = share_prompts and not obstacle(model.config)
     # Neighbours share a schema. Without sharing, like lengths waste little padding.
     order = sorted(range(len(prompts)), key=lambda at: prompts[at] if shares else -len(prompts[at]))
     answers: dict[int, str] = {}
@@ -130,6 +139,7 @@ def _generate_padded(
         pad_token_id=tokenizer.pad_token_id,
     )
     try:
-        return owner.generate(**inputs)[:, inputs["input_ids"].shape[1] :]
+        # Not the owner's: under FSDP, only the outermost model gathers the embeddings.
+        return model.generate(**inputs)[:, inputs["input_ids"].shape[1] :]
     finally:
         owner.generation_config = own

@@ -12,7 +12,15 @@ from transformers.masking_utils import sdpa_mask
 
 from sqlverdict_train.stages.sharing.tree import PrefixTree
 
-_NAME = "sqlverdict_tree"
+
+class _LocalName(str):
+    """A pickled model gets plain attention, since the process that loads it may lack ours."""
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, ("sdpa",)
+
+
+_NAME = _LocalName("sqlverdict_tree")
 _ARCHITECTURES = ("llama", "qwen2", "qwen3")
 # A smaller block wastes less work on masked pairs; an accelerator would rather have fewer calls.
 _CPU_BLOCK = 128
@@ -32,7 +40,7 @@ def obstacle(config: PreTrainedConfig) -> str | None:
         return f"{config.model_type} is none of the architectures {', '.join(_ARCHITECTURES)}"
     if set(getattr(config, "layer_types", None) or ()) - {"full_attention"}:
         return "the model has sliding-window attention"
-    if config.rope_parameters["rope_type"] in ("dynamic", "longrope"):  # type: ignore[index]
+    if config.rope_parameters["rope_type"] in ("dynamic", "longrope"):
         return "the model's position encoding changes with the length of the batch"
     return None
 
@@ -42,6 +50,10 @@ def use_tree_attention(config: PreTrainedConfig) -> None:
     AttentionInterface.register(_NAME, _attention)
     AttentionMaskInterface.register(_NAME, sdpa_mask)
     config._attn_implementation = _NAME
+
+
+def has_tree_attention(config: PreTrainedConfig) -> bool:
+    return bool(config._attn_implementation == _NAME)
 
 
 def packed_inputs(
@@ -64,7 +76,13 @@ def _attention(
     if layout is None:
         return sdpa_attention_forward(module, query, key, value, mask, **options)
     how = {"scale": options["scaling"], "dropout_p": options["dropout"]}
-    return layout.attend(module.layer_idx, query, key, value, **how), None
+    # cuDNN builds and keeps a graph for each shape, and nearly every pass here has new shapes.
+    cudnn = torch.backends.cuda.cudnn_sdp_enabled()  # type: ignore[no-untyped-call]
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        return layout.attend(module.layer_idx, query, key, value, **how), None
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(cudnn)
 
 
 def additive_mask(visible: Tensor, query: Tensor, key: Tensor) -> Tensor:
@@ -95,7 +113,9 @@ class TreeLayout:
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, **how: Any) -> Tensor:
         self._masks = self._masks or [additive_mask(one, query, key) for one in self._visible]
-        queries = query.split(self._block, dim=2)
-        keys, values = (x.index_select(2, self._seen).split(self._widths, 2) for x in (key, value))
+        queries = torch.split(query, self._block, dim=2)
+        keys, values = (
+            torch.split(x.index_select(2, self._seen), self._widths, dim=2) for x in (key, value)
+        )
         blocks = zip(queries, keys, values, self._masks, strict=True)
         return torch.cat([grouped_attention(*block, **how).transpose(1, 2) for block in blocks], 1)

@@ -1,5 +1,6 @@
 """The training and reference passes, with each distinct prefix of a batch computed once."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import wraps
@@ -12,6 +13,8 @@ from trl.trainer.utils import FusedCausalLMOutput
 
 from sqlverdict_train.stages.sharing.attention import TreeLayout, packed_inputs, use_tree_attention
 from sqlverdict_train.stages.sharing.tree import PrefixTree
+
+log = logging.getLogger(__name__)
 
 _UNSCORED = -100
 _PER_TOKEN = ("log_probs", "entropy", "is_top1")
@@ -26,21 +29,30 @@ class SharedScoring:
     `model` is a causal language model that a TRL trainer has given its fused output head.
     """
 
-    def __init__(self, model: Any) -> None:
-        self._padded_forward = model.forward
+    def __init__(self, model: Any, quiet: bool = False) -> None:
+        # Unbound, so that a copy of the model scores with its own weights.
+        self._padded_forward = model.forward.__func__
+        self._quiet = quiet
         self._without_gradient: list[bool] | None = None
-        self._read_nodes: Tensor | None = None
         use_tree_attention(model.config)
-        model.base_model.register_forward_hook(self._keep_read_nodes)
 
         @wraps(type(model).forward)  # `generate` and `Trainer` read the signature.
-        def forward(_: Any, *arguments: Any, **inputs: Any) -> Any:
-            given = {name for name, value in inputs.items() if value is not None}
-            if arguments or given - _IDLE_ARGUMENTS != _NEEDED or not inputs["fused_lm_head"]:
-                return self._padded_forward(*arguments, **inputs)
-            return self._score_batch(inputs)
+        def forward(model: Any, *arguments: Any, **inputs: Any) -> Any:
+            if inputs.get("fused_lm_head") and self._understands(arguments, inputs):
+                return self._score_batch(model, inputs)
+            return self._padded_forward(model, *arguments, **inputs)
 
         model.forward = MethodType(forward, model)
+
+    def _understands(self, arguments: tuple[Any, ...], inputs: dict[str, Any]) -> bool:
+        given = {name for name, value in inputs.items() if value is not None} - _IDLE_ARGUMENTS
+        if not arguments and given == _NEEDED:
+            return True
+        if not self._quiet:
+            self._quiet = True
+            names = ", ".join(sorted(given - {"fused_lm_head"}))
+            log.info("Prompts are not shared in a call with %s: using stock TRL", names)
+        return False
 
     @contextmanager
     def no_gradient_for(self, rows: list[bool]) -> Iterator[None]:
@@ -51,22 +63,22 @@ class SharedScoring:
         finally:
             self._without_gradient = None
 
-    def _score_batch(self, inputs: dict[str, Any]) -> FusedCausalLMOutput:
+    def _score_batch(self, model: Any, inputs: dict[str, Any]) -> FusedCausalLMOutput:
         scored = inputs["labels"][:, 1:] != _UNSCORED
         idle = self._without_gradient or [False] * len(scored)
         rows = scored.any(dim=1).nonzero()[:, 0].tolist()
         learning = [row for row in rows if not idle[row]]
         # Backward needs a graph even if it will carry zeros, and DDP needs one on every rank.
-        parts = [self._score_rows(inputs, learning)]
+        parts = [self._score_rows(model, inputs, learning)]
         if watched := [row for row in rows if idle[row]]:
             with torch.no_grad():
-                parts.append(self._score_rows(inputs, watched))
+                parts.append(self._score_rows(model, inputs, watched))
         fields = {name: sum((p[name] for p in parts[1:]), parts[0][name]) for name in parts[0]}
         count = inputs.get("num_items_in_batch") or scored.sum().clamp(min=1)
         loss = -fields["log_probs"].sum() / count
         return FusedCausalLMOutput(loss=loss, label_mask=scored, **fields)
 
-    def _score_rows(self, inputs: dict[str, Any], rows: list[int]) -> dict[str, Tensor]:
+    def _score_rows(self, model: Any, inputs: dict[str, Any], rows: list[int]) -> dict[str, Tensor]:
         """Per-token results in the batch's shape, zero outside `rows`."""
         ids, present, labels = (
             inputs[n].tolist() for n in ("input_ids", "attention_mask", "labels")
@@ -89,22 +101,23 @@ class SharedScoring:
                     places[row][at] = pairs.setdefault((node, label), len(pairs))
 
         device = inputs["input_ids"].device
-        self._read_nodes, targets = torch.tensor(list(pairs), device=device).unbind(1)
-        try:
+        read_nodes, targets = torch.tensor(list(pairs), device=device).unbind(1)
+
+        def keep_read_nodes(backbone: Any, arguments: Any, output: Any) -> None:
+            """On a CPU, TRL's head would otherwise project the prompt's tokens too."""
+            output.last_hidden_state = output.last_hidden_state.index_select(1, read_nodes)
+
+        # Again, since any other attention would silently let every token see the whole row.
+        use_tree_attention(model.config)
+        with model.base_model.register_forward_hook(keep_read_nodes):
             output = self._padded_forward(
+                model,
                 **packed_inputs(tree.tokens, tree.depths, TreeLayout(tree, device), device),
                 shift_labels=targets[None],
                 fused_lm_head=True,
             )
-        finally:
-            self._read_nodes = None
         index = torch.tensor(places, device=device)
         return {name: _spread(output[name][0], index) for name in _PER_TOKEN if name in output}
-
-    def _keep_read_nodes(self, backbone: Any, arguments: Any, output: Any) -> None:
-        """On a CPU, TRL's head would otherwise project the prompt's tokens too."""
-        if self._read_nodes is not None:
-            output.last_hidden_state = output.last_hidden_state.index_select(1, self._read_nodes)
 
 
 def _spread(values: Tensor, index: Tensor) -> Tensor:

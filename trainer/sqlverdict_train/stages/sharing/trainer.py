@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from peft import PeftModel
 from transformers import (
+    GenerationConfig,
     LogitsProcessorList,
     MinPLogitsWarper,
     TemperatureLogitsWarper,
@@ -13,7 +14,7 @@ from transformers import (
     TopPLogitsWarper,
     Trainer,
 )
-from trl import GRPOTrainer
+from trl import GRPOTrainer, SFTTrainer
 
 from sqlverdict_train.stages.sharing.attention import obstacle
 from sqlverdict_train.stages.sharing.batches import Batch, regroup
@@ -22,7 +23,17 @@ from sqlverdict_train.stages.sharing.scoring import SharedScoring
 
 log = logging.getLogger(__name__)
 
-_OWN_GENERATION = ("use_vllm", "use_transformers_continuous_batching", "generation_kwargs")
+_OWN_GENERATION = ("use_vllm", "generation_kwargs", "cache_implementation")
+# Settings of a model's own that change no token, or that TRL overrides with one of another name.
+_HARMLESS_SETTINGS = (
+    "_",
+    "bos_token_id",
+    "cache_",
+    "max_length",
+    "output_",
+    "transformers_version",
+    "use_cache",
+)
 
 
 def share_scoring(trainer: Trainer) -> SharedScoring | None:
@@ -31,7 +42,7 @@ def share_scoring(trainer: Trainer) -> SharedScoring | None:
         if trainer.is_world_process_zero():
             log.info("Prompts are not shared, because %s: using stock TRL", reason)
         return None
-    return SharedScoring(_language_model(trainer.model))
+    return SharedScoring(_language_model(trainer.model), quiet=not trainer.is_world_process_zero())
 
 
 def _language_model(model: Any) -> Any:
@@ -47,28 +58,57 @@ def _obstacle(trainer: Any) -> str | None:
         return "parallelism_config, torch_compile or use_liger_kernel is set"
     if getattr(trainer, "padding_free", False):
         return "packing or padding_free is set"
+    if getattr(args, "use_transformers_continuous_batching", False):
+        return "continuous batching needs an attention of its own"
+    if args.neftune_noise_alpha:
+        return "neftune_noise_alpha scales its noise by the length of a row"
+    if isinstance(trainer, SFTTrainer) and (trainer.label_smoother or trainer.compute_loss_func):
+        return "label_smoothing_factor and compute_loss_func need the logits of every token"
+    if len({weights.device for weights in model.parameters()}) > 1:
+        return "the model is split across devices"
     if isinstance(model, PeftModel) and model.active_peft_config.is_prompt_learning:
         return "the adapter adds tokens of its own"
     return obstacle(_language_model(model).config)
 
 
+def _generation_obstacle(trainer: Any) -> str | None:
+    for name in _OWN_GENERATION:
+        if getattr(trainer.args, name):
+            return f"{name} is set"
+    if trainer.repetition_penalty != 1.0:
+        return "repetition_penalty is set"
+    if trainer.max_completion_length is None:
+        return "max_completion_length is None"
+    # Whatever TRL leaves unset, `generate` takes from the model.
+    defaults = GenerationConfig._get_default_generation_params()
+    for name, chosen in vars(trainer.generation_config).items():
+        declared = getattr(trainer.model.generation_config, name, None)
+        is_set = declared is not False and declared not in (None, defaults.get(name))
+        if chosen is None and is_set and not name.startswith(_HARMLESS_SETTINGS):
+            return f"the model's generation_config sets {name}"
+    return None
+
+
 class SharedPromptGRPOTrainer(GRPOTrainer):
     """`GRPOTrainer` with the same loss and gradients, computing each distinct prefix once."""
+
+    args: Any
+    max_completion_length: Any
 
     def __init__(self, *arguments: Any, share_prompts: bool = True, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._scoring = share_scoring(self) if share_prompts else None
         if self._scoring and self.ref_model is not None:
-            SharedScoring(self.ref_model)
-        own = [name for name in _OWN_GENERATION if getattr(self.args, name)]
-        own += ["repetition_penalty"] * (self.repetition_penalty != 1.0)
-        self._shares_generation = bool(self._scoring) and not own
-        if self._scoring and own and self.is_world_process_zero():
-            log.info("Generation does not share prompts, because %s is set", own[0])
+            SharedScoring(self.ref_model, quiet=True)
+        reason = _generation_obstacle(self) if self._scoring else None
+        self._shares_generation = bool(self._scoring) and not reason
+        if reason and self.is_world_process_zero():
+            log.info("Generation does not share prompts, because %s", reason)
 
     def _generate_single_turn(self, prompt_ids: list[list[int]], *rest: Any, **named: Any) -> Any:
         if not self._shares_generation:
-            return super()._generate_single_turn(prompt_ids, *rest, **named)
+            stock: Any = super()._generate_single_turn
+            return stock(prompt_ids, *rest, **named)
         model = self.accelerator.unwrap_model(self.model)
         training = model.training
         try:
@@ -119,7 +159,10 @@ class SharedPromptGRPOTrainer(GRPOTrainer):
         )
 
     def _compute_loss(self, model: Any, inputs: Batch) -> Any:
+        stock: Any = super()._compute_loss
         if not self._scoring or self.beta != 0.0 or self._pays_entropy():
-            return super()._compute_loss(model, inputs)
-        with self._scoring.no_gradient_for((inputs["advantages"] == 0).tolist()):
-            return super()._compute_loss(model, inputs)
+            return stock(model, inputs)
+        advantages = inputs["advantages"]  # TRL allows one for each row, or one for each token.
+        idle = (advantages == 0).reshape(len(advantages), -1).all(dim=1)
+        with self._scoring.no_gradient_for(idle.tolist()):
+            return stock(model, inputs)
