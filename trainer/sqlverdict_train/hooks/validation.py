@@ -47,7 +47,8 @@ def validate(run: Run) -> dict[str, float] | None:
     backend: Any = DistributedBackend(accelerator)  # type: ignore[no-untyped-call]
     with undisturbed(trainer), backend.summon_full_params(trainer.model_wrapped, recurse=False):
         model = accelerator.unwrap_model(trainer.model)
-        answers = greedy_answers(model, trainer.processing_class, prompts, recipe)
+        with accelerator.autocast():
+            answers = greedy_answers(model, trainer.processing_class, prompts, recipe)
     answers = answers[mine] if sharded else answers
     records = judge(run.client, examples[mine], answers, recipe.eval.compare)
     result = score(gather_object(records))
