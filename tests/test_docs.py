@@ -60,7 +60,7 @@ def test_links_lead_somewhere(path):
     if path.name != "README.md":
         assert f"(docs/{path.name})" in PAGES[0].read_text()
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", path.read_text()):
-        text = (path.parent / target if target else path).read_text()
+        text = (path.parent / target if target else path).read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
         assert anchor in ("", *anchors), f"{target}#{anchor}"
