@@ -39,8 +39,8 @@ def test_overrides_are_toml_values_or_plain_text():
 
 
 def test_an_override_can_empty_a_table():
-    assert load_recipe("shop").data.extra_tests
-    assert not load_recipe("shop", ["data.extra_tests={}"]).data.extra_tests
+    assert load_recipe("shop").reward.scores
+    assert not load_recipe("shop", ["reward.scores={}"]).reward.scores
 
 
 def test_paths_are_relative_to_where_they_were_written(tmp_path, monkeypatch):
