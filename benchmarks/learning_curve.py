@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from sqlverdict_train.runs.folder import RunFolder
 from sqlverdict_train.runs.storage import read_jsonl
@@ -28,6 +28,7 @@ def draw(image: Path, folders: list[RunFolder]) -> None:
         axes.plot(steps, shares, linewidth=1, alpha=0.6, label=label)
     axes.plot(steps, mean, color="black", linewidth=2.2, label="mean")
     axes.set(xlabel="GRPO step", ylabel=f"Samples right (last {WINDOW} steps)", ylim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right center", frameon=False)
