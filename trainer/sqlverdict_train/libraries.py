@@ -21,6 +21,8 @@ def set_library_environment() -> None:
     """The libraries read these once, on import. Child processes inherit them."""
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL's telemetry goes through the hub's.
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    # On a GPU, Transformers would fetch and run code from the hub, and crash where it cannot.
+    os.environ.setdefault("USE_HUB_KERNELS", "NO")
     # Bars that redraw themselves are unreadable in a log; progress is reported in lines.
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_DATASETS_DISABLE_PROGRESS_BARS", "1")
