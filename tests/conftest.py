@@ -24,7 +24,27 @@ SHARED = Path(os.environ.get("SQLVERDICT_TEST_DATA") or ROOT.parent / "shared").
 
 # A developer's own settings must not decide what the tests see.
 for name in [name for name in os.environ if name.startswith("SQLVERDICT_")]:
-    del os.environ[name]
+    if name != "SQLVERDICT_TEST_DATA":  # Each of pytest-xdist's workers reads it again.
+        del os.environ[name]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="train on the first GPU, not on the CPU")
+
+
+def pytest_configure(config):
+    if not config.getoption("--gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        return
+    import torch
+
+    if not torch.cuda.is_available():
+        raise pytest.UsageError("--gpu: torch sees no GPU")
+
+
+def pytest_runtest_setup(item):
+    if item.config.getoption("--gpu") and (mark := item.get_closest_marker("cpu_only")):
+        pytest.skip(*mark.args)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -8,6 +8,7 @@ import pytest
 
 
 @pytest.mark.slow
+@pytest.mark.cpu_only("two processes would need two GPUs")
 def test_nulls_and_shares_hold_across_two_processes(tiny, sample_server, command, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

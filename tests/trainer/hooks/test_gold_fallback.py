@@ -30,7 +30,7 @@ def always_wrong(trainer):
 def test_the_gradient_is_that_of_supervised_learning(stage_of, overrides):
     options = ("grpo.max_steps=1", "grpo.max_grad_norm=0.0", "grpo.temperature=1.0", LONG_ENOUGH)
     run = stage_of("grpo", *ON, *options, *overrides)
-    model = run.build().model
+    model = run.build().model.cpu()
     watch = run.fit(change=always_wrong).hook("Watch")
 
     tokenizer, total, count = run.trainer.processing_class, 0, 0
@@ -42,7 +42,7 @@ def test_the_gradient_is_that_of_supervised_learning(stage_of, overrides):
         count += len(answer)
     (3 * total / count).backward()
     wanted = torch.cat([parameter.grad.flatten() for parameter in model.parameters()])
-    assert (watch.gradients[0] - wanted).norm() < 1e-4 * wanted.norm()
+    assert (watch.gradients[0].cpu() - wanted).norm() < 1e-4 * wanted.norm()
     [line] = run.lines
     assert (line["gold_fallback/taught"], line["sql/match"]) == (1, 0)
 

@@ -68,6 +68,7 @@ def test_a_checkpoint_from_before_hooks_is_resumed_and_not_called_dead(stage_of)
 
 
 @pytest.mark.slow
+@pytest.mark.cpu_only("two processes would need two GPUs")
 def test_two_processes_agree_and_one_writes(grpo, validated, sample_server, command, tmp_path):
     run = grpo(
         *validated,

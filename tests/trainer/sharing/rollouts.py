@@ -9,6 +9,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, TrainerCallback
 from trl import GRPOConfig
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+ON_CPU = DEVICE == "cpu"
 WORDS = 24
 END = 0
 SCHEMA = [5 + at % 17 for at in range(150)]  # Longer than an attention block.
@@ -17,6 +19,10 @@ PROMPTS = [[*SCHEMA, 1, 2], [*SCHEMA, 1, 3, 4, 4], [*SCHEMA[:40], 2], [3, 2, 1]]
 
 def text(tokens):
     return " ".join(f"w{token}" for token in tokens)
+
+
+def on_device(rows):
+    return torch.tensor(rows, device=DEVICE)
 
 
 def save_model(folder, architecture, **options):
@@ -83,7 +89,7 @@ def build(kind, model, out, lora=False, trainer_options=None, dtype="float32", *
         "activation_checkpointing": False,
         "logging_steps": 1,
         "save_strategy": "no",
-        "use_cpu": True,
+        "use_cpu": ON_CPU,
         "bf16": False,
         "disable_tqdm": True,
     }

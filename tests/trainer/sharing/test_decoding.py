@@ -11,7 +11,7 @@ from trl import GRPOTrainer
 from sqlverdict_train.stages.sharing.decoding import generate, greedy
 from sqlverdict_train.stages.sharing.trainer import SharedPromptGRPOTrainer
 from sqlverdict_train.stages.sharing.tree import PrefixTree
-from tests.trainer.sharing.rollouts import END, PROMPTS, build, save_model
+from tests.trainer.sharing.rollouts import DEVICE, END, PROMPTS, build, on_device, save_model
 
 pytestmark = pytest.mark.slow
 
@@ -47,7 +47,7 @@ def test_greedy_generation_is_stock_trls(tmp_path, architecture, lora):
 
 def test_every_fork_is_given_the_logits_of_its_own_history(tmp_path):
     path = save_model(tmp_path / "model", "qwen3")
-    plain, model = (AutoModelForCausalLM.from_pretrained(path) for _ in range(2))
+    plain, model = (AutoModelForCausalLM.from_pretrained(path).to(DEVICE) for _ in range(2))
     prompts, offered = [prompt for prompt in PROMPTS for _ in range(6)], []
 
     def choose(logits, count):
@@ -60,7 +60,7 @@ def test_every_fork_is_given_the_logits_of_its_own_history(tmp_path):
         histories = {(*prompt, *tokens[:step]) for prompt, tokens in rows if len(tokens) > step}
         assert len(logits) == len(histories)
         for history in histories:
-            wanted = plain(torch.tensor([history])).logits[0, -1]
+            wanted = plain(on_device([history])).logits[0, -1]
             assert (logits - wanted).abs().amax(dim=1).min() < 1e-4
     assert {tokens[-1] == END for tokens in completions} == {True, False}
 

@@ -11,10 +11,12 @@ from trl import GRPOTrainer, SFTConfig, SFTTrainer
 
 from sqlverdict_train.stages.sharing.trainer import SharedPromptGRPOTrainer, share_scoring
 from tests.trainer.sharing.rollouts import (
+    ON_CPU,
     PROMPTS,
     Gradients,
     assert_same_training,
     build,
+    on_device,
     passes,
     save_model,
     text,
@@ -104,7 +106,7 @@ def test_bf16_strays_from_fp32_no_further_than_stock_does(tmp_path, options):
     trainer.top_k = 1
     completions = trainer._generate_single_turn(PROMPTS, None, {}, 1)[0]
     for prompt, tokens in zip(PROMPTS, completions, strict=True):
-        logits = trainer.model(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1]
+        logits = trainer.model(on_device([prompt + tokens])).logits[0, len(prompt) - 1 : -1]
         # Rounding may pick the second of two that are nearly tied.
         assert (logits.amax(dim=1) - logits[range(len(tokens)), tokens]).max() < 0.2
 
@@ -123,11 +125,11 @@ def test_the_reference_pass_is_shared(tmp_path):
 )
 def test_prompts_of_one_token_and_masked_completions(tmp_path, mask):
     model = save_model(tmp_path / "model", "llama")
-    ids, results = torch.tensor([[0, 3, 4, 5], [2, 3, 4, 0], [0, 3, 9, 9]]), []
+    ids, results = on_device([[0, 3, 4, 5], [2, 3, 4, 0], [0, 3, 9, 9]]), []
     for kind in (SharedPromptGRPOTrainer, GRPOTrainer):
         trainer = build(kind, model, tmp_path)
         scores = trainer._get_per_token_logps_and_entropies(
-            trainer.model, ids, torch.tensor(mask), 2, compute_entropy=True
+            trainer.model, ids, on_device(mask), 2, compute_entropy=True
         )[:2]
         sum(scores).sum().backward()
         results.append([*scores, *(weights.grad for weights in trainer.model.parameters())])
@@ -140,7 +142,7 @@ def test_an_advantage_for_each_token(tmp_path):
 
         class PerToken(kind):
             def _compute_loss(self, model, inputs):
-                weights = torch.arange(inputs["completion_ids"].size(1))
+                weights = on_device(range(inputs["completion_ids"].size(1)))
                 advantages = inputs["advantages"][:, None] * weights
                 return super()._compute_loss(model, inputs | {"advantages": advantages})
 
@@ -148,6 +150,7 @@ def test_an_advantage_for_each_token(tmp_path):
     assert_same_training(*results)
 
 
+@pytest.mark.cpu_only("two processes would need two GPUs")
 def test_two_processes(tmp_path):
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     save_model(tmp_path / "model", "qwen2")
@@ -182,7 +185,7 @@ def test_sft(tmp_path, loss_type):
     answers = [[1, 2, 3], [1, 2], [9]]
     rows = [{"prompt": text(p), "completion": f" {text(a)} "} for p in PROMPTS for a in answers]
     config = {"per_device_train_batch_size": 3, "gradient_accumulation_steps": 2, "optim": "sgd"}
-    config |= {"use_cpu": True, "bf16": False, "logging_steps": 1, "save_strategy": "no"}
+    config |= {"use_cpu": ON_CPU, "bf16": False, "logging_steps": 1, "save_strategy": "no"}
     results = []
     for shared in (True, False):
         trainer = SFTTrainer(

@@ -12,11 +12,17 @@ from sqlverdict_train.config import EvalSettings
 from sqlverdict_train.stages.generation import Answerer
 from sqlverdict_train.stages.sharing import attention
 from sqlverdict_train.stages.sharing.trainer import SharedPromptGRPOTrainer
-from tests.trainer.sharing.rollouts import build, save_model, train_on_fixed_rollouts
+from tests.trainer.sharing.rollouts import (
+    DEVICE,
+    build,
+    on_device,
+    save_model,
+    train_on_fixed_rollouts,
+)
 
 pytestmark = pytest.mark.slow
 
-IDS = torch.tensor([[3, 4, 5, 6], [3, 4, 7, 8]])
+IDS = on_device([[3, 4, 5, 6], [3, 4, 7, 8]])
 
 
 @pytest.fixture
@@ -35,8 +41,8 @@ def scores(model):
 def test_it_saves_and_generates_the_plain_way(model, tmp_path):
     model.save_pretrained(tmp_path / "saved")
     assert "sqlverdict_tree" not in (tmp_path / "saved/config.json").read_text()
-    plain = AutoModelForCausalLM.from_pretrained(tmp_path / "saved")
-    padded = {"input_ids": IDS, "attention_mask": torch.tensor([[1, 1, 1, 1], [0, 0, 1, 1]])}
+    plain = AutoModelForCausalLM.from_pretrained(tmp_path / "saved").to(DEVICE)
+    padded = {"input_ids": IDS, "attention_mask": on_device([[1, 1, 1, 1], [0, 0, 1, 1]])}
     ours, wanted = (one.generate(**padded, max_new_tokens=8) for one in (model, plain))
     assert ours.equal(wanted)
 
@@ -72,6 +78,7 @@ def test_cudnn_is_off_for_our_attention_alone(model, monkeypatch):
     assert (set(seen), enabled()) == ({False}, True)
 
 
+@pytest.mark.cpu_only("a GPU holds the weights in bf16")
 def test_bf16_answers_cast_each_weight_once(tmp_path):
     path = save_model(tmp_path, "llama")
     answerer = Answerer(path, PromptSettings(), EvalSettings(max_new_tokens=4), "bf16")

@@ -15,7 +15,15 @@ from sqlverdict_train.recipes.loading import load_recipe
 from sqlverdict_train.stages.generation import Answerer, greedy_answers
 from sqlverdict_train.stages.models import load_tokenizer
 from sqlverdict_train.stages.sharing.trainer import SharedPromptGRPOTrainer, share_scoring
-from tests.trainer.sharing.rollouts import PROMPTS, build, passes, save_model, text
+from tests.trainer.sharing.rollouts import (
+    ON_CPU,
+    PROMPTS,
+    build,
+    on_device,
+    passes,
+    save_model,
+    text,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -42,7 +50,7 @@ def declare(model, **settings):
 def sft_trainer(model, out, **options):
     return SFTTrainer(
         AutoModelForCausalLM.from_pretrained(model),
-        SFTConfig(str(out), use_cpu=True, bf16=False, **options),
+        SFTConfig(str(out), use_cpu=ON_CPU, bf16=False, **options),
         train_dataset=Dataset.from_dict({"input_ids": PROMPTS}),
         processing_class=AutoTokenizer.from_pretrained(model),
     )
@@ -111,7 +119,7 @@ def test_a_model_on_two_devices(tmp_path, said):
 def test_a_call_with_other_arguments(tmp_path, said):
     """As TRL makes it for samples that vLLM drew from a few candidates."""
     trainer = build(SharedPromptGRPOTrainer, save_model(tmp_path / "model", "llama"), tmp_path)
-    ids = torch.tensor([[3, 4, 5]])
+    ids = on_device([[3, 4, 5]])
     for _ in range(2):
         scores, _, _ = trainer._get_per_token_logps_and_entropies(
             trainer.model, ids, torch.ones_like(ids), 2, sampling_mask=ids[:, 1:, None]
