@@ -1,5 +1,6 @@
-"""One GRPO step with shared prompts, against stock TRL. Each timing has a process of its own."""
+"""One GRPO step with shared prompts, against stock TRL: on a GPU if there is one."""
 
+import gc
 import multiprocessing
 import resource
 import time
@@ -21,8 +22,32 @@ from sqlverdict_train.rewards import SqlReward
 PROMPT_TOKENS = (300, 1000)
 SAMPLES = 8
 COMPLETION_TOKENS = 40
-STEPS = 2
+WORD = 5000  # A token past the special ones and the single bytes.
+NO_TOKEN = 10**6
 OURS, STOCK, NARROW_HEAD = "sqlverdict", "Stock TRL", "Stock, output head on completions only"
+
+
+class Workload(NamedTuple):
+    on_gpu: bool
+    prompts: int
+    warm_up_steps: int
+    steps: int
+    trainers: tuple[str, ...]
+
+
+CPU = Workload(False, 1, 0, 2, (OURS, STOCK, NARROW_HEAD))
+# One prompt would leave a GPU idle, and its first step compiles kernels.
+GPU = Workload(True, 8, 1, 2, (OURS, STOCK))
+#: The shape of Qwen2.5-Coder-1.5B, the `spider` recipe's model.
+GPU_MODEL = {
+    "vocab_size": 151_936,
+    "hidden_size": 1536,
+    "intermediate_size": 8960,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 12,
+    "num_key_value_heads": 2,
+    "tie_word_embeddings": True,
+}
 
 
 class Measured(NamedTuple):
@@ -33,28 +58,41 @@ class Measured(NamedTuple):
 
 
 def run(scratch: Path) -> None:
-    rows = []
-    spawn = multiprocessing.get_context("spawn")
+    set_library_environment()
+    import torch
+
+    work, rows = GPU if torch.cuda.is_available() else CPU, []
+    print(torch.cuda.get_device_name() if work.on_gpu else "CPU", "with torch", torch.__version__)
     with local_server([]) as server:
         for tokens in PROMPT_TOKENS:
-            measured = {}
-            for kind in (OURS, STOCK, NARROW_HEAD):
-                with ProcessPoolExecutor(1, spawn) as process:
-                    measured[kind] = process.submit(_train, kind, tokens, server, scratch).result()
+            measured = {one: _measure(one, work, tokens, server, scratch) for one in work.trainers}
             for kind, one in measured.items():
                 check(one.completion_tokens == COMPLETION_TOKENS, f"{kind}: a sample ended early")
                 ratio = one.seconds / measured[OURS].seconds
                 share = one.reward_seconds / one.seconds
-                figures = (f"{one.seconds:.1f}", f"{ratio:.1f}", f"{one.peak_gb:.1f}")
+                figures = (f"{one.seconds:.2f}", f"{ratio:.1f}", f"{one.peak_gb:.1f}")
                 rows.append((tokens, kind, *figures, f"{share:.2%}"))
     headers = ["Prompt tokens", "Trainer", "Seconds a step", "Against ours", "Peak GB", "Rewards"]
     print_table(headers, rows)
 
 
-def _train(kind: str, tokens: int, server: str, scratch: Path) -> Measured:
-    set_library_environment()
+def _measure(kind: str, work: Workload, tokens: int, server: str, scratch: Path) -> Measured:
+    if not work.on_gpu:  # The peak of a process's own memory cannot be reset.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            return process.submit(_train, kind, work, tokens, server, scratch).result()
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    check(torch.cuda.memory_allocated() < 1e9, "the last trainer is still on the GPU")
+    return _train(kind, work, tokens, server, scratch)
+
+
+def _train(kind: str, work: Workload, tokens: int, server: str, scratch: Path) -> Measured:
+    import torch
     from datasets import Dataset
-    from transformers import AutoModelForCausalLM, AutoTokenizer, PrinterCallback
+    from transformers import AutoTokenizer, PrinterCallback, TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
     from sqlverdict_train.stages.sharing.trainer import SharedPromptGRPOTrainer
@@ -73,41 +111,65 @@ def _train(kind: str, tokens: int, server: str, scratch: Path) -> Measured:
 
     def spread(completions: list[str], **_: Any) -> list[float | None]:
         """Gives every row an advantage, so that skipping rows plays no part in the ratio."""
-        return [2.0**row for row in range(len(completions))]
+        return [2.0 ** (row % SAMPLES) for row in range(len(completions))]
 
+    ticks: list[float] = []
+
+    class Clock(TrainerCallback):
+        def tick(self, *_: Any, **__: Any) -> None:
+            if work.on_gpu:
+                torch.cuda.synchronize()
+            ticks.append(time.perf_counter())
+
+        on_train_begin = on_step_end = tick
+
+    steps = work.warm_up_steps + work.steps
     config = GRPOConfig(
         str(scratch),
-        max_steps=STEPS,
+        max_steps=steps,
         num_generations=SAMPLES,
-        per_device_train_batch_size=SAMPLES,
+        per_device_train_batch_size=SAMPLES * work.prompts,
         max_completion_length=COMPLETION_TOKENS,
-        use_cpu=True,
-        bf16=False,
-        activation_checkpointing=False,
+        use_cpu=not work.on_gpu,
+        bf16=work.on_gpu,
+        activation_checkpointing=work.on_gpu,
         logging_steps=1,
         save_strategy="no",
         disable_tqdm=True,
     )
     trainer: Any = (SharedPromptGRPOTrainer if kind == OURS else GRPOTrainer)(
-        model=AutoModelForCausalLM.from_pretrained(name, dtype="float32"),
+        model=_model(name, work),
         reward_funcs=[timed_sql, spread],
         args=config,
-        train_dataset=Dataset.from_list(_tasks(client, tokenizer, tokens)),
+        train_dataset=Dataset.from_list(_tasks(client, tokenizer, tokens, steps * work.prompts)),
         processing_class=tokenizer,
+        callbacks=[Clock()],
     )
     # Both sides do the same work only if no sample ends early.
-    trainer.eos_token_ids = trainer.generation_config.eos_token_id = [len(tokenizer) - 1]
+    trainer.eos_token_ids = trainer.generation_config.eos_token_id = [NO_TOKEN]
     if kind == NARROW_HEAD:
         _project_completions_only(trainer.model)
     trainer.remove_callback(PrinterCallback)
-    started = time.perf_counter()
     trainer.train()
+    own_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1e3
     return Measured(
-        (time.perf_counter() - started) / STEPS,
-        fmean(reward_seconds),
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
-        min(step["completions/min_length"] for step in trainer.state.log_history[:STEPS]),
+        (ticks[-1] - ticks[work.warm_up_steps]) / work.steps,
+        fmean(reward_seconds[work.warm_up_steps :]),
+        (torch.cuda.max_memory_allocated() if work.on_gpu else own_bytes) / 1e9,
+        min(step["completions/min_length"] for step in trainer.state.log_history[:steps]),
     )
+
+
+def _model(name: str, work: Workload) -> Any:
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    if not work.on_gpu:
+        return AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    # Random weights cost the same, and their samples have no first words in common to share.
+    build: Any = AutoModelForCausalLM.from_config
+    with torch.device("cuda"):
+        return build(AutoConfig.for_model("qwen2", **GPU_MODEL), dtype="float32")
 
 
 def _right_answers(golds: list[str]) -> list[str]:
@@ -115,17 +177,22 @@ def _right_answers(golds: list[str]) -> list[str]:
     return [f"```sql\nSELECT * FROM ({gold}) AS t{row}\n```" for row, gold in enumerate(golds)]
 
 
-def _tasks(client: Client, tokenizer: Any, tokens: int) -> list[dict[str, str]]:
-    """Shop questions, with the schema repeated in front up to the wanted length."""
+def _tasks(client: Client, tokenizer: Any, tokens: int, count: int) -> list[dict[str, str]]:
+    """Shop questions, with the schema repeated in front up to the wanted length.
+
+    Each starts with a word of its own, so that groups share nothing, as with many databases.
+    """
     prompts = PromptBuilder(client.schema, PromptSettings(schema_style="ddl"))
     rows = []
-    for task in read_tasks(sample_tasks("train"))[:STEPS]:
+    for number, task in enumerate(read_tasks(sample_tasks("train"))[:count]):
         [system, user] = prompts.messages(task.db_id, task.question)
         user["content"] = "\n".join([user["content"].rpartition("\n\n")[0]] * 8 + [user["content"]])
         text = tokenizer.apply_chat_template(
             [system, user], add_generation_prompt=True, tokenize=False
         )
-        prompt = tokenizer.decode(tokenizer.encode(text, verbose=False)[-tokens:])
+        prompt = tokenizer.decode(
+            [WORD + number, *tokenizer.encode(text, verbose=False)[1 - tokens :]]
+        )
         check(abs(len(tokenizer.encode(prompt)) - tokens) <= 2, "the prompt has another length")
         rows.append({"prompt": prompt, "db_id": task.db_id, "gold_sql": task.golds[0]})
     return rows
