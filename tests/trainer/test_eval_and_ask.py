@@ -92,8 +92,9 @@ def test_mistakes_are_explained(run, sample_server, prepared, tmp_path):
         evaluate(run, server=sample_server, databases=[tmp_path])
     with pytest.raises(InputError, match="has no model yet"):
         evaluate(str(prepared().path))
-    with pytest.raises(InputError, match="no model folder"):
-        evaluate(str(tmp_path / "absent"))
+    for absent in (str(tmp_path / "absent"), "absent/sft/model", "./absent", "~/absent"):
+        with pytest.raises(InputError, match="no model folder"):
+            evaluate(absent)
     (tmp_path / "adapter_config.json").write_text("{}")
     with pytest.raises(InputError, match="only LoRA adapters"):
         evaluate(str(tmp_path))

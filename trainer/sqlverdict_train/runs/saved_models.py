@@ -37,7 +37,8 @@ def locate_model(name: str) -> str:
         if not holds_model(run.model):
             raise InputError(f"the run {name} has no model yet: repeat its command to finish it")
         return str(run.model)
-    if name.startswith((".", "/")) and not run.path.is_dir():
+    could_be_on_the_hub = not name.startswith((".", "/", "~")) and name.count("/") <= 1
+    if not could_be_on_the_hub and not run.path.is_dir():
         raise InputError(f"no model folder {name}: give a folder that exists, or a hub name")
     if (run.path / "adapter_config.json").exists() and not (run.path / "config.json").exists():
         raise InputError(
