@@ -8,11 +8,12 @@ import pytest
 import torch
 
 from sqlverdict.errors import InputError
+from sqlverdict_train.libraries import set_library_environment
 from sqlverdict_train.runs.storage import read_json, read_jsonl
 from sqlverdict_train.runs.summary import summarise
 from sqlverdict_train.stages import evaluate, grpo, sft
 from sqlverdict_train.stages.devices import choose_device
-from sqlverdict_train.stages.models import encode
+from sqlverdict_train.stages.models import encode, load_model
 
 pytestmark = pytest.mark.slow
 
@@ -207,3 +208,13 @@ def test_sft_teaches_a_gold_that_runs(prepared, tmp_path):
 def test_a_trainers_own_refusal_is_explained(prepared, client, stage, overrides, message):
     with pytest.raises(InputError, match=message):
         stage.run(prepared(*overrides), client)
+
+
+@pytest.mark.cpu_only("on a GPU, opting in needs the hub")
+def test_a_model_asks_the_hub_for_no_kernels_unless_the_user_opts_in(tiny, monkeypatch):
+    monkeypatch.delenv("USE_HUB_KERNELS")
+    set_library_environment()
+    assert not load_model(str(tiny / "model")).use_kernels
+    monkeypatch.setenv("USE_HUB_KERNELS", "YES")
+    set_library_environment()
+    assert load_model(str(tiny / "model")).use_kernels
