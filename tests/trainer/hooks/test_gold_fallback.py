@@ -63,6 +63,16 @@ def test_only_groups_without_a_match_are_taught(grpo):
     assert [group.lesson is not None for group in groups] == [True, False, False, False]
 
 
+def test_with_trls_sampler_a_whole_stage_follows_stock_trls(grpo):
+    options = (*ON, LONG_ENOUGH, "grpo.max_steps=4")
+    ours = grpo(*options, "grpo.cache_implementation=dynamic").fit()
+    stock = grpo(*options, "share_prompts=false").fit()
+    assert ours.trainer._scoring
+    assert any(0 < share < 1 for share in stock.column("gold_fallback/taught").values())
+    for name in ("reward", "completions/mean_length", "grad_norm"):
+        assert ours.column(name) == pytest.approx(stock.column(name), rel=1e-3)
+
+
 def test_a_run_that_is_being_taught_is_not_dead(stage_of):
     run = stage_of("grpo", *ON, LONG_ENOUGH, "hooks.dead_run.steps=1").fit(change=always_wrong)
     assert run.column("gold_fallback/taught") == {1: 1, 2: 1}
