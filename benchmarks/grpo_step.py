@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import os
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -59,6 +60,8 @@ class Measured(NamedTuple):
 
 def run(scratch: Path) -> None:
     set_library_environment()
+    # TRL refuses several GPUs in one process.
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     import torch
 
     work, rows = GPU if torch.cuda.is_available() else CPU, []
