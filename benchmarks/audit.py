@@ -7,11 +7,11 @@ from random import Random
 from benchmarks.report import print_table
 from benchmarks.spider_data import grouped_by_question, spider_folder, test_data
 from sqlverdict import Verifier
+from sqlverdict.judging.audit.auditor import CHECKS
 from sqlverdict.tasks.audit import AuditReport, audit_tasks
 from sqlverdict.tasks.files import read_tasks
 from sqlverdict.tasks.records import Task
 from sqlverdict.verdict import Finding
-from sqlverdict.verify.audit.checks import CHECKS
 
 _SAMPLE, _SEED = 20, 0
 _SAMPLED = (Finding.ONLY_ZERO, *CHECKS)

@@ -98,7 +98,7 @@ def _train(kind: str, work: Workload, tokens: int, server: str, scratch: Path) -
     from transformers import AutoTokenizer, PrinterCallback, TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
-    from sqlverdict_train.stages.sharing.trainer import SharedPromptGRPOTrainer
+    from sqlverdict_train.modeling.shared_prefix.trainer import SharedPromptGRPOTrainer
 
     name, client = ModelSettings().name, Client(server)
     tokenizer: Any = AutoTokenizer.from_pretrained(name)

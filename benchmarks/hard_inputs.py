@@ -8,8 +8,8 @@ from pathlib import Path
 import apsw
 
 from benchmarks.report import check, print_table, timed
-from sqlverdict.verify.compare.rows import Expected, fits
-from sqlverdict.verify.extract import extract_sql
+from sqlverdict.compare.rows import Expected, fits
+from sqlverdict.sql.extraction.extract import extract_sql
 
 _HOSTILE = (
     "```sql",

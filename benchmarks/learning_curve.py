@@ -7,8 +7,8 @@ from statistics import fmean
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.storage import read_jsonl
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.storage import read_jsonl
 
 WINDOW = 6
 

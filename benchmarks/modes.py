@@ -9,7 +9,7 @@ from benchmarks import ranking
 from benchmarks.report import print_table
 from benchmarks.spider_data import by_system, grouped_by_question, spider_folder
 from sqlverdict import Verifier
-from sqlverdict.tasks.scoring import tally
+from sqlverdict.evaluation.metrics import tally
 from sqlverdict.verdict import CompareMode
 
 _GUESSES = {

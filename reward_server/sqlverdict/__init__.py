@@ -8,8 +8,8 @@ from sqlverdict.verdict import Status
 
 if TYPE_CHECKING:
     from sqlverdict.client import Client
-    from sqlverdict.verifier import Verifier
-    from sqlverdict.verify.extract import extract_sql
+    from sqlverdict.client.verifier import Verifier
+    from sqlverdict.sql.extraction.extract import extract_sql
 
 __all__ = [
     "Client",
@@ -23,8 +23,8 @@ __all__ = [
 
 _LOADED_ON_USE = {
     "Client": "sqlverdict.client",
-    "Verifier": "sqlverdict.verifier",
-    "extract_sql": "sqlverdict.verify.extract",
+    "Verifier": "sqlverdict.client.verifier",
+    "extract_sql": "sqlverdict.sql.extraction.extract",
 }
 
 

@@ -3,8 +3,8 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+from sqlverdict.engines.sqlite.builds import build_database
 from sqlverdict.errors import InputError
-from sqlverdict.verify.scripts.builds import build_database
 
 SPLITS = ("train", "validation", "test", "test_unseen")
 

@@ -7,6 +7,8 @@ from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
+from sqlverdict.answer import OUT_OF_TIME, printable
+from sqlverdict.engines.sqlite.catalog import Catalog
 from sqlverdict.errors import DatabaseError, UnknownDatabaseError
 from sqlverdict.protocol import (
     AuditRequest,
@@ -21,10 +23,8 @@ from sqlverdict.protocol.scores import Scores
 from sqlverdict.samples import sample_databases
 from sqlverdict.settings import VerifierSettings
 from sqlverdict.verdict import Finding, Status
-from sqlverdict.verify.catalog import Catalog
-from sqlverdict.verify.failure import OUT_OF_TIME, printable
-from sqlverdict.verify.messages import Operation
-from sqlverdict.verify.pool import Pool
+from sqlverdict.workers.messages import Operation
+from sqlverdict.workers.pool import Pool
 
 Reply = dict[str, Any]
 

@@ -8,10 +8,10 @@ from typing import Any, Self
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from sqlverdict.engines.limits import Limits
 from sqlverdict.errors import InputError, InvalidRequestError
 from sqlverdict.protocol import describe_problems
 from sqlverdict.protocol.framework_options import FrameworkOptions as FrameworkOptions
-from sqlverdict.verify.limits import Limits
 
 ENV_PREFIX = "SQLVERDICT_"
 

@@ -70,3 +70,23 @@ TASK_FAULTS = frozenset({Status.GOLD_ERROR, Status.UNKNOWN_DB})
 DEFAULT_SCORES = {
     status: float(status is Status.MATCH) for status in Status if status not in TASK_FAULTS
 }
+
+
+class Cause(StrEnum):
+    """Why a candidate got its status, for programs. A result's `detail` says it in words."""
+
+    COLUMN_COUNT = "column_count"
+    ROW_COUNT = "row_count"
+    VALUES = "values"
+    ROW_ORDER = "row_order"
+    COLUMN_ORDER = "column_order"
+    NUMBER_TYPE = "number_type"
+    GUESSES = "guesses"
+    TEST_SUITE = "test_suite"
+    VARIANT = "variant"
+    CONSTANT = "constant"
+    SYNTAX = "syntax"
+    UNKNOWN_TABLE = "unknown_table"
+    UNKNOWN_COLUMN = "unknown_column"
+    UNKNOWN_FUNCTION = "unknown_function"
+    BUDGET = "budget"

@@ -9,7 +9,7 @@ from sqlverdict import InputError, Verifier
 from sqlverdict.tasks.audit import audit_tasks
 from sqlverdict.tasks.files import read_tasks
 from sqlverdict_train.cli.init import init
-from sqlverdict_train.recipes.loading import load_recipe
+from sqlverdict_train.config.loading import load_recipe
 from tests.databases import build
 from tests.servers import run_cli
 

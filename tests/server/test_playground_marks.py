@@ -7,10 +7,10 @@ import random
 import apsw
 import pytest
 
+from sqlverdict.answer import as_json
+from sqlverdict.compare.spider import rewrite
+from sqlverdict.sql.statement import quote_name
 from sqlverdict.verdict import CompareMode
-from sqlverdict.verify.compare.spider import rewrite
-from sqlverdict.verify.connection import quote_name
-from sqlverdict.verify.schema import as_json
 from tests.databases import build, item
 from tests.playground import playground
 

@@ -8,7 +8,7 @@ import pytest
 from sqlverdict import InputError
 from sqlverdict.tasks.files import is_hub_name, read_tasks, write_records, write_tasks
 from sqlverdict.tasks.records import Task
-from sqlverdict_train.recipes.loading import load_recipe
+from sqlverdict_train.config.loading import load_recipe
 
 TRAIN = [{"db_id": "007", "question": "NA", "query": "SELECT 1"}]
 TEST = [{"db_id": "007", "question": "Two?", "query": "SELECT 2"}]

@@ -13,10 +13,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from sqlverdict import Client
+from sqlverdict_train.config.loading import load_recipe
 from sqlverdict_train.libraries import set_library_environment
-from sqlverdict_train.recipes.loading import load_recipe
-from sqlverdict_train.runs.claim import claim_folder
-from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.run_folder.claim import claim_folder
+from sqlverdict_train.run_folder.layout import RunFolder
 
 set_library_environment()
 

@@ -5,8 +5,8 @@ import json
 import tomli_w
 
 from sqlverdict_train.config import Recipe
-from sqlverdict_train.runs.folder import FORMAT, RunFolder
-from sqlverdict_train.runs.storage import write_json
+from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
+from sqlverdict_train.run_folder.storage import write_json
 
 TIME = "2026-01-02 03:04:05,678"
 

@@ -10,7 +10,7 @@ from sqlverdict.tasks.prompts import PromptBuilder
 from sqlverdict_train.cli.ask import ask
 from sqlverdict_train.cli.evaluate import evaluate
 from sqlverdict_train.config import EvalSettings
-from sqlverdict_train.stages.generation import Answerer
+from sqlverdict_train.modeling.generation import Answerer
 
 pytestmark = pytest.mark.slow
 

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from sqlverdict.errors import InputError
-from sqlverdict_train.recipes.loading import bundled_names, load_recipe, recipe_keys
-from sqlverdict_train.recipes.sources import database_paths, read_splits
-from sqlverdict_train.runs.claim import claim_folder
-from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.config.loading import bundled_names, load_recipe, recipe_keys
+from sqlverdict_train.kinds.sources import database_paths, read_splits
+from sqlverdict_train.run_folder.claim import claim_folder
+from sqlverdict_train.run_folder.layout import RunFolder
 
 MANUAL = Path(__file__).parents[2] / "docs"
 

@@ -10,12 +10,12 @@ import pytest
 
 from sqlverdict.cli.main import main
 from sqlverdict.errors import InputError, ServiceError
+from sqlverdict_train.config.loading import load_recipe
 from sqlverdict_train.config.report import ReportSettings
-from sqlverdict_train.recipes.loading import load_recipe
 from sqlverdict_train.reports import describe_stage
-from sqlverdict_train.runs.claim import claim_folder
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.run_log import logging_to
+from sqlverdict_train.run_folder.claim import claim_folder
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.state import logging_to
 from tests.trainer.report_runs import TIME, finish, make_run, steps
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "reports.md").read_text()

@@ -6,19 +6,19 @@ import logging
 import pytest
 
 from sqlverdict.errors import InputError
-from sqlverdict_train.answers import run_completion
+from sqlverdict_train.cli.answers import run_completion
 from sqlverdict_train.cli.evaluate import evaluate
 from sqlverdict_train.cli.report import report
 from sqlverdict_train.cli.train import train
-from sqlverdict_train.recipes.loading import bundled_names, load_recipe
+from sqlverdict_train.config.loading import bundled_names, load_recipe
+from sqlverdict_train.kinds.scoring import describe_accuracy, held_out_options, judge, score
+from sqlverdict_train.kinds.sft_targets import taught
 from sqlverdict_train.reports.charts import is_reported, stage_charts
 from sqlverdict_train.reports.run import Run
-from sqlverdict_train.runs import supervisor
-from sqlverdict_train.runs.claim import check_folder, claim_folder
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.saved_models import save_settings, saved_settings
-from sqlverdict_train.scoring import describe_accuracy, held_out_options, judge, score
-from sqlverdict_train.sft_targets import taught
+from sqlverdict_train.run_folder.claim import check_folder, claim_folder
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.saved_models import save_settings, saved_settings
+from sqlverdict_train.supervisor import run as supervisor
 from tests.trainer.report_runs import make_run, steps, write_lines
 
 GOLD = "SELECT count(*) FROM customers"

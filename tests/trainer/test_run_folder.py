@@ -6,13 +6,13 @@ import pytest
 import tomli_w
 
 from sqlverdict.errors import InputError
-from sqlverdict_train.recipes.loading import load_recipe
-from sqlverdict_train.runs.checkpoints import last_checkpoint, remove_incomplete
-from sqlverdict_train.runs.claim import check_folder, claim_folder
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.metrics import amend_step, append_step, rewind
-from sqlverdict_train.runs.saved_models import save_settings, saved_settings
-from sqlverdict_train.runs.storage import read_jsonl, write_json, write_text
+from sqlverdict_train.config.loading import load_recipe
+from sqlverdict_train.run_folder.checkpoints import last_checkpoint, remove_incomplete
+from sqlverdict_train.run_folder.claim import check_folder, claim_folder
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.metrics import amend_step, append_step, rewind
+from sqlverdict_train.run_folder.saved_models import save_settings, saved_settings
+from sqlverdict_train.run_folder.storage import read_jsonl, write_json, write_text
 from tests.servers import run_cli
 from tests.trainer.runs.running import files_limited_to
 

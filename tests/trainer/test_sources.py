@@ -6,9 +6,9 @@ import re
 import pytest
 
 from sqlverdict.errors import InputError
-from sqlverdict_train.recipes import sources
-from sqlverdict_train.recipes.loading import load_recipe
-from sqlverdict_train.recipes.problems import Problem, read_problems
+from sqlverdict_train.config.loading import load_recipe
+from sqlverdict_train.kinds import sources
+from sqlverdict_train.kinds.problems import Problem, read_problems
 from sqlverdict_train.rewards.selection import weighted_rewards
 
 ROWS = [{"question": f"Twice {n}?", "answer": f"2 * {n}\n#### {2 * n}"} for n in range(100)]

@@ -6,16 +6,17 @@ import shutil
 import pytest
 
 from sqlverdict.errors import InputError, SqlVerdictError
-from sqlverdict_train import service
 from sqlverdict_train.cli.ask import ask
 from sqlverdict_train.cli.evaluate import evaluate as eval_command
-from sqlverdict_train.recipes.loading import load_recipe
-from sqlverdict_train.runs.claim import claim_folder
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.storage import read_json, read_jsonl, write_jsonl
-from sqlverdict_train.runs.summary import summarise
-from sqlverdict_train.scoring import judge, score
-from sqlverdict_train.stages import evaluate, generation, grpo, prepare, sft
+from sqlverdict_train.config.loading import load_recipe
+from sqlverdict_train.kinds import reward_server as service
+from sqlverdict_train.kinds.scoring import judge, score
+from sqlverdict_train.modeling import generation
+from sqlverdict_train.run_folder.claim import claim_folder
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.storage import read_json, read_jsonl, write_jsonl
+from sqlverdict_train.run_folder.summary import summarise
+from sqlverdict_train.stages import evaluate, grpo, prepare, sft
 
 pytestmark = pytest.mark.slow
 

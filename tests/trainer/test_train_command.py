@@ -6,11 +6,11 @@ import pytest
 
 from sqlverdict.errors import InputError
 from sqlverdict.server.local import local_server
+from sqlverdict_train.config.loading import load_recipe
 from sqlverdict_train.libraries import require_train_extra
-from sqlverdict_train.recipes.loading import load_recipe
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.storage import read_json, read_jsonl
-from sqlverdict_train.runs.supervisor import run_recipe
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.storage import read_json, read_jsonl
+from sqlverdict_train.supervisor.run import run_recipe
 
 pytestmark = pytest.mark.slow
 

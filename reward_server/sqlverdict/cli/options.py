@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 import sqlverdict
+from sqlverdict.client.scorer import Scorer
 from sqlverdict.errors import InputError
 from sqlverdict.protocol.requests import check_answer_in
-from sqlverdict.scorer import Scorer
 from sqlverdict.tasks.columns import FIELDS
 from sqlverdict.tasks.files import local_path
 from sqlverdict.tasks.writing import file_content

@@ -23,11 +23,11 @@ from sqlverdict.cli.options import (
 )
 from sqlverdict.cli.output import print_result, print_table, progress
 from sqlverdict.errors import InputError
+from sqlverdict.evaluation.metrics import Tally, tally, tally_by
 from sqlverdict.protocol import Result
 from sqlverdict.tasks.files import read_tasks, with_database, write_records
 from sqlverdict.tasks.predictions import read_predictions
 from sqlverdict.tasks.records import Task
-from sqlverdict.tasks.scoring import Tally, tally, tally_by
 from sqlverdict.verdict import TASK_FAULTS, CompareMode
 
 _ITEMS_A_STEP = 512

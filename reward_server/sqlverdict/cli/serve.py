@@ -7,7 +7,7 @@ import typer
 
 from sqlverdict.cli.options import Databases
 from sqlverdict.cli.output import print_result
-from sqlverdict.lifeline import die_when_stdin_closes
+from sqlverdict.parent_death import die_when_stdin_closes
 from sqlverdict.settings import ENV_PREFIX, ServerSettings
 
 _METAVARS: dict[object, str] = {int: "N", float: "X"}

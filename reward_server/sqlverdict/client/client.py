@@ -12,6 +12,7 @@ from urllib.parse import quote
 from pydantic import BaseModel
 
 from sqlverdict.client.batching import group_by_prompt, pack
+from sqlverdict.client.scorer import Backend, Scorer
 from sqlverdict.client.transport import Endpoint, Transport, normalise_url
 from sqlverdict.errors import InputError, RequestTooLargeError, ServiceError
 from sqlverdict.protocol import (
@@ -26,7 +27,6 @@ from sqlverdict.protocol import (
     RewardResponse,
     VariantRequest,
 )
-from sqlverdict.scorer import Backend, Scorer
 
 Reply = TypeVar("Reply", bound=BaseModel)
 

@@ -13,12 +13,12 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
+from sqlverdict.engines.limits import MEGABYTE
 from sqlverdict.errors import OverloadedError, RequestTooLargeError, ServiceError
 from sqlverdict.protocol import CLIENT_HEADER
 from sqlverdict.protocol.items import StrictRequest
 from sqlverdict.protocol.url_options import layered, options_in_query
 from sqlverdict.settings import ServerSettings
-from sqlverdict.verify.limits import MEGABYTE
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 from sqlverdict.protocol import is_unchecked
 from sqlverdict.server.admission import Admission, Ticket
 from sqlverdict.verdict import Status
-from sqlverdict.verify.pool import Pool
+from sqlverdict.workers.pool import Pool
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
 
+from sqlverdict.answer import printable
 from sqlverdict.errors import (
     AuthenticationError,
     DatabaseError,
@@ -21,7 +22,6 @@ from sqlverdict.errors import (
 from sqlverdict.protocol import describe_problems
 from sqlverdict.server.labels import TaskFaultError
 from sqlverdict.server.metrics import Metrics
-from sqlverdict.verify.failure import printable
 
 _PROBLEMS_LISTED = 20
 _LONGEST_FIELD_NAME = 100

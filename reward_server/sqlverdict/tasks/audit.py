@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlverdict.scorer import Scorer
+from sqlverdict.client.scorer import Scorer
 from sqlverdict.tasks.records import Task, plain_wording
 from sqlverdict.verdict import NOTES, Finding, Status
 

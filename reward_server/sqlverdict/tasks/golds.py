@@ -41,8 +41,12 @@ def read_gold(
 
 def _query_in(reply: str) -> str:
     """A reply may have reasoning, a fence or a remark round its query. A bare one stays whole."""
-    from sqlverdict.verify.extract import extract_sql
-    from sqlverdict.verify.prose import starts_as_sql, up_to_end_of_turn, without_closing_remark
+    from sqlverdict.sql.extraction.bare_sql import (
+        starts_as_sql,
+        up_to_end_of_turn,
+        without_closing_remark,
+    )
+    from sqlverdict.sql.extraction.extract import extract_sql
 
     if starts_as_sql(reply) and "```" not in reply:
         return without_closing_remark(up_to_end_of_turn(reply))

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from sqlverdict.answer import printable
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.text import as_text
-from sqlverdict.verify.failure import printable
 
 PARQUET_MARK = b"PAR1"
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import apsw
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from sqlverdict.answer import printable
 from sqlverdict.protocol import Cell, Column, DatabaseSchema, Table
 from sqlverdict.tasks.descriptions import (
     Descriptions,
@@ -18,7 +19,6 @@ from sqlverdict.tasks.descriptions import (
 )
 from sqlverdict.tasks.instructions import holds_schema
 from sqlverdict.tasks.records import Task
-from sqlverdict.verify.failure import printable
 
 Messages = list[dict[str, str]]
 

@@ -4,9 +4,9 @@ import itertools
 
 import pytest
 
-from sqlverdict_train.recipes.loading import load_recipe
-from sqlverdict_train.runs.claim import claim_folder
-from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.config.loading import load_recipe
+from sqlverdict_train.run_folder.claim import claim_folder
+from sqlverdict_train.run_folder.layout import RunFolder
 from tests.trainer.hooks.training import Training
 
 SMALL_GRPO = (
@@ -58,7 +58,8 @@ def grpo(stage_of, taught):
 @pytest.fixture
 def accuracies(monkeypatch):
     """Gives validations the listed accuracies by step, after they have run for real."""
-    from sqlverdict_train.hooks import selection, validation
+    from sqlverdict_train.hooks.builtin import validation
+    from sqlverdict_train.hooks.runtime import selection
 
     def script(by_step):
         def validate(run):

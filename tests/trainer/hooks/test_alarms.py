@@ -9,9 +9,9 @@ from transformers import TrainerState
 from sqlverdict.errors import SqlVerdictError
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.hooks import Run
-from sqlverdict_train.hooks.warnings import Warnings
+from sqlverdict_train.hooks.builtin.warnings import Warnings
 from sqlverdict_train.reports.run import Run as Report
-from sqlverdict_train.runs.run_log import logging_to
+from sqlverdict_train.run_folder.state import logging_to
 
 FORMAT = "rewards/gsm8k_format/mean"
 

@@ -9,9 +9,9 @@ import pytest
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.config.hooks import CustomHook, HookSettings
-from sqlverdict_train.hooks.selection import check_hooks
-from sqlverdict_train.recipes.loading import load_recipe, recipe_keys
-from sqlverdict_train.runs.storage import read_jsonl
+from sqlverdict_train.config.loading import load_recipe, recipe_keys
+from sqlverdict_train.hooks.runtime.selection import check_hooks
+from sqlverdict_train.run_folder.storage import read_jsonl
 from tests.trainer.hooks.training import custom, probe, same
 
 MANUAL = (Path(__file__).parents[3] / "docs" / "hooks.md").read_text(encoding="utf-8")

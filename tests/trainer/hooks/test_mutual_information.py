@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from sqlverdict_train.hooks.mutual_information import dependence, reasoning_span
+from sqlverdict_train.hooks.builtin.mutual_information import dependence, reasoning_span
 from tests.trainer.hooks.training import custom, probe
 
 EVERY_STEP = "hooks.mutual_information={ enabled = true, every_steps = 1 }"

@@ -6,7 +6,7 @@ import pytest
 from transformers import TrainerCallback
 
 from sqlverdict_train.hooks.clock import SegmentClock
-from sqlverdict_train.runs.storage import read_jsonl
+from sqlverdict_train.run_folder.storage import read_jsonl
 from tests.trainer.hooks.training import CrashError, custom, probe
 
 SEGMENTS = (

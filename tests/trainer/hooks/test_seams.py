@@ -4,7 +4,7 @@ import pytest
 import torch
 from trl import GRPOTrainer
 
-from sqlverdict_train.stages.models import encode
+from sqlverdict_train.modeling.models import encode
 from tests.trainer.hooks.training import custom, probe, same
 
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.run_folder.layout import RunFolder
 from tests.trainer.hooks.training import Training, custom, probe, same
 
 
@@ -17,8 +17,8 @@ def sft(stage_of, validated):
 
 
 def test_accuracy_by_execution_is_on_its_steps_line_and_on_the_last(taught):
-    from sqlverdict_train.scoring import judge, score
-    from sqlverdict_train.stages.generation import Answerer
+    from sqlverdict_train.kinds.scoring import judge, score
+    from sqlverdict_train.modeling.generation import Answerer
 
     accuracy = taught.column("validation/accuracy")
     assert list(accuracy) == [30, 60, 80]

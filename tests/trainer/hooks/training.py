@@ -4,7 +4,7 @@ import pytest
 from safetensors.torch import load_file
 from transformers import TrainerCallback
 
-from sqlverdict_train.runs.storage import read_jsonl
+from sqlverdict_train.run_folder.storage import read_jsonl
 
 
 class CrashError(Exception):

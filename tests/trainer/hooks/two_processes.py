@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 
 from sqlverdict import Client
-from sqlverdict_train.hooks import validation
-from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.hooks.builtin import validation
+from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.stages import grpo
 from sqlverdict_train.stages.fitting import fit
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.storage import read_jsonl
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.storage import read_jsonl
 from tests.servers import is_gone, wait_for
 
 HOOKS = Path(__file__).with_name("planted_hooks.py")

@@ -13,13 +13,13 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from transformers.trainer_utils import get_last_checkpoint
 
-from sqlverdict_train.recipes.loading import load_recipe
-from sqlverdict_train.runs.checkpoints import SEAL_FOLLOWS, last_checkpoint
-from sqlverdict_train.runs.claim import claim_folder
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.ownership import remove, results
-from sqlverdict_train.runs.shapes import check_files
-from sqlverdict_train.runs.storage import read_json, read_jsonl, write_json, write_jsonl
+from sqlverdict_train.config.loading import load_recipe
+from sqlverdict_train.run_folder.checkpoints import SEAL_FOLLOWS, last_checkpoint
+from sqlverdict_train.run_folder.claim import claim_folder
+from sqlverdict_train.run_folder.integrity import check_files
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.ownership import remove, results
+from sqlverdict_train.run_folder.storage import read_json, read_jsonl, write_json, write_jsonl
 from sqlverdict_train.stages import grpo, sft
 from sqlverdict_train.stages.saving import whole_copy
 from tests.trainer.runs.running import checkpoints, cut_back, history, planted, weights

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.stages import grpo, sft
 from tests.servers import running_server
 from tests.trainer.runs.running import all_gone, checkpoints, history, kill, planted, weights

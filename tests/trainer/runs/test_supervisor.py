@@ -9,15 +9,15 @@ from tokenizers import Tokenizer
 
 from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
 from sqlverdict_train import reports
-from sqlverdict_train.launch.programs import CrashError
-from sqlverdict_train.recipes.loading import load_recipe
+from sqlverdict_train.config.loading import load_recipe
 from sqlverdict_train.reports.run import Run
-from sqlverdict_train.runs import attempts
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.full_disk import FullDiskError, full_disk_explained
-from sqlverdict_train.runs.storage import read_jsonl, write_text
-from sqlverdict_train.runs.supervisor import run_recipe
+from sqlverdict_train.run_folder.full_disk import FullDiskError, full_disk_explained
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.storage import read_jsonl, write_text
 from sqlverdict_train.stages import evaluate, grpo, prepare, sft
+from sqlverdict_train.supervisor import attempts
+from sqlverdict_train.supervisor.programs import CrashError
+from sqlverdict_train.supervisor.run import run_recipe
 from tests.trainer.runs.running import files_limited_to
 
 pytestmark = pytest.mark.slow

@@ -2,11 +2,11 @@
 
 import pytest
 
-from sqlverdict_train.launch.checks import free_port
-from sqlverdict_train.launch.commands import stage_command
-from sqlverdict_train.runs.checkpoints import last_checkpoint
-from sqlverdict_train.runs.children import run_child
-from sqlverdict_train.runs.storage import read_json
+from sqlverdict_train.run_folder.checkpoints import last_checkpoint
+from sqlverdict_train.run_folder.storage import read_json
+from sqlverdict_train.supervisor.checks import free_port
+from sqlverdict_train.supervisor.children import run_child
+from sqlverdict_train.supervisor.commands import stage_command
 from tests.trainer.runs.running import all_gone, cut_back, history, kill, planted, weights
 
 pytestmark = pytest.mark.slow
@@ -39,7 +39,7 @@ def test_two_processes_train_and_two_nodes_resume_to_the_same_weights(
     other = start(folder.path, [*nodes, "launch.node_rank=1"])  # With a server of its own.
     main = start(folder.path, nodes, "--server", client.url)
     stage = other.at(gate)
-    keeper = main.child("sqlverdict_train.launch.keeper")
+    keeper = main.child("sqlverdict_train.supervisor.reaper")
     first_try = [keeper, *keeper.children(recursive=True)]
     kill(stage)
     gate.unlink()

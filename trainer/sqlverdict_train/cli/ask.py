@@ -18,7 +18,7 @@ from sqlverdict_train.cli.trained import KindName, PrecisionOption, open_answere
 
 if TYPE_CHECKING:
     from sqlverdict.tasks.prompts import Messages
-    from sqlverdict_train.stages.generation import Answerer
+    from sqlverdict_train.modeling.generation import Answerer
 
 
 def ask(
@@ -49,10 +49,14 @@ def ask(
     """
     with training_session():
         from sqlverdict.tasks.prompts import PromptBuilder
-        from sqlverdict_train.answers import run_completion
-        from sqlverdict_train.examples import problem_prompt
-        from sqlverdict_train.runs.saved_models import TrainedWith, locate_model, saved_settings
-        from sqlverdict_train.service import connect
+        from sqlverdict_train.cli.answers import run_completion
+        from sqlverdict_train.kinds.examples import problem_prompt
+        from sqlverdict_train.kinds.reward_server import connect
+        from sqlverdict_train.run_folder.saved_models import (
+            TrainedWith,
+            locate_model,
+            saved_settings,
+        )
 
         check_one_source(server, databases)
         if not question.strip():
@@ -97,7 +101,7 @@ def _reply(answerer: "Answerer", prompt: "Messages") -> str:
 
 
 def _show_solution(completion: str, as_json: bool) -> None:
-    from sqlverdict_train.final_answer import final_number, show_number
+    from sqlverdict_train.kinds.final_answer import final_number, show_number
 
     found = final_number(completion)
     number = None if found is None else show_number(found)

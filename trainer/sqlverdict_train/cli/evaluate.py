@@ -71,12 +71,16 @@ def evaluate(
     """
     with training_session(), ExitStack() as stack:
         from sqlverdict.tasks.prompts import asking_for
-        from sqlverdict_train.examples import ExampleMaker
-        from sqlverdict_train.recipes.problems import read_problems
-        from sqlverdict_train.recipes.sources import read_source
-        from sqlverdict_train.runs.saved_models import TrainedWith, locate_model, saved_settings
-        from sqlverdict_train.scoring import describe_accuracy, held_out_options, judge, score
-        from sqlverdict_train.service import connect
+        from sqlverdict_train.kinds.examples import ExampleMaker
+        from sqlverdict_train.kinds.problems import read_problems
+        from sqlverdict_train.kinds.reward_server import connect
+        from sqlverdict_train.kinds.scoring import describe_accuracy, held_out_options, judge, score
+        from sqlverdict_train.kinds.sources import read_source
+        from sqlverdict_train.run_folder.saved_models import (
+            TrainedWith,
+            locate_model,
+            saved_settings,
+        )
 
         check_one_source(server, databases)
         name = locate_model(model)
@@ -124,7 +128,7 @@ def evaluate(
 
 def _kind_in(tasks: str, models_kind: KindName) -> KindName:
     from sqlverdict_train.config import SAMPLES
-    from sqlverdict_train.recipes.problems import holds_problems
+    from sqlverdict_train.kinds.problems import holds_problems
 
     holds = False if tasks.startswith(SAMPLES) else holds_problems(tasks, "test")
     return models_kind if holds is None else "gsm8k" if holds else "sql"

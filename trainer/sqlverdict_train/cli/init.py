@@ -12,8 +12,8 @@ import typer
 
 import sqlverdict
 from sqlverdict.cli.output import print_note, print_result
+from sqlverdict.client.scorer import Scorer
 from sqlverdict.errors import InputError
-from sqlverdict.scorer import Scorer
 from sqlverdict.tasks.audit import audit_tasks
 from sqlverdict.tasks.prompts import PromptBuilder, PromptSettings
 from sqlverdict.tasks.records import Task

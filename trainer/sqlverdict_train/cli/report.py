@@ -10,7 +10,7 @@ import typer
 from sqlverdict.cli.options import AsJson
 from sqlverdict.cli.output import print_note, print_result, print_table
 from sqlverdict.errors import InputError
-from sqlverdict_train.runs.storage import file_errors_explained
+from sqlverdict_train.run_folder.storage import file_errors_explained
 
 if TYPE_CHECKING:
     from sqlverdict_train.reports.run import Run
@@ -41,7 +41,7 @@ def report(
     """
     from sqlverdict_train.reports.charts import is_reported
     from sqlverdict_train.reports.run import Run, check_run_folder
-    from sqlverdict_train.runs.folder import RunFolder
+    from sqlverdict_train.run_folder.layout import RunFolder
 
     windows = {"sft": _window("sft", sft_window), "grpo": _window("grpo", grpo_window)}
     if out and not html:

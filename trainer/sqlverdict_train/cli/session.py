@@ -13,7 +13,7 @@ import typer
 from sqlverdict.cli.output import print_note
 from sqlverdict.errors import InputError
 from sqlverdict_train.libraries import require_train_extra, set_library_environment
-from sqlverdict_train.runs.storage import file_errors_explained
+from sqlverdict_train.run_folder.storage import file_errors_explained
 
 ModelArgument = Annotated[
     str,

@@ -38,11 +38,11 @@ def train(
     The same command again resumes. The trained model is saved in DIR/model.
     """
     with training_session():
-        from sqlverdict_train.launch.plan import describe_run
-        from sqlverdict_train.recipes.loading import load_recipe
-        from sqlverdict_train.recipes.sources import needs_server
-        from sqlverdict_train.runs.supervisor import run_recipe
-        from sqlverdict_train.scoring import describe_accuracy
+        from sqlverdict_train.config.loading import load_recipe
+        from sqlverdict_train.kinds.scoring import describe_accuracy
+        from sqlverdict_train.kinds.sources import needs_server
+        from sqlverdict_train.supervisor.dry_run import describe_run
+        from sqlverdict_train.supervisor.run import run_recipe
 
         resolved = load_recipe(recipe, overrides or ())
         if dry_run:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 if TYPE_CHECKING:
-    from sqlverdict_train.runs.saved_models import TrainedWith
-    from sqlverdict_train.stages.generation import Answerer
+    from sqlverdict_train.modeling.generation import Answerer
+    from sqlverdict_train.run_folder.saved_models import TrainedWith
 
 AS_TRAINED = "Default: as in the model's recipe."
 KindName = Literal["sql", "gsm8k"]
@@ -17,8 +17,8 @@ PrecisionOption = Annotated[
 
 
 def open_answerer(name: str, trained: "TrainedWith", precision: PrecisionOption) -> "Answerer":
-    from sqlverdict_train.stages.devices import choose_device
-    from sqlverdict_train.stages.generation import Answerer
+    from sqlverdict_train.modeling.devices import choose_device
+    from sqlverdict_train.modeling.generation import Answerer
 
     if precision is None:
         # A model from a GPU must still answer on a CPU, which has no fp16.

@@ -12,7 +12,7 @@ from sqlverdict import Client
 from sqlverdict_train.config import Stage
 from sqlverdict_train.hooks.clock import SegmentClock
 from sqlverdict_train.hooks.rollouts import Rollouts
-from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.run_folder.layout import RunFolder
 
 log = logging.getLogger(__name__)
 

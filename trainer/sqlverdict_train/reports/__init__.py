@@ -7,7 +7,7 @@ from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import Stage
 from sqlverdict_train.reports.charts import is_reported
 from sqlverdict_train.reports.run import Run
-from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.run_folder.layout import RunFolder
 
 log = logging.getLogger(__name__)
 

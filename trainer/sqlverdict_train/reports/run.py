@@ -9,12 +9,12 @@ from pydantic import ValidationError
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Stage
 from sqlverdict_train.config.report import ReportSettings
+from sqlverdict_train.kinds.scoring import describe_accuracy
 from sqlverdict_train.reports.history import History, read_histories
 from sqlverdict_train.reports.reading import Reader, Record, number, table
 from sqlverdict_train.reports.state import RunState, read_state
 from sqlverdict_train.reports.statistics import NEEDED, StageStatistics, stage_statistics
-from sqlverdict_train.runs.folder import FORMAT, RunFolder
-from sqlverdict_train.scoring import describe_accuracy
+from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
 
 
 def check_run_folder(folder: RunFolder) -> None:

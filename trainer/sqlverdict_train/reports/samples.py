@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, groupby, islice, zip_longest
 
 from sqlverdict_train.reports.reading import Reader, Record, number
-from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.run_folder.layout import RunFolder
 
 _STEPS_SHOWN = 4
 _STEPS_HELD = 64

@@ -13,8 +13,8 @@ from typing import Literal
 import psutil
 
 from sqlverdict_train.reports.reading import Reader
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.run_log import ERROR, STOPPED
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.state import ERROR, STOPPED
 
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d\S* ")
 _WARNING = re.compile(r"Warning: |\w+: warning at step ")

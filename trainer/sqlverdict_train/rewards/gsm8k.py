@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlverdict.errors import InputError
 from sqlverdict.verdict import Status
-from sqlverdict_train.final_answer import (
+from sqlverdict_train.kinds.final_answer import (
     check_answer_in,
     final_number,
     marked_answer,

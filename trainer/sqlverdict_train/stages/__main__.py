@@ -9,9 +9,9 @@ from pathlib import Path
 
 from sqlverdict import Client
 from sqlverdict.protocol import RankingWarning
-from sqlverdict_train.runs.children import serve_parent
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.full_disk import full_disk_explained
+from sqlverdict_train.run_folder.full_disk import full_disk_explained
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.supervisor.children import serve_parent
 
 
 def _work() -> None:
@@ -22,7 +22,7 @@ def _work() -> None:
         # Looking for garbage among their objects would take a third of the time.
         gc.disable()
         stage = import_module(f"sqlverdict_train.stages.{name}")
-        from sqlverdict_train.stages.devices import leave_process_group
+        from sqlverdict_train.modeling.devices import leave_process_group
 
         gc.freeze()
         gc.enable()

@@ -1,11 +1,11 @@
 """The last stage: the base model and each trained one answer the same held-out tasks."""
 
 from sqlverdict import Client
-from sqlverdict_train.recipes.sources import held_out_sets
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.storage import write_jsonl
-from sqlverdict_train.scoring import held_out_options, judge
-from sqlverdict_train.stages.generation import Answerer
+from sqlverdict_train.kinds.scoring import held_out_options, judge
+from sqlverdict_train.kinds.sources import held_out_sets
+from sqlverdict_train.modeling.generation import Answerer
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.storage import write_jsonl
 
 
 def run(folder: RunFolder, client: Client | None) -> None:

@@ -16,12 +16,12 @@ from trl import GRPOConfig, SFTConfig
 from sqlverdict import Client
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import LoraSettings, Stage
-from sqlverdict_train.hooks.final_checkpoint import SkipFinalCheckpoint
-from sqlverdict_train.hooks.selection import attach_hooks
-from sqlverdict_train.runs.checkpoints import Checkpoint, last_checkpoint, remove_incomplete
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.metrics import rewind
-from sqlverdict_train.stages.models import load_model
+from sqlverdict_train.hooks.runtime.final_checkpoint import SkipFinalCheckpoint
+from sqlverdict_train.hooks.runtime.selection import attach_hooks
+from sqlverdict_train.modeling.models import load_model
+from sqlverdict_train.run_folder.checkpoints import Checkpoint, last_checkpoint, remove_incomplete
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.metrics import rewind
 from sqlverdict_train.stages.resuming import ExactResume
 from sqlverdict_train.stages.saving import save_model
 

@@ -3,11 +3,11 @@
 from datasets import Dataset
 
 from sqlverdict import Client
+from sqlverdict_train.modeling.models import load_tokenizer
 from sqlverdict_train.rewards.selection import weighted_rewards
-from sqlverdict_train.runs.folder import RunFolder
+from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
 from sqlverdict_train.stages.grpo_trainer import HookedGRPOTrainer
-from sqlverdict_train.stages.models import load_tokenizer
 from sqlverdict_train.stages.options import grpo_config
 
 

@@ -11,9 +11,9 @@ from transformers import TrainerCallback
 from trl.trainer.utils import pad
 
 from sqlverdict_train.hooks.rollouts import Group, Rollouts, Sample
-from sqlverdict_train.hooks.runner import HookRunner
-from sqlverdict_train.stages.lessons import SCORES, write_lessons
-from sqlverdict_train.stages.sharing.trainer import SharedPromptGRPOTrainer
+from sqlverdict_train.hooks.runtime.runner import HookRunner
+from sqlverdict_train.modeling.shared_prefix.trainer import SharedPromptGRPOTrainer
+from sqlverdict_train.stages.teacher_forcing import SCORES, write_lessons
 
 #: A prompt's tokens and a completion's.
 TokenPair = tuple[Sequence[int], Sequence[int]]

@@ -10,17 +10,17 @@ from sqlverdict import Client
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.prompts import names_mark
 from sqlverdict_train.config import Recipe
-from sqlverdict_train.examples import Example, ExampleMaker, TaskCounts, add_counts, kind_of
-from sqlverdict_train.hooks.selection import check_hooks
-from sqlverdict_train.recipes.sources import SFT_SET, TaskSet, local_databases, read_sets, sft_set
+from sqlverdict_train.hooks.runtime.selection import check_hooks
+from sqlverdict_train.kinds.examples import Example, ExampleMaker, TaskCounts, add_counts, kind_of
+from sqlverdict_train.kinds.sft_targets import taught
+from sqlverdict_train.kinds.sources import SFT_SET, TaskSet, local_databases, read_sets, sft_set
+from sqlverdict_train.modeling.devices import choose_device
+from sqlverdict_train.modeling.models import encode, load_config, load_tokenizer, prompt_limit
 from sqlverdict_train.rewards.selection import check_rewards
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.saved_models import locate_model, saved_settings
-from sqlverdict_train.runs.storage import write_json, write_jsonl
-from sqlverdict_train.sft_targets import taught
-from sqlverdict_train.stages.devices import choose_device
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.saved_models import locate_model, saved_settings
+from sqlverdict_train.run_folder.storage import write_json, write_jsonl
 from sqlverdict_train.stages.fitting import lora_config
-from sqlverdict_train.stages.models import encode, load_config, load_tokenizer, prompt_limit
 from sqlverdict_train.stages.options import grpo_config, sft_config
 
 log = logging.getLogger(__name__)

@@ -6,12 +6,12 @@ from peft import PeftModel, get_peft_model
 from transformers import Trainer
 
 from sqlverdict_train.config import Stage
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.runs.ownership import remove_weights, weight_files
-from sqlverdict_train.runs.saved_models import save_settings
-from sqlverdict_train.runs.seals import seal, snapshot
-from sqlverdict_train.runs.storage import partial
-from sqlverdict_train.stages.models import load_model
+from sqlverdict_train.modeling.models import load_model
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.manifest import seal, snapshot
+from sqlverdict_train.run_folder.ownership import remove_weights, weight_files
+from sqlverdict_train.run_folder.saved_models import save_settings
+from sqlverdict_train.run_folder.storage import partial
 
 
 def save_model(trainer: Trainer, folder: RunFolder, stage: Stage) -> None:

@@ -7,13 +7,13 @@ from trl import SFTTrainer
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError
-from sqlverdict_train.recipes.sources import sft_set
-from sqlverdict_train.runs.folder import RunFolder
-from sqlverdict_train.sft_targets import taught
+from sqlverdict_train.kinds.sft_targets import taught
+from sqlverdict_train.kinds.sources import sft_set
+from sqlverdict_train.modeling.models import context_length, encode, load_config, load_tokenizer
+from sqlverdict_train.modeling.shared_prefix.trainer import share_scoring
+from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
-from sqlverdict_train.stages.models import context_length, encode, load_config, load_tokenizer
 from sqlverdict_train.stages.options import sft_config
-from sqlverdict_train.stages.sharing.trainer import share_scoring
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,81 @@
+"""The server's verdicts with no server."""
+
+import os
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlverdict.client.scorer import Backend, Scorer
+from sqlverdict.protocol import (
+    AuditRequest,
+    AuditResponse,
+    DatabaseList,
+    DatabaseSchema,
+    ExecuteRequest,
+    ExecuteResponse,
+    RewardRequest,
+    RewardResponse,
+    VariantRequest,
+)
+from sqlverdict.service import Service
+from sqlverdict.settings import VerifierSettings
+
+PathLike = str | os.PathLike[str]
+
+
+class Verifier(Scorer):
+    """Judges in a pool of worker processes that belongs to this process.
+
+    `db` is a SQLite file, a `.sql` script, a folder or several of them; without it, the bundled
+    samples. `settings` are those of docs/settings.md, such as `workers=4`.
+    """
+
+    def __init__(self, db: PathLike | Iterable[PathLike] | None = None, **settings: Any) -> None:
+        super().__init__()
+        paths = [db] if isinstance(db, str | os.PathLike) else db or []
+        self._databases = [Path(path).expanduser().absolute() for path in paths]
+        self._settings = VerifierSettings.load(**settings)
+        # Opening now reports a bad path where it was given.
+        self._submit(_started).result()
+
+    def _open(self) -> AbstractAsyncContextManager[Backend]:
+        return _running(Service(self._databases, self._settings))
+
+
+async def _started(_: Backend) -> None:
+    """Any call waits for the workers, and raises what kept them from starting."""
+
+
+@asynccontextmanager
+async def _running(service: Service) -> AsyncIterator[Backend]:
+    await service.pool.start()
+    try:
+        yield _InProcess(service)
+    finally:
+        await service.pool.close()
+
+
+class _InProcess:
+    """Each call queues as a client of its own, so a long one does not hold up the others."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+
+    async def reward(self, request: RewardRequest) -> RewardResponse:
+        return RewardResponse.model_validate(await self._service.reward(request, object()))
+
+    async def audit(self, request: AuditRequest) -> AuditResponse:
+        return AuditResponse.model_validate(await self._service.audit(request, object()))
+
+    async def variant(self, request: VariantRequest) -> bytes:
+        return await self._service.variant(request, object())
+
+    async def execute(self, request: ExecuteRequest) -> ExecuteResponse:
+        return ExecuteResponse.model_validate(await self._service.execute(request, object()))
+
+    async def databases(self) -> DatabaseList:
+        return DatabaseList.model_validate(await self._service.databases(object()))
+
+    async def schema(self, db_id: str) -> DatabaseSchema:
+        return DatabaseSchema.model_validate(await self._service.schema(db_id, object()))

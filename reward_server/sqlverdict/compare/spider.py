@@ -1,0 +1,78 @@
+"""The execution check of Spider's test-suite evaluator, quirks included."""
+
+import re
+from collections.abc import Sequence
+from itertools import chain
+
+from sqlverdict.answer import Answer, Row
+from sqlverdict.compare.rows import Expected, fits
+from sqlverdict.compare.wording import OTHER_ORDER, other_count, other_values
+from sqlverdict.sql.statement import COMMENT, QUOTED, without_comments
+
+_SPLIT_OPERATOR = re.compile(r"([<>!]) =")
+_DISTINCT = re.compile(rf"({QUOTED}|{COMMENT})|(?<![\w$])distinct(?![\w$])", re.IGNORECASE)
+_THIS_YEAR = re.compile(r"year\s*+\(\s*+curdate\s*+\(\s*+\)\s*+\)\s*+", re.IGNORECASE)
+_IS_DISTINCT = re.compile(r"\bis\s+(?:not\s+)?distinct\s+from\b", re.IGNORECASE)
+_UNDECODED = re.compile("[\udc80-\udcff]")
+
+
+def rewrite(sql: str, *, keep_distinct: bool) -> str:
+    """What the evaluator does to both queries before it runs them."""
+    sql = _SPLIT_OPERATOR.sub(r"\1=", sql)
+    if not keep_distinct and "distinct" in sql.lower():
+        sql = _DISTINCT.sub(lambda found: found[1] or "", sql)
+    return _THIS_YEAR.sub("2020", sql)
+
+
+def explain_error(sql: str, detail: str) -> str:
+    """Adds the cause if `rewrite` has broken `sql` by taking DISTINCT out of an operator."""
+    if "syntax error" in detail and _IS_DISTINCT.search(re.sub(QUOTED, "", without_comments(sql))):
+        return (
+            f"{detail}; `spider` mode removes DISTINCT even from IS DISTINCT FROM, "
+            "as the original does, unless keep_distinct is set"
+        )
+    return detail
+
+
+def is_ordered(gold_sql: str) -> bool:
+    return "order by" in gold_sql.lower()
+
+
+def difference(gold: Answer, candidate: Answer, *, ordered: bool) -> str | None:
+    """None for a match."""
+    if not gold.rows and not candidate.rows:
+        return None
+    if candidate.width != gold.width:
+        return other_count(candidate.width, gold.width, "column")
+    if len(candidate.rows) != len(gold.rows):
+        return other_count(len(candidate.rows), len(gold.rows), "row")
+    wanted, rows = _without_bad_bytes(gold.rows), _without_bad_bytes(candidate.rows)
+    expected = Expected.of_rows(wanted)
+    if fits(expected, rows, ordered=ordered, tolerant=False):
+        if _print_alike(wanted, rows, ordered):
+            return None
+        return "an integer for a float, which Spider's evaluator refuses in this row"
+    if ordered and fits(expected, rows, ordered=False, tolerant=False):
+        return OTHER_ORDER
+    return other_values(wanted, rows, tolerant=False)
+
+
+def _without_bad_bytes(rows: Sequence[Row]) -> Sequence[Row]:
+    """The evaluator drops bytes that are not UTF-8."""
+    if not any(type(cell) is str and not cell.isascii() for cell in chain.from_iterable(rows)):
+        return rows
+    return [
+        tuple(_UNDECODED.sub("", cell) if type(cell) is str else cell for cell in row)
+        for row in rows
+    ]
+
+
+def _print_alike(gold: Sequence[Row], rows: Sequence[Row], ordered: bool) -> bool:
+    """The evaluator first sorts each row's cells by how they print, and 1 and 1.0 print apart."""
+    if len(gold[0]) == 1 or float not in map(type, chain.from_iterable(chain(gold, rows))):
+        return True
+    wanted, got = (
+        [tuple(sorted(row, key=lambda cell: f"{cell}{type(cell)}")) for row in table]
+        for table in (gold, rows)
+    )
+    return wanted == got if ordered else set(wanted) == set(got)

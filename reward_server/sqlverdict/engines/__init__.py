@@ -1,0 +1,1 @@
+"""What runs SQL. `base` says what the judge needs of an engine."""

@@ -1,0 +1,1 @@
+"""The SQLite engine. The only package that imports apsw."""

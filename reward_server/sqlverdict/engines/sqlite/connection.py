@@ -1,0 +1,179 @@
+"""A SQLite connection that can only read: the open flags, the authorizer and the pinned clock."""
+
+import contextlib
+import os
+import time
+from functools import partial
+from urllib.parse import quote
+
+import apsw
+from cachetools import TTLCache
+
+from sqlverdict.engines.limits import MEGABYTE, Limits
+from sqlverdict.engines.sqlite.snapshot import Snapshot
+from sqlverdict.errors import DatabaseError
+from sqlverdict.sql.statement import quote_name
+
+_UNIX_EPOCH_AS_JULIAN_MS = 210_866_760_000_000
+_LOCK_WAIT_S = 5.0
+_LOCK_POLL_S = 0.02
+# A file that stayed locked is not waited for again so soon, or each item would pay the whole wait.
+_LOCK_MEMORY_S = 30.0
+_stayed_locked: TTLCache[str, bool] = TTLCache(4096, _LOCK_MEMORY_S)
+
+_DENIED_FUNCTIONS = {
+    "random": "random() would make the verdict a matter of luck",
+    "randomblob": "randomblob() would make the verdict a matter of luck",
+    "load_extension": "load_extension() is not allowed",
+    "fts3_tokenizer": "fts3_tokenizer() is not allowed",
+}
+_ALWAYS_ALLOWED = frozenset({apsw.SQLITE_READ, apsw.SQLITE_SELECT, apsw.SQLITE_RECURSIVE})
+# The full-text modules ask these of their own database while they answer a query.
+_MODULE_PRAGMAS = frozenset({"data_version", "page_size"})
+
+
+class Clock(apsw.VFS):
+    """The default file system with a clock that stands still."""
+
+    NAME = "sqlverdict"
+
+    def __init__(self, now_unix_s: float) -> None:
+        super().__init__(self.NAME, base="")
+        self._julian_ms = _UNIX_EPOCH_AS_JULIAN_MS + round(now_unix_s * 1000)
+        self.was_read = False
+
+    def xCurrentTimeInt64(self) -> int:  # noqa: N802
+        self.was_read = True
+        return self._julian_ms
+
+
+class Authorizer:
+    """Allows reading and nothing else, and remembers why it last refused."""
+
+    def __init__(self) -> None:
+        self.refusal: str | None = None
+        self.saw_recursion = False
+        #: If a list, it gathers each table and column that is read.
+        self.reads: list[tuple[str, str]] | None = None
+
+    def authorize(
+        self, action: int, first: str | None, second: str | None, _db: object, _view: object
+    ) -> int:
+        if action in _ALWAYS_ALLOWED:
+            if self.reads is not None and action == apsw.SQLITE_READ:
+                self.reads.append((first or "", second or ""))
+            elif action == apsw.SQLITE_RECURSIVE:
+                self.saw_recursion = True
+            return 0  # SQLITE_OK; this runs for every column of every query
+        if action == apsw.SQLITE_FUNCTION:
+            if second not in _DENIED_FUNCTIONS:
+                return apsw.SQLITE_OK
+            self.refusal = _DENIED_FUNCTIONS[second]
+        elif action == apsw.SQLITE_PRAGMA and first in _MODULE_PRAGMAS and second is None:
+            return apsw.SQLITE_OK
+        else:
+            name = str(apsw.mapping_authorizer_function[action]).removeprefix("SQLITE_")
+            self.refusal = f"{name.replace('_', ' ')} is not allowed in a read-only query"
+        return apsw.SQLITE_DENY
+
+
+def open_read_only(snapshot: Snapshot, limits: Limits) -> apsw.Connection:
+    """Open with the schema loaded, so that a query's step count never includes loading it."""
+    # `immutable` takes no locks and creates no -shm or -wal file, but it would ignore a journal.
+    # The caller checks afterwards that the file stood still.
+    mode = "mode=ro" if snapshot.has_journal else "mode=ro&immutable=1"
+    try:
+        connection = apsw.Connection(
+            f"file:{quote(os.fsencode(snapshot.real_path))}?{mode}",
+            flags=apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI | apsw.SQLITE_OPEN_NOMUTEX,
+            vfs=Clock.NAME,
+            statementcachesize=0,  # a reused statement carries its step count over
+        )
+        connection.set_busy_handler(partial(_wait_for_lock, snapshot.real_path))
+        _configure(connection, limits)
+        connection.execute("PRAGMA query_only = ON")
+        _connect_virtual_tables(connection)
+    except (apsw.Error, UnicodeDecodeError, MemoryError) as error:
+        raise unreadable(snapshot, error) from None
+    _stayed_locked.pop(snapshot.real_path, None)
+    return connection
+
+
+def open_in_memory(image: bytes | None, statement_cache: int, limits: Limits) -> apsw.Connection:
+    connection = apsw.Connection(
+        ":memory:",
+        flags=apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_NOMUTEX,
+        vfs=Clock.NAME,
+        statementcachesize=statement_cache,
+    )
+    if image:
+        connection.deserialize("main", image)
+    _configure(connection, limits)
+    if image:
+        connection.execute("SELECT 1 FROM sqlite_schema LIMIT 0")
+    return connection
+
+
+def open_through(file_system: str, limits: Limits) -> apsw.Connection:
+    """The one file of a VFS of our own. Unlike a real database, it keeps statements prepared."""
+    connection = apsw.Connection(
+        "file:/variant?mode=ro&nolock=1",
+        flags=apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI | apsw.SQLITE_OPEN_NOMUTEX,
+        vfs=file_system,
+        statementcachesize=4,
+    )
+    _configure(connection, limits)
+    connection.execute("SELECT 1 FROM sqlite_schema LIMIT 0")
+    return connection
+
+
+def data_version(connection: apsw.Connection) -> int | None:
+    """A number that changes when another connection commits. None if the file cannot be read."""
+    try:
+        version: int = connection.execute("PRAGMA data_version").get
+    except apsw.Error:
+        return None
+    return version
+
+
+def unreadable(snapshot: Snapshot, error: Exception) -> DatabaseError:
+    if isinstance(error, apsw.CorruptError | apsw.NotADBError):
+        cure = "replace it with a sound SQLite file"
+    elif isinstance(error, apsw.BusyError | apsw.LockedError):
+        cure = "let the program that is writing to it finish, or serve a copy"
+    elif snapshot.has_journal:
+        cure = "it has a journal; run `PRAGMA wal_checkpoint(TRUNCATE)` on it with write access"
+    else:
+        cure = "check the file and its permissions"
+    return DatabaseError(f"{snapshot.name} cannot be read ({error}); {cure}")
+
+
+def _wait_for_lock(path: str, tries: int) -> bool:
+    if path in _stayed_locked:
+        return False
+    if tries * _LOCK_POLL_S >= _LOCK_WAIT_S:
+        _stayed_locked[path] = True
+        return False
+    time.sleep(_LOCK_POLL_S)
+    return True
+
+
+def _configure(connection: apsw.Connection, limits: Limits) -> None:
+    connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
+    connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+    connection.config(apsw.SQLITE_DBCONFIG_DQS_DML, 1)  # a fifth of Spider's golds need it
+    connection.limit(apsw.SQLITE_LIMIT_ATTACHED, 0)
+    connection.limit(apsw.SQLITE_LIMIT_LENGTH, limits.max_value_mb * MEGABYTE)
+    # Sorts stay in memory, where the heap limit holds; on disk they grow by 500 MB a second.
+    connection.execute("PRAGMA temp_store = MEMORY")
+
+
+def _connect_virtual_tables(connection: apsw.Connection) -> None:
+    """Modules prepare writes as they connect, which the authorizer would refuse."""
+    tables = connection.execute(
+        "SELECT name FROM sqlite_schema WHERE type = 'table' AND rootpage = 0"
+    ).fetchall()
+    for (name,) in tables:
+        # A table whose module is missing must not take the others with it.
+        with contextlib.suppress(apsw.SQLError):
+            connection.execute(f"SELECT 1 FROM {quote_name(str(name))} LIMIT 0")

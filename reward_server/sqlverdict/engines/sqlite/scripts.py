@@ -1,0 +1,213 @@
+"""A script's text, however it was saved, and its statements."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import apsw
+
+from sqlverdict.errors import DatabaseError
+from sqlverdict.sql.statement import COMMENT, QUOTED, skip_filler, statement_end
+
+_SQLITE_HEADER = b"SQLite format 3\0"
+# Every use of a database asks, and a short look nearly always settles it.
+_BYTES_SEARCHED = (1 << 12, 1 << 20)
+_NEW_TABLE = re.compile(rf"{QUOTED}|{COMMENT}|(\bCREATE\s+(?:\w+\s+)?TABLE\b)", re.IGNORECASE)
+_TRIGGER = re.compile(r"CREATE\b.{0,200}?\bTRIGGER\b", re.IGNORECASE | re.DOTALL)
+# Commands of the sqlite3 shell that only change what it prints.
+_DISPLAY_COMMAND = re.compile(
+    r"\.(?:bail|changes|echo|headers?|mode|nullvalue|print|schema|tables|timer|width)\b[^\n]*"
+)
+_DUMP_START = re.compile(r"PRAGMA foreign_keys=OFF;\s+BEGIN TRANSACTION;")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
+_PIECE = re.compile(rf"((?:'[^']*+')++)|({COMMENT})|{QUOTED}")
+
+# Both grow with the script. They are there to end one that would never end by itself.
+_BASE_STEPS, _STEPS_PER_CHAR = 1_000_000_000, 100
+_BASE_BYTES, _BYTES_PER_CHAR = 4 << 30, 10
+_STEPS_PER_CHECK = 100_000
+_PAGE_BYTES = 4096
+
+# Settings that bear on the content. The others tune the file or the whole process.
+_PRAGMAS_OBEYED = frozenset(
+    {
+        "application_id",
+        "case_sensitive_like",
+        "defer_foreign_keys",
+        "foreign_keys",
+        "ignore_check_constraints",
+        "legacy_alter_table",
+        "recursive_triggers",
+        "table_info",
+        "user_version",
+        "writable_schema",  # how a dump restores virtual tables
+    }
+)
+_DISK_FAULTS = (apsw.CantOpenError, apsw.FullError, apsw.IOError)
+
+
+class ScriptError(DatabaseError):
+    """The fault is in the script's text, so it stays until the script changes."""
+
+    @classmethod
+    def at(cls, script: Path, text: str, position: int, cause: str) -> "ScriptError":
+        line = text.count("\n", 0, position) + 1
+        return cls(f"{script}, line {line}: {cause}")
+
+
+def is_script(path: Path) -> bool:
+    """Some people name their SQLite files `x.sql`."""
+    return path.suffix.lower() == ".sql" and _start_of(path, 16) != _SQLITE_HEADER
+
+
+def creates_tables(script: Path) -> bool:
+    """Tells a database from a file of queries, without running it."""
+    for size in _BYTES_SEARCHED:
+        start = _start_of(script, size)
+        text = _with_plain_line_ends(start.decode(json.detect_encoding(start), "replace"))
+        if any(found[1] for found in _NEW_TABLE.finditer(text)):
+            return True
+    return False
+
+
+def decode(script: Path, content: bytes) -> str:
+    encoding = json.detect_encoding(content)  # knows the marks, and UTF-16 without one
+    try:
+        text = content.decode(encoding, "surrogateescape" if "8" in encoding else "strict")
+    except UnicodeDecodeError as error:
+        text = content[: error.start].decode(encoding, "replace")
+        cause = f"the text is not valid {encoding.upper()}; is the file cut short?"
+        raise ScriptError.at(script, text, len(text), cause) from None
+    text = _with_plain_line_ends(text).removesuffix("\x1a")
+    if "\0" in text:
+        cause = "it holds a NUL; give a SQL script or a SQLite file"
+        raise ScriptError.at(script, text, text.index("\0"), cause)
+    if not text.isascii() and _STRAY_BYTE.search(text):
+        text = _without_stray_bytes(script, text)
+    return text
+
+
+def statements(text: str) -> Iterator[tuple[int, str]]:
+    """Each with its position."""
+    end = 0
+    while (start := skip_filler(text, end)) < len(text):
+        if command := _DISPLAY_COMMAND.match(text, start):
+            end = command.end()
+            continue
+        end = statement_end(text, start)
+        if _TRIGGER.match(text, start, end):
+            while end < len(text) and not apsw.complete(text[start : end + 1]):
+                end = statement_end(text, end + 1)
+        yield start, text[start:end]
+
+
+def _start_of(path: Path, size: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(size)
+    except OSError:
+        return b""
+
+
+def _with_plain_line_ends(text: str) -> str:
+    """Where only some lines end in a carriage return, it may be part of a value."""
+    if "\n" not in text:
+        return text.replace("\r", "\n")
+    return text.replace("\r\n", "\n") if text.count("\r\n") == text.count("\n") else text
+
+
+def _without_stray_bytes(script: Path, text: str) -> str:
+    """In a dump they are the database's own bytes. Elsewhere they mean an unknown encoding."""
+    is_dump = _DUMP_START.match(text, skip_filler(text))
+
+    def mend(piece: re.Match[str]) -> str:
+        string, comment = piece.groups()
+        if comment:
+            return _STRAY_BYTE.sub("?", comment)
+        if is_dump and string and _STRAY_BYTE.search(string):
+            value = string[1:-1].replace("''", "'").encode(errors="surrogateescape")
+            return f"(CAST(x'{value.hex()}' AS TEXT))" + "\n" * string.count("\n")
+        return piece[0]
+
+    text = _PIECE.sub(mend, text)
+    if stray := _STRAY_BYTE.search(text):
+        raise ScriptError.at(script, text, stray.start(), "the text is not UTF-8; save it as UTF-8")
+    return text
+
+
+def run_script(script: Path, text: str, target: Path) -> None:
+    """Raises ScriptError for the script's faults and OSError for the disk's."""
+    try:
+        with contextlib.closing(apsw.Connection(str(target))) as connection:
+            _run(script, text, connection)
+    except _DISK_FAULTS as error:
+        raise OSError(str(error)) from None
+
+
+class _Guard:
+    def __init__(self, connection: apsw.Connection, chars: int) -> None:
+        self.refusal: str | None = None
+        self._steps_left = _BASE_STEPS + _STEPS_PER_CHAR * chars
+        most_pages = (_BASE_BYTES + _BYTES_PER_CHAR * chars) // _PAGE_BYTES
+        # A draft that is cut short is thrown away, so it needs no journal on disk.
+        connection.execute(
+            "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; "
+            f"PRAGMA locking_mode = EXCLUSIVE; PRAGMA max_page_count = {most_pages}"
+        ).fetchall()
+        # Older scripts put their text in double quotes.
+        connection.config(apsw.SQLITE_DBCONFIG_DQS_DML, 1)
+        connection.config(apsw.SQLITE_DBCONFIG_DQS_DDL, 1)
+        connection.authorizer = self._authorize
+        connection.set_progress_handler(self._is_spent, _STEPS_PER_CHECK)
+
+    def _authorize(self, action: int, first: str | None, second: str | None, *_: object) -> int:
+        if action == apsw.SQLITE_PRAGMA and second is not None:
+            is_obeyed = (first or "").lower() in _PRAGMAS_OBEYED
+            return apsw.SQLITE_OK if is_obeyed else apsw.SQLITE_IGNORE
+        # VACUUM INTO attaches its target, and a plain VACUUM a scratch file with no name.
+        if action == apsw.SQLITE_ATTACH and first != "":
+            self.refusal = "ATTACH and VACUUM INTO would reach other files; remove the statement"
+        elif action == apsw.SQLITE_FUNCTION and second in ("load_extension", "fts3_tokenizer"):
+            self.refusal = f"{second}() is not allowed; remove it"
+        return apsw.SQLITE_DENY if self.refusal else apsw.SQLITE_OK
+
+    def _is_spent(self) -> bool:
+        self._steps_left -= _STEPS_PER_CHECK
+        if self._steps_left < 0:
+            self.refusal = "the script does not seem to end; if it does, serve its SQLite file"
+        return self._steps_left < 0
+
+
+def _run(script: Path, text: str, connection: apsw.Connection) -> None:
+    guard = _Guard(connection, len(text))
+    begun_at = 0
+    for start, statement in statements(text):
+        if statement.startswith("."):
+            cause = f"{statement.split()[0][:40]} is not SQL but a command of the sqlite3 shell"
+            raise ScriptError.at(script, text, start, f"{cause}; serve the file that it makes")
+        if not connection.in_transaction:
+            begun_at = start
+        try:
+            for _ in connection.execute(statement, can_cache=False):
+                pass
+        except (apsw.Error, UnicodeDecodeError, MemoryError) as error:
+            if isinstance(error, _DISK_FAULTS):
+                raise
+            offset = max(getattr(error, "error_offset", 0), 0)
+            start += len(statement.encode()[:offset].decode(errors="ignore"))
+            cause = guard.refusal or f"{_cause(error)}; mend the script, which must be for SQLite"
+            raise ScriptError.at(script, text, start, cause) from None
+    if connection.in_transaction:
+        cause = "this transaction has no COMMIT; is the file cut short?"
+        raise ScriptError.at(script, text, begun_at, cause)
+    if not connection.execute("SELECT count(*) FROM sqlite_schema").get:
+        raise ScriptError(f"{script} creates no table; a database's script needs CREATE TABLE")
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, apsw.BindingsError):
+        return "a parameter has no value"
+    # One line, though SQLite quotes the whole rest of the file for an unclosed string.
+    return " ".join(str(error)[:200].split()) or "out of memory"

@@ -1,0 +1,214 @@
+"""Near misses of a gold query, made by editing its tokens.
+
+A variant is worth keeping if it tells gold from one of them: it then holds a row on the boundary,
+or a row that only one filter excludes. An edit that breaks the query does no harm.
+"""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from sqlverdict.engines.sqlite.variants.reading import Reading
+from sqlverdict.sql.statement import QUOTED, quote_name, without_comments
+
+TOKEN = re.compile(rf"{QUOTED}|\d+(?:\.\d+)?(?!\w)|\w+|[<>!=]=|<>|\S")
+_MOST = 80
+_SWAPS = {
+    ">": (">=", "="),
+    ">=": (">", "="),
+    "<": ("<=", "="),
+    "<=": ("<", "="),
+    "!=": ("<", ">"),
+    "<>": ("<", ">"),
+    "AND": ("OR",),
+    "OR": ("AND",),
+    "INTERSECT": ("UNION", "EXCEPT"),
+    "EXCEPT": ("UNION", "INTERSECT"),
+    "UNION": ("UNION ALL", "EXCEPT"),
+    "MAX": ("MIN",),
+    "MIN": ("MAX",),
+    "SUM": ("MAX", "AVG", "COUNT"),
+    "AVG": ("MAX", "SUM"),
+    "RANK": ("ROW_NUMBER", "DENSE_RANK"),
+    "DENSE_RANK": ("RANK",),
+    "DISTINCT": ("",),
+    "DESC": ("",),
+    "LEFT": ("",),
+    "LIKE": ("=",),
+}
+_OPENS_A_TEST = {"WHERE", "HAVING", "AND", "OR"}
+_ENDS_A_TEST = {"AND", "OR", "GROUP", "ORDER", "LIMIT", "HAVING", "WHERE", "JOIN", "LEFT", "INNER"}
+_ENDS_A_TEST |= {"UNION", "INTERSECT", "EXCEPT", "THEN", ")"}
+
+
+def mutants_of(query: str, countable: Sequence[str] = ()) -> list[str]:
+    """`countable` are columns whose distinct values one could count in place of rows."""
+    sql = without_comments(query)
+    tokens = list(TOKEN.finditer(sql))
+    words = [token[0].upper() for token in tokens]
+    edits = dict.fromkeys(_edits(words, countable))
+    return [
+        f"{sql[: tokens[first].start()]} {text} {sql[tokens[last].end() :]}"
+        for first, last, text in list(edits)[:: 1 + len(edits) // _MOST]
+    ]
+
+
+def _edits(words: list[str], countable: Sequence[str]) -> Iterator[tuple[int, int, str]]:
+    for at, word in enumerate(words):
+        following = words[at + 1] if at + 1 < len(words) else ""
+        # Of two totals that draw, either may be called the greater.
+        if not (word[0] in "<>" and following in ("SUM", "COUNT")):
+            yield from ((at, at, swap) for swap in _SWAPS.get(word, ()))
+        if (
+            word == "COUNT"
+            and following == "("
+            and ")" in words[at : at + 7]
+            and words[at + 2] != "*"
+        ):
+            yield at + 2, words.index(")", at) - 1, "*"
+        if word == "COUNT" and words[at + 3 : at + 4] == [")"] and "GROUP" in words[:at]:
+            yield from ((at + 2, at + 2, f"DISTINCT {column}") for column in countable)
+        if word[0].isdecimal() and word.replace(".", "").isdecimal() and len(word) < 18:
+            number = float(word) if "." in word else int(word)
+            yield from ((at, at, str(number + step)) for step in (1, -1) if number + step)
+        elif word == "=" and following[:1] in tuple("0123456789'\"("):
+            yield from ((at, at, swap) for swap in (">=", "<="))
+        elif (
+            word == "("
+            and words[at - 1] in ("COUNT", "SUM", "AVG")
+            and following not in ("*", "DISTINCT")
+        ):
+            yield at, at, "(DISTINCT"
+        elif word == "SELECT" and following != "DISTINCT" and not at:
+            yield at, at, "SELECT DISTINCT"
+        if word in _OPENS_A_TEST and (last := _end_of_test(words, at + 1)) > at:
+            yield from ((at + 1, last, constant) for constant in ("1", "0"))
+
+
+def _end_of_test(words: list[str], first: int) -> int:
+    depth, in_between = 0, False
+    for at in range(first, len(words)):
+        word = words[at]
+        if depth == 0 and word in _ENDS_A_TEST:
+            if not (in_between and word == "AND"):
+                return at - 1
+            in_between = False
+        in_between |= depth == 0 and word == "BETWEEN"
+        depth += (word == "(") - (word == ")")
+    return len(words) - 1
+
+
+def rephrasings_of(query: str, reading: Reading) -> list[str]:
+    rephrasings = with_inner_ties_broken(query) + with_rounding_nudged(query)
+    if reading.leaves_choices:
+        names = dict.fromkeys(reading.tables + reading.views)
+        rephrasings += with_rows_shuffled(query, names) + without_a_tied_extreme(query)
+    return rephrasings
+
+
+def with_rounding_nudged(query: str) -> list[str]:
+    """A value halfway between two goes to either, by the noise of how it was computed."""
+    sql = without_comments(query)
+    starts: list[int | None] = []
+    arguments, previous = [], ""
+    for token in TOKEN.finditer(sql):
+        if token[0] == "(":
+            starts.append(token.end() if previous == "ROUND" else None)
+        elif token[0] in ",)" and starts:
+            if (start := starts[-1]) is not None:
+                arguments += [(start, "("), (token.start(), ") {} 1e-7")]
+            starts[-1:] = [None] * (token[0] == ",")
+        previous = token[0].upper()
+    nudged = []
+    for sign in "+-" if arguments else "":
+        text = sql
+        for at, addition in sorted(arguments, reverse=True):
+            text = text[:at] + addition.format(sign) + text[at:]
+        nudged.append(text)
+    return nudged
+
+
+def ranking_subqueries(query: str) -> list[str]:
+    """The text of each subquery that sorts its rows and cuts them, with the CTEs before it."""
+    sql = without_comments(query)
+    opened: list[tuple[int, set[str]]] = [(0, set())]
+    found, ctes_end = [], 0
+    for token in TOKEN.finditer(sql):
+        word = token[0].upper()
+        if word == "(":
+            opened.append((token.end(), set()))
+        elif word == ")" and len(opened) > 1:
+            start, words = opened.pop()
+            if {"ORDER", "LIMIT"} <= words:
+                found.append(f"{sql[:ctes_end]} {sql[start : token.start()]}")
+            if len(opened) == 1 and "WITH" in opened[0][1] and "SELECT" not in opened[0][1]:
+                ctes_end = token.end() if "SELECT" in words else ctes_end
+        else:
+            opened[-1][1].add(word)
+    return found
+
+
+def with_ties_kept(query: str) -> str | None:
+    """With rank() for row_number(), so that rows which tie stay together. None if it has none."""
+    sql = without_comments(query)
+    ranked = TOKEN.sub(lambda token: "rank" if token[0].lower() == "row_number" else token[0], sql)
+    return ranked if ranked != sql else None
+
+
+def with_inner_ties_broken(query: str, *, sorted_only: bool = False) -> list[str]:
+    """The query with its subqueries' ties at a LIMIT broken one way, and the other."""
+    sql = without_comments(query)
+    sorts, joints = [False], []
+    for token in TOKEN.finditer(sql):
+        word = token[0].upper()
+        if word == "(":
+            sorts.append(False)
+        elif word == ")" and len(sorts) > 1:
+            sorts.pop()
+        elif word == "ORDER":
+            sorts[-1] = True
+        elif word == "LIMIT" and len(sorts) > 1 and (sorts[-1] or not sorted_only):
+            joints.append((token.start(), ", 1" if sorts[-1] else "ORDER BY 1"))
+    broken = []
+    for direction in ("ASC", "DESC") if joints else ():
+        text = sql
+        for at, joint in reversed(joints):
+            text = f"{text[:at]} {joint} {direction} {text[at:]}"
+        broken.append(text)
+    return broken
+
+
+def with_rows_shuffled(query: str, names: Collection[str]) -> list[str]:
+    """The query on the same rows in other orders, which moves what SQLite is free to choose."""
+    shuffled = []
+    for order in ("-row_number() OVER ()", *(f"row_number() OVER () * {n} % 23" for n in (9, 16))):
+        shadows = ", ".join(
+            f"{name} AS MATERIALIZED (SELECT * FROM main.{name} ORDER BY {order})"
+            for name in map(quote_name, names)
+        )
+        shuffled.append(f"WITH {shadows} SELECT * FROM ({without_comments(query)})")
+    return shuffled
+
+
+def without_a_tied_extreme(query: str) -> list[str]:
+    """`SELECT name, max(x) FROM ...` with no row if several rows share that x."""
+    sql = without_comments(query)
+    depth, outer = 0, []
+    for token in TOKEN.finditer(sql):
+        depth -= token[0] == ")"
+        outer += [token] * (depth == 0)
+        depth += token[0] == "("
+    words = [token[0].upper() for token in outer]
+    if "FROM" not in words or "GROUP" in words:
+        return []
+    source = words.index("FROM")
+    calls = [at for at in range(source) if words[at : at + 2] in (["MIN", "("], ["MAX", "("])]
+    if len(calls) != 1:
+        return []
+    (at,) = calls
+    key = sql[outer[at + 1].start() : outer[at + 2].end()]
+    direction = "DESC" if words[at] == "MAX" else "ASC"
+    tied = (
+        f"SELECT count(*) > 1 {sql[outer[source].start() :]} "
+        f"GROUP BY {key} HAVING {key} NOTNULL ORDER BY {key} {direction} LIMIT 1"
+    )
+    return [f"SELECT * FROM ({sql}) WHERE ({tied}) IS NOT TRUE"]

@@ -1,0 +1,314 @@
+"""Joins what the data shows with what gold asks, into a plan."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from datetime import date
+
+from sqlverdict.engines.sqlite.variants.layout import Link, Place
+from sqlverdict.engines.sqlite.variants.plan import Plan, TablePlan, Trust
+from sqlverdict.engines.sqlite.variants.profile import Profile
+from sqlverdict.engines.sqlite.variants.reading import Reading
+from sqlverdict.engines.sqlite.variants.references import start_circles
+
+# A lookup table names codes: it is narrow, and far shorter than a table that refers to it.
+_LOOKUP_WIDTH, _LOOKUP_RATIO = 5, 5
+_NAME_SHARE = 0.95
+_ROWS_THAT_PROVE = 50
+_IDENTIFIER = re.compile(r"(id|no|nr|num|number|code|key|rank|year|phone|ssn)$|^(id|rank)")
+
+
+def depended_on(read: Iterable[Place], profile: Profile) -> list[Place]:
+    """These columns, and those that they are copied or computed from."""
+    places = list(dict.fromkeys(read))
+    for place in places:
+        if formula := profile.formulas(place.table).get(place.column):
+            link = formula.link
+            by = [Place(link.table, column) for column in link.columns] if link else []
+            places += [one for one in (*formula.sources, *by) if one not in places]
+    return places
+
+
+def make_plan(
+    reading: Reading,
+    read: Collection[Place],
+    names: Collection[str],
+    profile: Profile,
+    trust: Trust,
+) -> Plan:
+    """For the tables with these names. `read` is from `depended_on`."""
+    tables = {name: _table_plan(name, profile, names, trust) for name in names}
+    for name, table in tables.items():
+        for link in profile.links(name):
+            if _is_usable(link, tables):
+                table.links.append(link)
+            elif link.parent in tables and link[:2] != link[2:4]:
+                table.unsteered.append(link)
+    for one, other, is_join in reading.pairs:
+        ends = [_origin(tables, place) for place in (one, other)]
+        if all(_has(tables, place) for place in ends):
+            _link_pair(tables, *ends, is_join=is_join)
+    start_circles(tables)
+    for place in read:
+        if place.table in tables:
+            tables[place.table].read.add(place.column)
+    gold_tables = [name for name in dict.fromkeys(place.table for place in read) if name in tables]
+    _let_names_identify(tables, reading, gold_tables)
+    _let_groups_form(tables, reading, gold_tables)
+    _place_conditions(tables, reading)
+    for table in tables.values():
+        for link in table.links:
+            parent = tables[link.parent]
+            parent.referenced.update(link.references * link.strict)
+            rivals = sum(link.columns[0] in pair for pair in table.profile.sample.apart)
+            parent.fewest_rows = max(parent.fewest_rows, 1 + rivals)
+        _cover_parents(table, tables, reading)
+    for table in tables.values():
+        _let_measures_repeat(table, reading)
+        if trust is Trust.SCHEMA:
+            declared = table.profile.table.unique
+            table.unique = [k for k in table.unique if k in declared or {*k} <= table.referenced]
+        table.seeks_absence = reading.seeks_absence
+        table.is_lookup = gold_tables != [table.name] and _is_lookup(table, tables)
+
+    core = _parents_first(gold_tables, tables)
+    for table in (tables[name] for name in core):
+        table.aimed_links = [
+            link
+            for link in table.links
+            if not table.read.isdisjoint(link.columns)
+            and (tables[link.parent].conditions or tables[link.parent].aimed_links)
+        ]
+    rest = _parents_first(tables, tables, after=core)
+    return Plan([tables[name] for name in core], [tables[name] for name in rest], reading)
+
+
+def _table_plan(name: str, profile: Profile, names: Collection[str], trust: Trust) -> TablePlan:
+    known = profile.table(name)
+    table = known.table
+    formulas = {
+        column: formula
+        for column, formula in profile.formulas(name).items()
+        if trust is not Trust.SCHEMA
+        and (not formula.link or {formula.link.table, formula.link.parent} <= set(names))
+    }
+    columns = [
+        key
+        for key, column in table.columns.items()
+        if not column.generated and (key not in formulas or formulas[key].is_rollup)
+    ]
+    keys = dict.fromkeys(table.unique + known.sample.unique)
+    # Whether such a column is NULL matters more than that its values have not repeated so far.
+    optional = {(name,) for _, name in known.sample.settles_null} - set(table.unique)
+    unique = [key for key in keys if set(key) <= set(columns) and key not in optional]
+    return TablePlan(name, known, columns, formulas, unique, trust)
+
+
+def _cover_parents(table: TablePlan, tables: dict[str, TablePlan], reading: Reading) -> None:
+    """Where each real parent has children to sum up, a join to them loses none."""
+    sample = table.profile.sample
+    for name, formula in table.formulas.items():
+        if formula.is_rollup and formula.link and formula.link in tables[formula.link.table].links:
+            has_childless = sample.null_share[name] or 0 in sample.values[name]
+            is_sought = reading.seeks_absence and formula.link.table in reading.tables
+            if not (has_childless or is_sought):
+                tables[formula.link.table].covering = formula.link
+
+
+def _is_lookup(table: TablePlan, tables: dict[str, TablePlan]) -> bool:
+    """Codes with their labels, such as genders or statuses, which a query may write out."""
+    profile, width = table.profile, len(table.columns)
+    if table.trust < Trust.ALL:
+        return False
+    if table.links or not table.referenced or profile.sample.size < 2 or width > _LOOKUP_WIDTH:
+        return False
+    labels = [
+        c for c in table.columns if c not in table.referenced and profile.forms[c].kind is str
+    ]
+    if not labels or not any((column,) in table.unique for column in table.referenced):
+        return False
+    return width == 2 or any(
+        other.profile.sample.size >= _LOOKUP_RATIO * profile.sample.size
+        for other in tables.values()
+        if any(link.parent == table.name for link in other.links)
+    )
+
+
+def _has(tables: dict[str, TablePlan], place: Place) -> bool:
+    return place.table in tables and place.column in tables[place.table].columns
+
+
+def _is_usable(link: Link, tables: dict[str, TablePlan]) -> bool:
+    ends = [(link.table, link.columns), (link.parent, link.references)]
+    return link[:2] != link[2:4] and all(
+        _has(tables, Place(table, column)) for table, columns in ends for column in columns
+    )
+
+
+def _parent_of(tables: dict[str, TablePlan], table: str, column: str) -> Place | None:
+    for link in tables[table].links:
+        if column in link.columns and link.strict and column not in tables[table].sources:
+            return Place(link.parent, link.references[link.columns.index(column)])
+    return None
+
+
+def _copied_from(tables: dict[str, TablePlan], table: str, column: str) -> Place | None:
+    """A parent with one child has that child's value as its sum, so a rollup counts too."""
+    formula = tables[table].formulas.get(column) if table in tables else None
+    if not formula or not formula.link or not formula.sources:
+        return None
+    kinds = {s: tables[s.table].profile.sample.distinct[s.column] for s in formula.sources}
+    return max(formula.sources, key=kinds.__getitem__)
+
+
+def _origin(tables: dict[str, TablePlan], place: Place) -> Place:
+    seen = {place}
+    while (source := _copied_from(tables, *place)) and source not in seen:
+        seen.add(place := source)
+    return place
+
+
+def _source(tables: dict[str, TablePlan], place: Place) -> Place:
+    """Where a column's values first come from."""
+    seen = {place}
+    while place.table in tables:
+        source = _copied_from(tables, *place) or _parent_of(tables, *place)
+        if not source or source in seen:
+            break
+        seen.add(place := source)
+    return place
+
+
+def _link_pair(tables: dict[str, TablePlan], one: Place, other: Place, *, is_join: bool) -> None:
+    """A join that gold makes is a key, declared or not. Other pairs only share some values."""
+    forms = [tables[end.table].profile.forms[end.column] for end in (one, other)]
+    has_data = all(tables[end.table].profile.sample.values[end.column] for end in (one, other))
+    if has_data and not is_join and not forms[0].shares_a_kind(forms[1]):
+        return  # sharing values would put words among numbers
+    if _source(tables, one) == _source(tables, other):
+        return
+
+    def seniority(place: Place) -> tuple[bool, ...]:
+        table = tables[place.table]
+        return (
+            _parent_of(tables, *place) is not None,
+            (place.column,) == table.profile.table.primary_key,
+            (place.column,) in table.profile.table.unique,
+            (place.column,) in table.unique,
+        )
+
+    child, parent = sorted((other, one), key=seniority)
+    if _parent_of(tables, *child):
+        child = _source(tables, child)
+        is_join = False
+    if not _has(tables, child):
+        return
+    is_key = (parent.column,) in tables[parent.table].unique
+    own, theirs = (set(tables[t].profile.sample.values[column]) for t, column in (child, parent))
+    is_strict = is_key and (
+        is_join or (bool(own) and own <= theirs and child.table != parent.table)
+    )
+    link = Link(child.table, (child.column,), parent.table, (parent.column,), is_strict)
+    if all(child.column not in known.columns for known in tables[child.table].links):
+        tables[child.table].links.append(link)
+
+
+def _let_names_identify(
+    tables: dict[str, TablePlan], reading: Reading, gold_tables: list[str]
+) -> None:
+    """A gold that tells rows apart by a name that hardly ever repeats takes it never to repeat."""
+    parents = {link.parent for name in gold_tables for link in tables[name].links}
+    repeating = reading.repeating + [one for one in reading.grouped if one.table not in parents]
+    for place in reading.identifying + reading.grouped:
+        if _has(tables, place) and not _parent_of(tables, *place) and place not in repeating:
+            table = tables[place.table]
+            sample, key = table.profile.sample, (place.column,)
+            present = sample.size * (1 - sample.null_share[place.column])
+            is_a_name = table.profile.forms[place.column].kind is str and present > 0
+            if is_a_name and sample.distinct[place.column] >= _NAME_SHARE * present:
+                table.unique += [key] * (key not in table.unique)
+
+
+def _let_measures_repeat(table: TablePlan, reading: Reading) -> None:
+    """In a short table, ages, prices and dates are distinct only by chance."""
+    profile = table.profile
+    named = {place for c in table.conditions if c.is_equality for place in c.places}
+    named.update(reading.identifying, reading.grouped, reading.sorted_by)
+    keys = table.referenced.union(*(link.columns for link in table.links))
+    table.unique = [
+        key
+        for key in table.unique
+        if key in profile.table.unique
+        or len(key) > 1
+        or key[0] in keys
+        or Place(table.name, key[0]) in named
+        or profile.forms[key[0]].kind not in (int, date)
+        or profile.sample.distinct[key[0]] >= _ROWS_THAT_PROVE
+        or _IDENTIFIER.search(key[0])
+    ]
+
+
+def _let_groups_form(
+    tables: dict[str, TablePlan], reading: Reading, gold_tables: list[str]
+) -> None:
+    """A gold that counts by a column expects it to repeat, though the real data has not yet."""
+    grouped_tables = {place.table for place in reading.grouped}
+    references = [
+        Place(link.table, link.columns[0])
+        for name in gold_tables
+        for link in tables[name].links
+        if link.parent in gold_tables
+        and (link.parent in grouped_tables or Place(name, link.columns[0]) in reading.grouped)
+    ]
+    for place in references or reading.grouped[:1] * (
+        len(gold_tables) == len(reading.grouped) == 1
+    ):
+        key = (place.column,)
+        if _has(tables, place) and key not in tables[place.table].profile.table.unique:
+            table = tables[place.table]
+            table.unique = [other for other in table.unique if other != key]
+
+
+def _place_conditions(tables: dict[str, TablePlan], reading: Reading) -> None:
+    """A condition on a reference or a copy is met in the table that the value comes from."""
+    sharing = defaultdict(list)
+    for link in (link for table in tables.values() for link in table.links if not link.strict):
+        sharing[Place(link.table, link.columns[0])].append(Place(link.parent, link.references[0]))
+    for condition in reading.conditions:
+        places = [condition.places]
+        if len(condition.places) == 1:
+            source = _source(tables, condition.places[0])
+            places = [(source,), *((_source(tables, other),) for other in sharing[source])]
+        for moved in places:
+            if all(_has(tables, place) and not _parent_of(tables, *place) for place in moved):
+                tables[moved[0].table].conditions.append(condition._replace(places=moved))
+    for place in reading.sorted_by if reading.reach else ():
+        if _has(tables, place := _origin(tables, place)):
+            tables[place.table].sorted_by.add(place.column)
+    # NULL sorts first, so `ORDER BY x LIMIT 1` would part from `min(x)`, which means the same.
+    # And it would part a sum divided by a count from the average.
+    for place in reading.sorted_by + reading.summed:
+        if _has(tables, place := _origin(tables, place)):
+            tables[place.table].present.add(place.column)
+    for place in reading.averaged:
+        if _has(tables, place := _origin(tables, place)):
+            tables[place.table].averaged.add(place.column)
+
+
+def _parents_first(
+    names: Iterable[str], tables: dict[str, TablePlan], after: Collection[str] = ()
+) -> list[str]:
+    """With their ancestors. In a circle, one table has to come before its parent."""
+    order: list[str] = []
+    seen = set(after)
+
+    def visit(name: str) -> None:
+        if name not in seen:
+            seen.add(name)
+            for link in tables[name].links + tables[name].unsteered:
+                visit(link.parent)
+            order.append(name)
+
+    for name in names:
+        visit(name)
+    return order

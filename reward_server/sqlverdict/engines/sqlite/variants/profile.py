@@ -1,0 +1,308 @@
+"""A few rows suggest a formula, and SQLite then tests it on the real table's first rows."""
+
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any
+
+from sqlverdict.answer import QueryError, Row
+from sqlverdict.engines.sqlite.variants.formats import Format, shaped_for
+from sqlverdict.engines.sqlite.variants.formulas import (
+    OWN,
+    ROWS_THAT_SUGGEST,
+    STEPS,
+    Formula,
+    cell_of,
+    copies,
+    of_dates,
+    of_numbers,
+    of_text,
+    plain_columns,
+    rollups,
+)
+from sqlverdict.engines.sqlite.variants.layout import Layout, Link, Place, Table, names_in
+from sqlverdict.engines.sqlite.variants.reading import read_query
+from sqlverdict.engines.sqlite.variants.sample import Fetch, Sample, take_sample
+from sqlverdict.sql.statement import quote_name
+
+_FEWEST_ROWS, _FEWEST_VALUES = 5, 3
+_ROWS_TESTED = (2000, 40)
+_TESTS_A_COLUMN = 8
+
+_MOST_TABLES = 48
+_FEW_VALUES = 24
+_CELL_BYTES, _OBJECT_BYTES = 70, 600
+
+
+def find_formulas(
+    name: str, layout: Layout, links: Collection[Link], sample: Sample, fetch: Fetch
+) -> dict[str, Formula]:
+    """By column. None reads itself, even by way of others."""
+    table = layout.tables[name]
+    if sample.size < _FEWEST_ROWS:
+        return {}
+    plain = plain_columns(name, table, links)
+    open_ = [c for c in plain if not table.columns[c].generated and sample.distinct[c] > 1]
+    rows = [dict(zip(table.columns, row, strict=True)) for row in sample.rows]
+    rows = rows[:: 1 + len(rows) // ROWS_THAT_SUGGEST]
+    sources = [column for column in plain if not table.columns[column].generated]
+    varied = [column for column in open_ if sample.distinct[column] >= _FEWEST_VALUES]
+    found: dict[str, Formula] = {}
+    tests: defaultdict[str, int] = defaultdict(int)
+
+    def consider(suggestions: Iterator[tuple[str, Formula]]) -> None:
+        with contextlib.suppress(QueryError):  # such as for want of an index
+            for column, formula in suggestions:
+                if column in found or tests[column] >= _TESTS_A_COLUMN:
+                    continue
+                if not _needs(formula, column, found):
+                    tests[column] += 1
+                    if sql := _holding_form(table, column, formula.sql, fetch):
+                        found[column] = formula._replace(sql=sql)
+
+    for link in links:
+        if link.table == name != link.parent:
+            # A reference may be a copy too, such as the customer on each line of an order.
+            inherited = [
+                other.columns[0]
+                for other in links
+                if other.table == name
+                and len(other.columns) == 1
+                and other.columns[0] not in (*link.columns, *table.primary_key)
+                and any(k.table == link.parent and k[2:4] == other[2:4] for k in links)
+                and sample.distinct[other.columns[0]] >= _FEWEST_VALUES
+            ]
+            consider(copies(layout, link, open_ + inherited, varied + inherited, fetch))
+    for link in links:
+        if link.parent == name != link.table and len(link.columns) == 1 and varied:
+            consider(rollups(layout, link, rows, varied, links, fetch))
+    consider(of_numbers(name, rows, varied, sources))
+    consider(of_text(name, rows, varied, sources))
+    consider(of_dates(name, table, rows, open_, sources, fetch))
+    return found
+
+
+def _needs(formula: Formula, column: str, found: dict[str, Formula]) -> bool:
+    return any(
+        name == column or (name in found and _needs(found[name], column, found))
+        for name in formula.needs
+    )
+
+
+def _holding_form(table: Table, column: str, sql: str, fetch: Fetch) -> str | None:
+    """The formula as it is, or rounded, or with 0 for NULL: the first that every row bears out."""
+    forms = [sql, f"round({sql}, 2)", f"round({sql}, 1)", f"round({sql})", f"CAST({sql} AS INT)"]
+    forms += [f"ifnull({form}, 0)" for form in forms[:2]]
+    tests = ", ".join(
+        f"min(stored IS {form} OR ifnull(typeof(stored) = 'real' "
+        f"AND abs(stored - {form}) <= 1e-9 * abs(stored), 0))"
+        for form in (form.replace(sql, "computed") for form in forms)
+    )
+    for count in _ROWS_TESTED:
+        with contextlib.suppress(QueryError):
+            (holding,) = fetch(
+                f"WITH sqlverdict_rows AS MATERIALIZED (SELECT +{cell_of(column)} AS stored, "
+                f"{sql} AS computed FROM {quote_name(table.name)} AS {OWN} LIMIT {count}) "
+                f"SELECT {tests} FROM sqlverdict_rows",
+                STEPS,
+            )
+            return next((form for form, holds in zip(forms, holding, strict=True) if holds), None)
+    return None
+
+
+@dataclass
+class TableProfile:
+    table: Table
+    sample: Sample
+    forms: dict[str, Format]
+    #: Columns for which no value may be made up.
+    closed: frozenset[str]
+    stocks: dict[object, list[Row]] = field(default_factory=dict)
+
+    def stock(self, column: str, size: int, *, is_unique: bool, is_read: bool) -> list[Row]:
+        """Distinct values to draw from, in a fixed order: `size` or more for a unique column."""
+        key = column, size, is_unique, is_read
+        if key not in self.stocks:
+            self.stocks[key] = [(value,) for value in self._values(*key)]
+        return self.stocks[key]
+
+    def _values(self, column: str, size: int, is_unique: bool, is_read: bool) -> list[Any]:
+        form, chance = self.forms[column], Random(column)
+        values = dict.fromkeys(form.values)
+        # A column of one value must vary if gold reads it, or that value would pass as an answer.
+        # So must a measure, such as a quantity that has always been 1.
+        is_constant = self.sample.distinct[column] == 1 and not (is_read or form.scale)
+        if not is_unique:
+            # Numbers need variety to sort without ties; text that may repeat has enough.
+            has_enough = len(values) > 3 and not form.scale and size <= 4 * _FEW_VALUES
+            size = 0 if is_constant or has_enough or column in self.closed else size // 3
+        for _ in range(4 * size):
+            if len(values) >= size:
+                break
+            values[form.invent(chance, 3 * size if is_unique else size // 2)] = None
+        found = list(values)
+        if form.is_numeral and not is_unique:
+            lengths = [len(value) for value in found]
+            usual = max(lengths, key=lengths.count)  # so that text and number sort alike
+            found = [value for value in found if len(value) == usual]
+        chance.shuffle(found)
+        return found
+
+
+class Profile:
+    def __init__(self, layout: Layout, fetch: Fetch) -> None:
+        self.layout = layout
+        self.fetch = fetch
+        self.size_bytes = sum(_OBJECT_BYTES * (2 + len(t.columns)) for t in layout.tables.values())
+        #: Empty databases, by the tables that they were to hold, and the tables that they do hold.
+        self.templates: dict[tuple[str, ...], tuple[bytes, set[str]]] = {}
+        self._tables: dict[str, TableProfile] = {}
+        self._formulas: dict[str, dict[str, Formula]] = {}
+        self._links: dict[str, list[Link]] = {}
+        self._guessed = _guessed_links(layout)
+        self._parents, self._children = defaultdict(list), defaultdict(list)
+        for name, table in layout.tables.items():
+            for link in table.links + self._guessed[name]:
+                self._parents[name].append(link.parent)
+                self._children[link.parent].append(link)
+
+    def table(self, name: str) -> TableProfile:
+        if name not in self._tables:
+            table = self.layout.tables[name]
+            sample = take_sample(table, self.fetch)
+            self._tables[name] = TableProfile(table, sample, *self._forms(table, sample))
+            cells = [cell for values in (*sample.rows, *sample.values.values()) for cell in values]
+            texts = sum(len(cell) for cell in cells if isinstance(cell, str | bytes))
+            self.size_bytes += 2 * _CELL_BYTES * len(cells) + texts
+        return self._tables[name]
+
+    def links(self, name: str) -> list[Link]:
+        """The table's declared references, then those that names suggest and the data allows."""
+        if name not in self._links:
+            links = list(self.layout.tables[name].links)
+            for link in self._guessed[name]:
+                is_new = all(link.columns[0] not in known.columns for known in links)
+                links += [link] * (is_new and self._holds_in_sample(link))
+            self._links[name] = links
+        return self._links[name]
+
+    def formulas(self, name: str) -> dict[str, Formula]:
+        """A list price can be the least amount billed, but the amounts follow from it."""
+        return {
+            column: formula
+            for column, formula in self._holding(name).items()
+            if not (formula.is_rollup and Place(name, column) in self._sources(formula))
+        }
+
+    def _sources(self, formula: Formula) -> list[Place]:
+        """Also those of its sources, and so on."""
+        places = list(formula.sources)
+        for table, column in places:
+            if known := self._holding(table).get(column):
+                places += [place for place in known.sources if place not in places]
+        return places
+
+    def _holding(self, name: str) -> dict[str, Formula]:
+        if name not in self._formulas:
+            near = dict.fromkeys([*self._parents[name], *(k.table for k in self._children[name])])
+            links = self.links(name) + [
+                link
+                for other in near
+                for link in self.layout.tables[other].links + self._guessed[other]
+                if other != name
+            ]
+            sample = self.table(name).sample
+            self._formulas[name] = find_formulas(name, self.layout, links, sample, self.fetch)
+        return self._formulas[name]
+
+    def row_formula(self, place: Place) -> str | None:
+        formula = self.formulas(place.table).get(place.column)
+        return formula.sql if formula and not formula.link else None
+
+    def nearest(self, wanted: list[str]) -> list[str]:
+        """These tables and all that they refer to; then others by distance, while there is room."""
+        chosen: dict[str, None] = {}
+        waiting = list(wanted)
+        for pool in (waiting, list(self.layout.tables)):
+            for name in pool:
+                if name in chosen or (len(chosen) >= _MOST_TABLES and name not in wanted):
+                    continue
+                line = [name]
+                for table in line:
+                    chosen[table] = None
+                    parents = dict.fromkeys(self._parents[table])
+                    line += [one for one in parents if one not in chosen and one not in line]
+                    waiting += [link.table for link in self._children[table]]
+        return [name for name in self.layout.tables if name in chosen]
+
+    def _forms(self, table: Table, sample: Sample) -> tuple[dict[str, Format], frozenset[str]]:
+        allowed = {} if all(sample.values.values()) else self._named_in_checks(table)
+        forms, closed = {}, set()
+        for key, column in table.columns.items():
+            values = sample.values[key]
+            form = Format(column.name, column.type, values)
+            if not values and (literals := allowed.get(key)):
+                near = [value for literal in literals for value in form.around(literal)]
+                form = Format(column.name, column.type, near + form.values * bool(form.scale))
+            if not values and form.is_text and (tests := _checks_on(table, key)):
+                form = Format(column.name, column.type, form.values + shaped_for(tests, form))
+            forms[key] = form
+            is_code = len(values) <= 4 and not any(map(_has_a_fraction, values))
+            if (key in sample.closed and is_code) or (
+                not form.scale and (key in sample.closed or key in allowed)
+            ):
+                closed.add(key)
+        return forms, frozenset(closed)
+
+    def _named_in_checks(self, table: Table) -> dict[str, list[Any]]:
+        literals: defaultdict[str, list[Any]] = defaultdict(list)
+        for check in table.checks:
+            query = f"SELECT 1 FROM {quote_name(table.name)} WHERE {check}"
+            for condition in read_query(query, self.layout).conditions:
+                if len(condition.places) == 1:
+                    literals[condition.places[0].column] += condition.literals
+        return dict(literals)
+
+    def _holds_in_sample(self, link: Link) -> bool:
+        """Only a few values of each side are at hand, so numbers need only be of the right kind."""
+        own = self.table(link.table).sample.values[link.columns[0]]
+        parent = self.table(link.parent).forms[link.references[0]]
+        if not parent.scale:
+            return not own or not set(own).isdisjoint(parent.values)
+        return all(parent.scale.point(value) is not None for value in own)
+
+
+def _checks_on(table: Table, column: str) -> str:
+    return " ".join(check for check in table.checks if column in names_in(check))
+
+
+def _has_a_fraction(value: Any) -> bool:
+    return isinstance(value, float) and not value.is_integer()
+
+
+def _guessed_links(layout: Layout) -> defaultdict[str, list[Link]]:
+    """Columns named after another table's key, such as `customer_id` or `eye_colour_id`."""
+    keys: dict[str, Place] = {}
+    for name, table in layout.tables.items():
+        if len(table.primary_key) == 1:
+            (key,) = table.primary_key
+            stems = dict.fromkeys(
+                (name, name[:-1], re.sub("ies$", "y", name), name.removesuffix("es"))
+            )
+            spellings = [f"{stem}{gap}{key}" for stem in stems for gap in ("_", "")]
+            keys |= dict.fromkeys(spellings + [key] * (key != "id"), Place(name, key))
+    links = defaultdict(list)
+    for name, table in layout.tables.items():
+        for column in table.columns:
+            parent = next(filter(None, map(keys.get, _endings(column))), None)
+            if parent and parent.table != name and (column,) != table.primary_key:
+                links[name].append(Link(name, (column,), parent.table, (parent.column,)))
+    return links
+
+
+def _endings(column: str) -> Iterable[str]:
+    words = column.split("_")
+    return ["_".join(words[at:]) for at in range(max(1, len(words) - 1))]

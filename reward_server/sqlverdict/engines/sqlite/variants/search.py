@@ -1,0 +1,271 @@
+"""Tries fillings and keeps those that tell gold from its near misses.
+
+Every choice is seeded by the gold's text and the variant's number, so replicas agree, and the
+first variants are the same however many are asked for.
+"""
+
+import contextlib
+import zlib
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from itertools import count
+from random import Random
+from typing import NamedTuple
+
+from sqlverdict.answer import Answer, QueryError, Row
+from sqlverdict.compare.rows import Expected, fits
+from sqlverdict.compare.ties import Ties, find_ties
+from sqlverdict.engines.sqlite.variants.decoys import Decoy, Move, decoys_for
+from sqlverdict.engines.sqlite.variants.drawing import TRIES, Recipe, Style, Styles
+from sqlverdict.engines.sqlite.variants.excerpts import Excerpts
+from sqlverdict.engines.sqlite.variants.images import Image
+from sqlverdict.engines.sqlite.variants.mutants import (
+    mutants_of,
+    ranking_subqueries,
+    rephrasings_of,
+)
+from sqlverdict.engines.sqlite.variants.population import Filling
+from sqlverdict.engines.sqlite.variants.reading import Reading
+from sqlverdict.engines.sqlite.variants.sample import Fetch
+from sqlverdict.engines.sqlite.variants.scratch import Scratch
+from sqlverdict.sql.outline import outline_of
+from sqlverdict.sql.statement import quote_name
+
+_ROWS_OF_THE_REST = 4
+_TRIES_WHEN_HOPELESS = 3
+# Further tries, for the sake of near misses: at first, and for each that is caught late.
+_PATIENCE, _MOST_PATIENCE, _PATIENCE_EARNED = 4, 40, 3
+# Until this number, near misses are left to chance, which catches most.
+_FIRST_SEARCHED = 7
+_TWINS = (4, 8, 11, 13, 15)
+_TWINS_TRIED = 4
+_COLD = 16
+_MOST_COUNTABLE = 6
+_MOST_EXCERPTS, _TRIES_AN_EXCERPT = 2, 3
+
+
+class Variant(NamedTuple):
+    #: From 1. A number is left out if nothing useful was found for it.
+    number: int
+    image: Image
+    gold: Answer
+    ties: Ties | None
+
+
+class _Trial(NamedTuple):
+    style: Style
+    seed: int
+    filling: Filling | None
+    gold: Answer
+    ties: Ties | None
+
+
+def answer_of(columns: list[str], rows: list[Row]) -> Answer:
+    return Answer(columns, rows, size_bytes=0, steps=0, cpu_s=0.0, read_clock=False)
+
+
+def says_something(rows: Sequence[Row], aggregates: bool = True) -> bool:
+    """No rows, NULL and a count of 0 are what any wrong query returns. A stored 0 is not."""
+    return any(cell is not None and (cell != 0 or not aggregates) for row in rows for cell in row)
+
+
+def same_bag(one: Sequence[Row], other: Sequence[Row]) -> bool:
+    if one == other or len(one) != len(other):
+        return one == other
+    return fits(Expected.of_rows(one), other, ordered=False, tolerant=True)
+
+
+def _countable(reading: Reading, core: Sequence[Recipe]) -> list[str]:
+    """Columns of the table whose rows gold counts, which can repeat within a group."""
+    aliases = {table: alias for alias, table in reading.counted}
+    plan = next((one.plan for one in reversed(core) if one.plan.name in aliases), None)
+    return (
+        [
+            f"{quote_name(aliases[plan.name])}.{quote_name(name)}"
+            for name in plan.columns
+            if not any(name in key for key in plan.unique)
+            and (plan.name, name) not in reading.grouped
+        ][:_MOST_COUNTABLE]
+        if plan
+        else []
+    )
+
+
+class Search:
+    def __init__(
+        self,
+        gold: str,
+        real: Answer,
+        reading: Reading,
+        core: list[Recipe],
+        rest: list[Recipe],
+        scratch: Scratch,
+        fetch: Fetch,
+    ) -> None:
+        self._gold = gold
+        self._real = real
+        self._core = core
+        self._rest = rest
+        self._scratch = scratch
+        self._fetch = fetch
+        self._seed = zlib.crc32(gold.encode()) << 24
+        self._outline = outline_of(gold)
+        self._styles = Styles(reading, self._core)
+        self._mutants = mutants_of(gold, _countable(reading, self._core))
+        self._rephrasings = rephrasings_of(gold, reading)
+        self._rankings = ranking_subqueries(gold)
+        self._decoys = decoys_for(core, reading, real.rows)
+        self._patience = min(_PATIENCE + len(self._mutants), _MOST_PATIENCE)
+        self._excerpts_left = _MOST_EXCERPTS
+        #: The kept trials on which gold says something.
+        self._telling: list[_Trial] = []
+        self._has_varied = False
+        self._fewest_rows = len(real.rows) * reading.ranks_groups
+        self._says_something = partial(says_something, aggregates=reading.aggregates)
+
+    def variants(self) -> Iterator[Variant | None]:
+        for number in count(1):
+            trial = None
+            if not self._scratch.is_spent:
+                trial = (number in _TWINS and self._twin()) or self._excerpt(number)
+                trial = trial or (number == _COLD and self._cold()) or self._generated(number)
+            yield self._keep(number, trial) if trial else None
+
+    def _generated(self, number: int) -> _Trial | None:
+        """The scratch database holds the trial that is returned."""
+        is_hopeless = number > 3 and not self._telling
+        is_searching = number >= _FIRST_SEARCHED
+        best, last = None, None
+        for attempt in range(_TRIES_WHEN_HOPELESS if is_hopeless else TRIES):
+            seed = self._seed + (number << 8) + attempt
+            wants_change = bool(self._telling) and not self._has_varied and number > 2
+            if best and attempt == TRIES - 1 and self._says_something(best.gold.rows):
+                break
+            style = self._styles.choose(number, attempt, Random(~seed), is_cold=wants_change)
+            trial = last = self._try(style, seed)
+            if trial is None:
+                continue
+            if self._is_short(trial):
+                best = best or trial
+                continue
+            is_telling = self._says_something(trial.gold.rows)
+            if wants_change and not same_bag(trial.gold.rows, self._real.rows):
+                return trial
+            if is_telling and not (is_searching and self._patience and self._mutants):
+                return trial
+            if is_searching and self._kills(trial.gold.rows):
+                self._patience += _PATIENCE_EARNED
+                return trial
+            self._patience -= is_telling
+            if is_telling or not best:
+                best = trial
+            if self._scratch.is_spent:
+                break
+        return best if best is last or not best else self._try(best.style, best.seed)
+
+    def _is_short(self, trial: _Trial) -> bool:
+        return len(trial.gold.rows) < self._fewest_rows
+
+    def _cold(self) -> _Trial | None:
+        """Gold's values are there, but no row that would join them up."""
+        if self._fewest_rows or not any(recipe.plan.aimed_links for recipe in self._core):
+            return None
+        return self._try(self._styles.cold, self._seed)
+
+    def _twin(self) -> _Trial | None:
+        for decoy in self._decoys:
+            for model in [trial for trial in self._telling if trial.filling][:_TWINS_TRIED]:
+                twin = self._try(model.style, model.seed, decoy)
+                if not twin or self._is_short(twin):
+                    continue
+                if decoy.move is Move.NONE or not same_bag(twin.gold.rows, model.gold.rows):
+                    return twin._replace(seed=-1)
+        return None
+
+    def _excerpt(self, number: int) -> _Trial | None:
+        is_needed = (number > 3 and not self._telling) or (number > 8 and not self._has_varied)
+        if not (is_needed and self._excerpts_left and self._says_something(self._real.rows)):
+            return None
+        self._excerpts_left -= 1
+        for attempt in range(_TRIES_AN_EXCERPT):
+            self._scratch.begin()
+            self._excerpts.fill(self._scratch, Random(self._seed + (number << 8) + attempt))
+            trial = self._judged(self._styles.plain, -1, None)
+            if trial and self._says_something(rows := trial.gold.rows):
+                is_last_chance = attempt + 1 == _TRIES_AN_EXCERPT or not self._telling
+                if is_last_chance or not same_bag(rows, self._real.rows):
+                    return trial
+        return None
+
+    @cached_property
+    def _excerpts(self) -> Excerpts:
+        return Excerpts(self._core, self._rest, self._fetch)
+
+    def _try(self, style: Style, seed: int, decoy: Decoy | None = None) -> _Trial | None:
+        self._scratch.begin()
+        filling = Filling(self._scratch, style, Random(seed), decoy)
+        filling.fill(self._core)
+        return self._judged(style, seed, filling)
+
+    def _judged(self, style: Style, seed: int, filling: Filling | None) -> _Trial | None:
+        """None where gold fails or is ambiguous."""
+        ask, outline = self._scratch.ask, self._outline
+        try:
+            gold = answer_of(self._real.columns, ask(self._gold))
+            ties = None
+            if gold.rows and (outline.limited or (outline.ordered and len(gold.rows) > 1)):
+                ties = find_ties(outline, gold, ask)
+                if ties.cut_groups if ties else not outline.inherits_order:
+                    return None
+        except QueryError:
+            return None
+        if any(map(self._cuts_a_tie, self._rankings)):
+            return None
+        for sql in self._rephrasings:
+            with contextlib.suppress(QueryError):  # such as for a rowid, which a copy lacks
+                if not same_bag(gold.rows, ask(sql)):
+                    return None
+        return _Trial(style, seed, filling, gold, ties)
+
+    def _cuts_a_tie(self, subquery: str) -> bool:
+        """Gold's result may be the same for either row, and yet another for both."""
+        try:
+            rows = self._scratch.ask(subquery)
+        except QueryError:
+            return False  # it is correlated
+        answer = answer_of([""] * len(rows[0]) if rows else [], rows)
+        ties = find_ties(outline_of(subquery), answer, self._scratch.ask)
+        return bool(ties and ties.cut_groups)
+
+    def _kills(self, gold: list[Row]) -> bool:
+        """Strikes off the near misses that the scratch database tells from gold."""
+        alive = []
+        broken = 0
+        for mutant in self._mutants:
+            try:
+                rows = self._scratch.ask(mutant)
+            except QueryError:
+                broken += 1
+                continue
+            if rows == gold or (not self._outline.ordered and same_bag(gold, rows)):
+                alive.append(mutant)
+        killed = len(self._mutants) - broken - len(alive)
+        self._mutants = alive
+        return killed > 0
+
+    def _keep(self, number: int, trial: _Trial) -> Variant | None:
+        rows = trial.gold.rows
+        if number < _FIRST_SEARCHED or not self._patience:
+            self._kills(rows)
+        if trial.filling and self._rest:
+            trial.filling.fill(self._rest, _ROWS_OF_THE_REST)
+            # Gold's answer must be the whole variant's, even if we missed a table that it reads.
+            try:
+                if self._scratch.ask(self._gold) != rows:
+                    return None
+            except QueryError:
+                return None
+        if self._says_something(rows):
+            self._telling.append(trial if trial.seed >= 0 else trial._replace(filling=None))
+        self._has_varied = self._has_varied or not same_bag(rows, self._real.rows)
+        return Variant(number, self._scratch.image(), trial.gold, trial.ties)

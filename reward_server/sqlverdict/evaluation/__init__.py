@@ -1,0 +1,1 @@
+"""Measuring a model: what generates its answers, and their accuracy."""

@@ -1,0 +1,1 @@
+"""From a candidate and its gold to a verdict, on any engine."""

@@ -1,0 +1,144 @@
+"""Gold results and their ties, worked out once per version of a database.
+
+JSON has no blobs, infinities or stray bytes, and its spellings of them are also valid text. So
+they are never read back: the candidate's cells are spelt the same way before the comparison.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from sqlverdict.answer import Answer, GivenRowsError, QueryError, Row, as_json
+from sqlverdict.caches import SizedCache
+from sqlverdict.compare.ties import Ties, find_ties
+from sqlverdict.engines.cpu_timer import Phase
+from sqlverdict.engines.limits import MEGABYTE, Budget, Limits, collect
+from sqlverdict.engines.sqlite.sandbox import Sandbox
+from sqlverdict.engines.sqlite.schema import Contents, read_contents
+from sqlverdict.engines.sqlite.snapshot import Snapshot
+from sqlverdict.sql.outline import Outline, outline_of, outline_through
+from sqlverdict.sql.statement import quote_name
+
+_ENTRY_BYTES = 1000
+_NO_TIES = object()
+
+
+class Golds:
+    def __init__(self, sandbox: Sandbox, limits: Limits, cache_bytes: int) -> None:
+        self._sandbox = sandbox
+        self._limits = limits
+        self._cache: SizedCache[object] = SizedCache(cache_bytes)
+        # What is too big for the cache still serves the rest of its prompt's group.
+        self._oversized: dict[object, object] = {}
+        self._oversized_bytes = 0
+
+    def answer(self, snapshot: Snapshot, sql: str) -> Answer:
+        """Raises QueryError if the gold cannot run."""
+        key = (snapshot, sql)
+        known = self._recall(key)
+        if known is None:
+            try:
+                known = self._sandbox.run(snapshot, sql, self._limits.gold_budget, Phase.GOLD)
+                size = known.size_bytes + 60 * known.width
+            except QueryError as error:
+                known, size = (error.status, error.detail), len(error.detail)
+            self._remember(key, known, size + len(sql))
+        if isinstance(known, Answer):
+            return known
+        raise QueryError(*known)
+
+    def given(self, snapshot: Snapshot, rows_json: str) -> Answer:
+        """Raises GivenRowsError for unsound rows, and DatabaseError as a gold query would."""
+        self.answer(snapshot, "SELECT 1")
+        # By their text, which unlike Python's tuples tells 1 from 1.0.
+        known: Answer | None = self._recall(rows_json)
+        if known is None:
+            known = read_rows(rows_json, self._limits)
+            self._remember(rows_json, known, known.size_bytes + len(rows_json))
+        return known
+
+    def contents(self, snapshot: Snapshot) -> Contents:
+        known: Contents | None = self._recall(snapshot)
+        if known is None:
+            budget = self._limits.gold_budget
+            known = read_contents(
+                lambda sql: self._sandbox.run(snapshot, sql, budget, Phase.GOLD).rows
+            )
+            self._remember(snapshot, known, sum(len(view.body) for view in known.views.values()))
+        return known
+
+    def column_names(self, snapshot: Snapshot, table: str) -> list[str]:
+        """Raises QueryError if there is no such table."""
+        return self.answer(snapshot, f"SELECT * FROM {quote_name(table)} LIMIT 0").columns
+
+    def outline(self, snapshot: Snapshot, sql: str) -> Outline:
+        """With the order that a view gives. `sql` is empty for rows that the item gave."""
+        if not sql:
+            return Outline(ordered=False)
+        if not (views := self.contents(snapshot).views):
+            return outline_of(sql)
+        key = (snapshot, sql, "outline")
+        known: Outline | None = self._recall(key)
+        if known is None:
+            known = outline_through(sql, views)
+            self._remember(key, known, len(sql) + 3 * len(known.uncut or ""))
+        return known
+
+    def ties(self, snapshot: Snapshot, sql: str, answer: Answer) -> Ties | None:
+        key = (snapshot, sql, "ties")
+        if (known := self._recall(key)) is not None:
+            return known if isinstance(known, Ties) else None
+        steps = self._limits.budget_beside(answer.steps, answer.cpu_s).steps
+        budget = Budget(steps, self._limits.max_cpu_s)
+        size = 0
+
+        def run(probe: str) -> list[Row]:
+            nonlocal size
+            found = self._sandbox.run(snapshot, probe, budget, Phase.GOLD)
+            size = max(size, found.size_bytes + 80 * len(found.rows))
+            return found.rows
+
+        ties = find_ties(self.outline(snapshot, sql), answer, run)
+        self._remember(key, ties or _NO_TIES, (size if ties else 0) + len(sql))
+        return ties
+
+    def _recall(self, key: object) -> Any:
+        known = self._cache.get(key)
+        return self._oversized.get(key) if known is None else known
+
+    def _remember(self, key: object, value: object, size: int) -> None:
+        size += _ENTRY_BYTES
+        if self._cache.put(key, value, size):
+            return
+        if self._oversized_bytes + size > self._limits.max_result_mb * MEGABYTE:
+            self._oversized.clear()
+            self._oversized_bytes = 0
+        self._oversized[key] = value
+        self._oversized_bytes += size
+
+
+def read_rows(text: str, limits: Limits) -> Answer:
+    """From the JSON of `GoldItem.golds`. Raises GivenRowsError if no query could return them."""
+    table = json.loads(text)
+    width = len(table[0]) if table else 0
+    for at, row in enumerate(table):
+        if not row:
+            raise GivenRowsError(f"gold_rows[{at}] has no cells; for no rows, give []")
+        if len(row) != width:
+            raise GivenRowsError(
+                f"the rows differ in length: gold_rows[0] has {width}, gold_rows[{at}] {len(row)}"
+            )
+        if [] in row:
+            raise GivenRowsError(
+                f"gold_rows[{at}][{row.index([])}] is a list or an object; "
+                "a cell is a number, text or null"
+            )
+    try:
+        rows, size = collect(as_spelt_in_json(iter(table)), width, limits)
+    except QueryError as error:
+        raise GivenRowsError(f"gold_rows is too big: {error.detail}") from None
+    return Answer([""] * width, rows, size, steps=0, cpu_s=0.0, read_clock=False)
+
+
+def as_spelt_in_json(rows: Iterator[Row]) -> Iterator[Row]:
+    return (tuple(map(as_json, row)) for row in rows)

@@ -1,0 +1,1 @@
+"""Where each released module has moved."""

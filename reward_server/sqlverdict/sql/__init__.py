@@ -1,0 +1,1 @@
+"""SQL as text: statements, outlines and extraction. Runs no query."""

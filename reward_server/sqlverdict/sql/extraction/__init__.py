@@ -1,0 +1,1 @@
+"""Finds the one SQL answer in model text."""

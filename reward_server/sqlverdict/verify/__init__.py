@@ -1,1 +1,0 @@
-"""Text in, verdict out. Knows no HTTP."""

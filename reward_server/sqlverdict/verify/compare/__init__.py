@@ -1,1 +1,0 @@
-"""Whether two results are the same answer, and if not, how they differ. Runs no SQL."""

@@ -1,0 +1,1 @@
+"""The processes that run SQL, and the pool that feeds them."""

@@ -1,0 +1,220 @@
+"""Keeps worker processes alive and fed, and settles who pays when one dies."""
+
+import asyncio
+import logging
+import os
+import signal
+import time
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlverdict.answer import OUT_OF_TIME, describe_gold_failure
+from sqlverdict.engines.cpu_timer import Phase
+from sqlverdict.engines.limits import MEGABYTE, Limits
+from sqlverdict.errors import ServiceError
+from sqlverdict.verdict import Status
+from sqlverdict.workers.messages import Operation
+from sqlverdict.workers.process import WorkerProcess, shared_file
+from sqlverdict.workers.scheduler import Backlog, Entry, Job
+
+log = logging.getLogger(__name__)
+
+_CRASHES = {-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGILL, -signal.SIGFPE}
+# A crash is the item's own doing only if it happens again and again.
+_CRASHES_TO_BLAME = 3
+_DEATHS_TO_GIVE_UP = 20
+_WATCH_EVERY_S = 0.25
+_RESTART_PAUSE_S = 1.0
+_NOT_OPEN = -1
+
+
+@dataclass
+class _Assignment:
+    #: By position in the message. Those that were given to other workers are gone.
+    entries: dict[int, Entry]
+    started: float
+
+
+class Pool:
+    def __init__(
+        self, roots: Sequence[Path], limits: Limits, *, workers: int, stall_limit_s: float
+    ) -> None:
+        self._roots = roots
+        self._limits = limits
+        self._size = workers
+        self._stall_limit_s = stall_limit_s
+        self._backlog = Backlog(workers)
+        self._workers: dict[WorkerProcess, _Assignment | None] = {}
+        self._tasks: list[asyncio.Task[None]] = []
+        self._cache_fd = _NOT_OPEN
+        self._failed_starts = 0
+        self._last_death_at = 0.0
+        self.restarts: Counter[str] = Counter()
+
+    @property
+    def live_workers(self) -> int:
+        return len(self._workers)
+
+    @property
+    def ready(self) -> bool:
+        """A worker that is being replaced does not count against this; one that cannot be does."""
+        return bool(self._tasks) and bool(self._workers or not self._failed_starts)
+
+    async def start(self) -> None:
+        # Half of each worker's share; it keeps the other half in a form that is ready to use.
+        size = self._size * self._limits.variant_cache_mb * MEGABYTE // 2
+        self._cache_fd = shared_file("variants", size)
+        starts = (self._start_worker() for _ in range(self._size))
+        started = await asyncio.gather(*starts, return_exceptions=True)
+        self._workers = {worker: None for worker in started if isinstance(worker, WorkerProcess)}
+        for error in started:
+            if isinstance(error, BaseException):
+                await self.close()
+                raise error
+        self._tasks = [asyncio.create_task(self._keep(*seat)) for seat in enumerate(self._workers)]
+        self._tasks.append(asyncio.create_task(self._watch()))
+
+    async def close(self) -> None:
+        tasks, self._tasks = self._tasks, []
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        while self._workers:
+            await self._workers.popitem()[0].close()
+        if self._cache_fd != _NOT_OPEN:
+            os.close(self._cache_fd)
+            self._cache_fd = _NOT_OPEN
+        for job in self._backlog.jobs():
+            job.fail(ServiceError("the verifier is shutting down"))
+
+    async def run(
+        self, operation: Operation, options: Any, items: list[tuple[Any, ...]], client: Hashable
+    ) -> list[Any]:
+        """An answer or a Fault for each item. Cancelling it drops the work that is left."""
+        if not self._tasks:
+            raise ServiceError("the verifier is not running")
+        if not items:
+            return []
+        done = asyncio.get_running_loop().create_future()
+        job = Job(operation.value, options, items, client, done)
+        self._backlog.add(job)
+        try:
+            return await job.done
+        finally:
+            self._backlog.remove(job)
+
+    async def _keep(self, seat: int, worker: WorkerProcess) -> None:
+        """Feed one worker, and each that takes its place."""
+        while True:
+            feeding = asyncio.create_task(self._feed(seat, worker))
+            try:
+                status = await worker.wait()
+            finally:
+                feeding.cancel()
+            await asyncio.wait([feeding])
+            if assignment := self._workers.pop(worker):
+                self._settle(assignment, status, *worker.last_words())
+            self._last_death_at = time.monotonic()
+            self.restarts["cpu_limit" if status == -signal.SIGPROF else "other"] += 1
+            await worker.close()
+            worker = await self._replacement()
+            self._workers[worker] = None
+            self._failed_starts = 0
+
+    async def _start_worker(self) -> WorkerProcess:
+        return await WorkerProcess.start(self._roots, self._limits, self._cache_fd)
+
+    async def _replacement(self) -> WorkerProcess:
+        while True:
+            try:
+                return await self._start_worker()
+            except ServiceError as error:
+                log.error("%s; trying again", error)
+                self._failed_starts += 1
+                # By time and not by count: a burst of kills also hits workers that are starting.
+                waited_s = time.monotonic() - self._last_death_at
+                if not self._workers and waited_s > self._stall_limit_s:
+                    for job in self._backlog.jobs():
+                        job.fail(ServiceError(str(error)))
+                await asyncio.sleep(_RESTART_PAUSE_S)
+
+    async def _feed(self, seat: int, worker: WorkerProcess) -> None:
+        while True:
+            entries = await self._backlog.take(seat)
+            first = entries[0][0]
+            assignment = _Assignment(dict(enumerate(entries)), time.monotonic())
+            self._workers[worker] = assignment
+            items = [job.items[index] for job, index in entries]
+            try:
+                answers = await worker.ask((first.operation, first.options, items))
+            except (EOFError, OSError):
+                return  # `_keep` learns how it died
+            self._workers[worker] = None
+            # A turn ends with its slowest item, if one was slow.
+            at, _ = worker.last_words()
+            self._backlog.charge(entries[at][0], time.monotonic() - assignment.started)
+            if isinstance(answers, str):
+                log.error("a worker failed:\n%s", answers)
+                entries[at][0].fail(ServiceError(f"internal error: {answers.splitlines()[-1]!a}"))
+                answers = []
+            for position, answer in enumerate(answers):
+                if entry := assignment.entries.pop(position, None):
+                    entry[0].answer(entry[1], answer)
+            self._backlog.put_back(list(assignment.entries.values()))
+
+    def _settle(self, assignment: _Assignment, status: int, at: int, phase: Phase) -> None:
+        """Charge the death to the one item that caused it, if any did, and redo the others."""
+        self._backlog.put_back(list(assignment.entries.values()))
+        if at not in assignment.entries:
+            return
+        job, culprit = assignment.entries[at]
+        self._backlog.charge(job, time.monotonic() - assignment.started)
+        if job.done.done():
+            return
+        job.deaths[culprit, status] += 1
+        deaths = job.deaths[culprit, status]
+        if status == -signal.SIGPROF:
+            verdict, detail = Status.TIMEOUT, OUT_OF_TIME
+        elif status in _CRASHES and deaths >= _CRASHES_TO_BLAME:
+            verdict, detail = Status.ERROR, f"it crashes SQLite ({signal.Signals(-status).name})"
+        else:
+            log.warning("a worker ended with status %d; its work will be redone", status)
+            if deaths >= _DEATHS_TO_GIVE_UP:
+                job.fail(ServiceError("workers keep being killed; is the server out of memory?"))
+            return
+        if phase is Phase.GOLD:
+            verdict, detail = Status.GOLD_ERROR, describe_gold_failure(verdict, detail)
+            charged = job.withdraw(lambda index: job.share_gold(index, culprit))
+        else:
+            charged = job.withdraw(lambda index: index == culprit)
+        for index in charged:
+            job.answer(index, [verdict.value, detail])
+
+    async def _watch(self) -> None:
+        while True:
+            await asyncio.sleep(_WATCH_EVERY_S)
+            for worker, assignment in self._workers.items():
+                if assignment and time.monotonic() - assignment.started > _WATCH_EVERY_S:
+                    self._look_after(worker, assignment)
+
+    def _look_after(self, worker: WorkerProcess, assignment: _Assignment) -> None:
+        """For a worker that is long on one item."""
+        at, _ = worker.last_words()
+        if at in assignment.entries:
+            # What waits behind it goes to the others, except what needs the same gold.
+            job, index = assignment.entries[at]
+            behind = [
+                position
+                for position, (other, other_index) in assignment.entries.items()
+                if other is not job or not job.share_gold(index, other_index)
+            ]
+            self._backlog.put_back([assignment.entries.pop(position) for position in behind])
+        unwanted = all(job.done.done() for job, _ in assignment.entries.values())
+        if worker.stalled_s() > self._stall_limit_s:
+            log.warning("a worker used no CPU for %g s; killing it", self._stall_limit_s)
+            worker.kill()
+        elif unwanted and time.monotonic() - assignment.started > self._limits.cpu_floor_s:
+            worker.kill()

@@ -1,0 +1,68 @@
+"""A worker process: `python -m sqlverdict.workers.worker SOCKET_FD NOTE_FD CACHE_FD`."""
+
+import contextlib
+import gc
+import mmap
+import resource
+import signal
+import socket
+import sys
+import traceback
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+from sqlverdict.caches import SharedCache
+from sqlverdict.engines.cpu_timer import NOTE, Fuse
+from sqlverdict.engines.limits import Limits
+from sqlverdict.parent_death import die_when_stdin_closes
+from sqlverdict.workers.messages import LENGTH, decode, encode
+from sqlverdict.workers.operations import Operations
+
+
+def main(socket_fd: int, note_fd: int, cache_fd: int) -> None:
+    _prepare_process()
+    pool = socket.socket(fileno=socket_fd)
+    pool.setblocking(True)
+    incoming = pool.makefile("rb")
+    roots, settings = _receive(incoming)
+    limits = Limits(**settings)
+    fuse = Fuse(mmap.mmap(note_fd, NOTE.size), limits.max_cpu_s)
+    shared = SharedCache(mmap.mmap(cache_fd, 0))
+    operations = Operations([Path(root) for root in roots], limits, fuse, shared)
+    # Rows hold no cycles, and the collector would walk every cached one again and again.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    pool.sendall(encode("ready"))
+    while True:
+        request = _receive(incoming)
+        try:
+            reply = encode(operations.perform(*request))
+        except Exception:
+            # Our own bug: text in place of answers makes it a 5xx and not a reward.
+            reply = encode(traceback.format_exc())
+        pool.sendall(reply)
+
+
+def _prepare_process() -> None:
+    die_when_stdin_closes()
+    # A parent that ignored or blocked the signal would have handed that down.
+    signal.signal(signal.SIGPROF, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGPROF})
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # When memory runs out, Linux should take a worker and leave the server.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _receive(incoming: BufferedReader) -> Any:
+    header = incoming.read(LENGTH.size)
+    if len(header) < LENGTH.size:
+        raise EOFError
+    return decode(incoming.read(*LENGTH.unpack(header)))
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(EOFError, ConnectionError):
+        main(*map(int, sys.argv[1:]))

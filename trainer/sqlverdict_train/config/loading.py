@@ -1,0 +1,136 @@
+"""Typed defaults, then a TOML file, then `--set` overrides."""
+
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from sqlverdict.errors import InputError
+from sqlverdict.protocol import describe_problems
+from sqlverdict.tasks.hub import HUB, is_hub_name
+from sqlverdict_train.config import FOLDER, SAMPLES, Recipe
+from sqlverdict_train.config.hooks import hook_tables
+
+_BUNDLED = Path(__file__).parent.with_name("recipes")
+_SOURCE_KEYS = {
+    "data": ("train", "sft", "validation", "test", "extra_tests"),
+    "gsm8k": ("train", "validation", "test"),
+}
+
+
+def bundled_names() -> list[str]:
+    return sorted(path.stem for path in _BUNDLED.glob("*.toml"))
+
+
+def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe:
+    """Read a bundled recipe or a file. Paths in the result are absolute."""
+    path = _BUNDLED / f"{source}.toml" if source in bundled_names() else Path(source)
+    if not path.is_file():
+        raise InputError(
+            f"no recipe {source!r}: give a TOML file, or one of {', '.join(bundled_names())}"
+        )
+    try:
+        tree = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read the recipe {source} as TOML: {error}") from None
+    _anchor_paths(tree, path.resolve().parent)
+    for override in overrides:
+        _apply(tree, override)
+    # What came from the file is absolute by now, so this moves only the overrides.
+    _anchor_paths(tree, Path.cwd())
+    try:
+        return Recipe.model_validate(tree)
+    except ValidationError as error:
+        problems = describe_problems(map(_explain, error.errors()))
+        raise InputError(f"bad recipe {source}: {problems}") from None
+
+
+def _apply(tree: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    *sections, name = parts = key.strip().split(".")
+    if not equals or not all(parts):
+        raise InputError(f"--set {override}: expected KEY=VALUE, such as grpo.max_steps=10")
+    for section in sections:
+        tree = tree.setdefault(section, {})
+        if isinstance(tree, list):
+            raise InputError(f"--set {override}: {section} is a list; set the whole of it")
+        if not isinstance(tree, dict):
+            raise InputError(f"--set {override}: {section} is a value and has no keys under it")
+    try:
+        tree[name] = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        tree[name] = text  # The shell has eaten any quotes.
+
+
+def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
+    def absolute(path: str) -> str:
+        if not path or path.startswith((SAMPLES, FOLDER, HUB)):
+            return path
+        try:
+            return str((base / Path(path).expanduser()).resolve())
+        except (OSError, RuntimeError, ValueError) as error:
+            raise InputError(f"cannot use the path {path!r}: {error}") from None
+
+    def source(name: str) -> str:
+        # With the prefix, it names the same data set from any folder.
+        return HUB + name.removeprefix(HUB) if is_hub_name(name, base) else absolute(name)
+
+    def model(name: str) -> str:
+        # `owner/model` is a hub name unless there is such a folder.
+        path = absolute(name)
+        return path if name.startswith((".", "~")) or Path(path).is_dir() else name
+
+    def hook(path: str) -> str:
+        file, _, name = path.rpartition(":")
+        return f"{absolute(file)}:{name}" if file.endswith(".py") else path
+
+    def anchor(table: object, keys: Sequence[str], change: Callable[[str], str]) -> None:
+        if isinstance(table, dict):
+            table.update({key: _map_text(table[key], change) for key in keys if key in table})
+
+    for section, keys in _SOURCE_KEYS.items():
+        anchor(tree.get(section), keys, source)
+    anchor(tree.get("data"), ("folder", "databases"), absolute)
+    anchor(tree.get("model"), ("name",), model)
+    if isinstance(hooks := tree.get("hooks"), dict) and "custom" in hooks:
+        hooks["custom"] = hook_tables(hooks["custom"])
+        for entry in hooks["custom"]:
+            anchor(entry, ("path",), hook)
+
+
+def _map_text(value: object, change: Callable[[str], str]) -> object:
+    if isinstance(value, list):
+        return [_map_text(item, change) for item in value]
+    if isinstance(value, dict):
+        return {key: _map_text(item, change) for key, item in value.items()}
+    return change(value) if isinstance(value, str) else value
+
+
+def recipe_keys(section: type[BaseModel] = Recipe) -> list[str]:
+    """Every dotted key, leaving out TRL's options."""
+    keys = []
+    for name, field in section.model_fields.items():
+        kind = field.annotation
+        if get_origin(kind) is list:  # A list of tables has the keys of one table.
+            (kind,) = get_args(kind)
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            keys += [f"{name}.{key}" for key in recipe_keys(kind)]
+        else:
+            keys.append(name)
+    return keys
+
+
+def _explain(problem: Mapping[str, Any]) -> Mapping[str, Any]:
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    if problem["type"] == "extra_forbidden":
+        close = get_close_matches(key, [*recipe_keys(), *Recipe.model_fields], n=1)
+        manual = "hooks" if key.startswith("hooks.") else "training"
+        cure = f"did you mean {close[0]}?" if close else f"docs/{manual}.md lists the keys"
+        return {**problem, "msg": f"unknown key ({cure})"}
+    if problem["type"] == "model_type":
+        inside = ", ".join(known for known in recipe_keys() if known.startswith(f"{key}."))
+        return {**problem, "msg": f"this is a table; set one of {inside}"}
+    return problem

@@ -1,0 +1,1 @@
+"""The hooks that a recipe can switch on."""

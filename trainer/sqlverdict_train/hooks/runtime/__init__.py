@@ -1,0 +1,1 @@
+"""What calls the hooks, and what is recorded whichever of them are on."""

@@ -1,0 +1,230 @@
+"""The one callback that a trainer is given. It calls the hooks and settles what they decide."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from accelerate.utils import gather_object
+from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+
+from sqlverdict_train.hooks.base import Hook, Run
+from sqlverdict_train.hooks.rollouts import Rollouts
+from sqlverdict_train.hooks.runtime.recording import Recording, Timing, count_unchecked
+from sqlverdict_train.hooks.runtime.saved_state import restore_hooks, snapshot_hooks
+
+#: Where in `trainer_state.json` the hooks' state lies. Transformers' own way to restore a callback
+#: is off by default, and builds a new object, which would lose the recipe's options.
+_STATE_KEY = "sqlverdict_hooks"
+
+
+def _passed_on(event: str) -> Any:
+    def method(self: "HookRunner", *arguments: Any, **kwargs: Any) -> None:
+        self._call(event, kwargs)
+
+    return method
+
+
+class _AfterSave(TrainerCallback):
+    """Comes last, because the callbacks that seal and prune checkpoints take time too."""
+
+    def __init__(self, action: Callable[[dict[str, Any]], None]) -> None:
+        self._action = action
+
+    def on_save(self, *arguments: Any, **kwargs: Any) -> None:
+        self._action(kwargs)
+
+
+class HookRunner(TrainerCallback):
+    """`validate` scores the model and returns the metrics, or None if there is nothing to score."""
+
+    def __init__(
+        self,
+        run: Run,
+        hooks: Sequence[TrainerCallback],
+        validate: Callable[[], dict[str, float] | None],
+    ) -> None:
+        self.run = run
+        self.hooks = list(hooks)
+        self._validate = validate
+        self._recording = Recording(run.folder, run.stage)
+        self._timing = Timing(run)
+        self._validated_step = self._logged_step = -1
+        self._stop_asked = False
+        # A checkpoint of the step at which a hook ended the stage has nothing left to train. The
+        # library's loop takes a step before it looks, so that step is kept from having any effect.
+        self._idle = False
+        for hook in self.hooks:
+            if isinstance(hook, Hook):
+                hook.run = run
+
+    def attach(self) -> None:
+        # After the library's default decisions, and before `report_to` reads a step's metrics.
+        self.run.trainer.callback_handler.callbacks.insert(1, self)
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        if saved := self._callback_states.get(_STATE_KEY):
+            restore_hooks(self.hooks, saved["hooks"])
+            self.run.warned_at = saved["warned_at"]
+            self._stop_asked = saved["stop_asked"]
+        already_ended = self._stop_asked
+        self._call("on_train_begin", kwargs)
+        self._recording.on_train_begin(args, state, control)
+        self._timing.start()
+        self.run.trainer.add_callback(_AfterSave(self._after_save))
+        self._idle = already_ended
+
+    on_epoch_begin = _passed_on("on_epoch_begin")
+    on_substep_end = _passed_on("on_substep_end")
+    on_optimizer_step = _passed_on("on_optimizer_step")
+
+    def on_step_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self.run.clock.switch(None)
+        self._call("on_step_begin", kwargs)
+        self.run.clock.switch("update")
+
+    def on_rollouts(self, rollouts: Rollouts) -> None:
+        with self.run.clock.segment(None):
+            if not self._idle:
+                count_unchecked(self.run, rollouts)
+            for hook in self.hooks:
+                if isinstance(hook, Hook) and not self._idle:
+                    self._holding_back_a_stop(hook.on_rollouts, rollouts)
+
+    def on_pre_optimizer_step(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self._call("on_pre_optimizer_step", kwargs)
+        if self._idle:
+            kwargs["model"].zero_grad(set_to_none=True)
+
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self.run.clock.switch(None)
+        if self._idle:
+            state.global_step -= 1
+            control.should_log = control.should_save = False
+            control.should_training_stop = True
+            return
+        self._call("on_step_end", kwargs)
+        self._settle(kwargs)
+        self._ready_for_a_checkpoint()
+
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        logs = kwargs["logs"]
+        if "train_runtime" in logs:  # The closing totals are not a step.
+            return
+        self.run.clock.switch(None)
+        self._logged_step = state.global_step
+        logs.update(self.run.take_recorded())
+        try:
+            self._call("on_log", kwargs)
+            self._settle({name: value for name, value in kwargs.items() if name != "logs"})
+        finally:  # The step at which a hook gives up is the one that the user will look for.
+            logs.update(self.run.take_recorded() | self._timing.of_steps())
+            self._recording.on_log(args, state, control, logs=logs)
+        # Trackers complain of a None at every step, and get the final times once the save is over.
+        for name, value in list(logs.items()):
+            if value is None or (control.should_save and name in Timing.CHANGED_BY_A_SAVE):
+                del logs[name]
+        self._ready_for_a_checkpoint()
+
+    def on_save(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self._recording.on_save(args, state, control)
+        if self._logged_step != state.global_step:  # A later callback asked for this save.
+            self._add_to_step({"epoch": state.epoch}, kwargs)
+        with self.run.clock.segment(None):
+            self._call("on_save", kwargs)
+        self._agree()
+        control.should_save = control.should_evaluate = False
+
+    def _after_save(self, kwargs: dict[str, Any]) -> None:
+        self.run.clock.switch(None)
+        self._add_to_step(self.run.take_recorded() | self._timing.with_save(), kwargs)
+
+    def on_epoch_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self.run.clock.switch(None)
+        if self._idle:
+            control.should_log = control.should_save = False
+            return
+        self._call("on_epoch_end", kwargs)
+        self._settle(kwargs)
+        if self._logged_step == state.global_step:
+            self._add_to_step(self.run.take_recorded(), kwargs)
+        self._ready_for_a_checkpoint()
+
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self._idle = False
+        self._call("on_train_end", kwargs)
+
+    @property
+    def _callback_states(self) -> Any:
+        return self.run.trainer.state.stateful_callbacks
+
+    def _call(self, event: str, kwargs: dict[str, Any]) -> None:
+        trainer = self.run.trainer
+        for hook in [] if self._idle else self.hooks:
+            self._holding_back_a_stop(
+                getattr(hook, event), trainer.args, trainer.state, trainer.control, **kwargs
+            )
+
+    def _holding_back_a_stop(self, event: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        """Obeyed at once, a stop would cut a step in half, or leave the other processes waiting."""
+        control = self.run.trainer.control
+        stopping = control.should_training_stop
+        returned = event(*args, **kwargs)
+        if isinstance(returned, TrainerControl):
+            vars(control).update(vars(returned))
+        self._stop_asked |= control.should_training_stop and not stopping
+        control.should_training_stop = stopping
+
+    def _agree(self) -> None:
+        """What a hook asks for in one process is done in all."""
+        control = self.run.trainer.control
+        control.should_training_stop |= self._stop_asked
+        wishes = gather_object([vars(control) | {"stop_asked": self._stop_asked}])
+        for name in vars(control):
+            setattr(control, name, any(wish[name] for wish in wishes))
+        self._stop_asked = any(wish["stop_asked"] for wish in wishes)
+
+    def _settle(self, kwargs: dict[str, Any]) -> None:
+        control, step = self.run.trainer.control, self.run.trainer.state.global_step
+        self._agree()
+        # The library's own evaluation has no dataset: ours takes its place.
+        wanted, control.should_evaluate = control.should_evaluate, False
+        if wanted and step != self._validated_step:
+            self._validated_step = step
+            with self.run.clock.segment("evaluation"):
+                metrics = self._validate()
+            if metrics is not None:
+                for name, value in metrics.items():
+                    self.run.record(name, value)
+                self._call("on_evaluate", kwargs | {"metrics": metrics})
+                self._agree()
+                control.should_evaluate = False
+        # The line is written before the checkpoint, whatever `logging_steps` says.
+        noteworthy = wanted or control.should_save or control.should_training_stop
+        control.should_log |= noteworthy and step != self._logged_step
+
+    def _ready_for_a_checkpoint(self) -> None:
+        self._callback_states[_STATE_KEY] = {
+            "hooks": snapshot_hooks(self.hooks),
+            "warned_at": dict(self.run.warned_at),
+            "stop_asked": self._stop_asked,
+        }
+        if self.run.trainer.control.should_save:
+            self.run.clock.switch("checkpoint")
+
+    def _add_to_step(self, values: dict[str, float], kwargs: dict[str, Any]) -> None:
+        self._recording.add_to_step(self.run.trainer, values, kwargs)

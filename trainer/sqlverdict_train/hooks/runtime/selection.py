@@ -1,0 +1,147 @@
+"""The hooks that a recipe switches on."""
+
+import copy
+import hashlib
+import importlib
+import importlib.util
+import sys
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from transformers import Trainer, TrainerCallback
+
+from sqlverdict import Client
+from sqlverdict.errors import InputError
+from sqlverdict_train.config import Recipe, Stage
+from sqlverdict_train.config.hooks import CustomHook
+from sqlverdict_train.hooks.base import Hook, Run
+from sqlverdict_train.hooks.builtin.best_checkpoint import BestCheckpoint
+from sqlverdict_train.hooks.builtin.dead_run import DeadRun
+from sqlverdict_train.hooks.builtin.early_stopping import EarlyStopping
+from sqlverdict_train.hooks.builtin.entropy import EntropySchedule
+from sqlverdict_train.hooks.builtin.gold_fallback import GoldFallback
+from sqlverdict_train.hooks.builtin.learning_rate import schedule_options
+from sqlverdict_train.hooks.builtin.mutual_information import MutualInformation
+from sqlverdict_train.hooks.builtin.rollout_filter import RolloutFilter
+from sqlverdict_train.hooks.builtin.samples import Samples
+from sqlverdict_train.hooks.builtin.validation import PeriodicValidation, validate
+from sqlverdict_train.hooks.builtin.warnings import Warnings
+from sqlverdict_train.hooks.runtime.runner import HookRunner
+from sqlverdict_train.hooks.runtime.saved_state import snapshot_hooks
+from sqlverdict_train.kinds.sources import has_validation
+from sqlverdict_train.run_folder.layout import RunFolder
+
+
+def hook_options(recipe: Recipe, stage: Stage) -> dict[str, Any]:
+    """Defaults for TRL's configuration that the recipe's hooks need."""
+    return schedule_options(recipe, stage)
+
+
+def check_hooks(recipe: Recipe) -> None:
+    """Raise `InputError` for a hook that cannot be imported or built. Loads no weights."""
+    if recipe.hooks.validation.enabled and not has_validation(recipe):
+        raise InputError(
+            "bad recipe: hooks.validation has no tasks to score: set data.validation or "
+            "gsm8k.validation"
+        )
+    if recipe.hooks.entropy.milestones and recipe.grpo.get("use_adaptive_entropy"):
+        raise InputError(
+            "bad recipe: hooks.entropy.milestones and grpo.use_adaptive_entropy each set the "
+            "entropy coefficient: remove one"
+        )
+    uses_vllm = recipe.grpo.get("use_vllm") or recipe.launch.rollout.vllm != "off"
+    filters_tokens = recipe.grpo.keys() & {"top_k", "top_p", "min_p"}
+    if recipe.hooks.gold_fallback.enabled and uses_vllm and filters_tokens:
+        raise InputError(
+            "bad recipe: with vLLM, top_k, top_p and min_p can rule out the tokens that "
+            "hooks.gold_fallback teaches: remove them from [grpo], or turn the hook off"
+        )
+    for stage in recipe.stages:
+        hook_options(recipe, stage)
+        snapshot_hooks(_hooks(recipe, stage))
+
+
+def attach_hooks(trainer: Trainer, folder: RunFolder, stage: Stage, client: Client | None) -> None:
+    run = Run(trainer, folder, stage, client)
+    HookRunner(run, _hooks(folder.recipe, stage), partial(validate, run)).attach()
+
+
+def _hooks(recipe: Recipe, stage: Stage) -> list[TrainerCallback]:
+    """In the order of calling. A user's hook comes after those that it may want to overrule."""
+    settings, validation = recipe.hooks, recipe.hooks.validation
+    grpo = stage == "grpo"
+    validates = validation.enabled and stage in validation.stages
+    hooks: list[TrainerCallback] = []
+    if grpo and settings.entropy.milestones:
+        hooks.append(EntropySchedule(settings.entropy))
+    if grpo and settings.samples.per_step:
+        hooks.append(Samples(settings.samples))
+    if grpo and settings.mutual_information.enabled:
+        hooks.append(MutualInformation(settings.mutual_information))
+    if grpo and settings.filter.enabled:
+        hooks.append(RolloutFilter(settings.filter))
+    if grpo and settings.gold_fallback.enabled:
+        hooks.append(GoldFallback(settings.gold_fallback))
+    if settings.warnings.enabled:
+        hooks.append(Warnings(settings.warnings))
+    if validates:
+        hooks.append(PeriodicValidation(validation))
+    if validates and validation.patience:
+        hooks.append(EarlyStopping(validation))
+    hooks += [build_custom(entry) for entry in settings.custom if stage in entry.stages]
+    if validates and (validation.keep_best or validation.load_best):
+        hooks.append(BestCheckpoint(validation))
+    if grpo and settings.dead_run.enabled:
+        hooks.append(DeadRun(settings.dead_run))
+    return hooks
+
+
+def build_custom(entry: CustomHook) -> TrainerCallback:
+    source, _, name = entry.path.rpartition(":")
+
+    def refusal(problem: str) -> InputError:
+        return InputError(f"bad recipe: hooks.custom: {entry.path}: {problem}")
+
+    is_file = source.endswith(".py")
+    if is_file and not Path(source).is_file():
+        raise refusal("there is no such file")
+    try:
+        module = _import_file(Path(source)) if is_file else importlib.import_module(source)
+    except (Exception, SystemExit) as error:  # The user's code may raise anything.
+        problem = f"cannot import it: {type(error).__name__}: {error}"
+        if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
+            problem += ". Install it, or name its file, as in path/to/file.py:Class"
+        raise refusal(problem) from None
+    kind = getattr(module, name, None)
+    if kind is None:
+        raise refusal(f"it defines no {name}")
+    if not (isinstance(kind, type) and issubclass(kind, TrainerCallback)):
+        raise refusal(f"{name} must be a subclass of sqlverdict_train.hooks.Hook")
+    if hasattr(kind, "on_rollouts") and not issubclass(kind, Hook):
+        raise refusal("on_rollouts is called only in a subclass of sqlverdict_train.hooks.Hook")
+    try:
+        return kind(**copy.deepcopy(entry.options))
+    except Exception as error:
+        raise refusal(f"cannot build it from its options: {error}") from None
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Not under its own name, which may be that of an installed package.
+    name = f"sqlverdict_hook_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]}"
+    if name in sys.modules:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        raise ImportError("not a Python file")
+    # It may import the files beside it. Last on the path, they cannot hide a package.
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,1 @@
+"""The kinds of task: how each is read, prompted, taught, rewarded and judged."""

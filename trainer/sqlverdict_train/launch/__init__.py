@@ -1,1 +1,0 @@
-"""Starting a run's programs on their devices and nodes. Nothing here imports torch."""

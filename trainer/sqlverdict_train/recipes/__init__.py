@@ -1,1 +1,0 @@
-"""The bundled recipes, and how a recipe is read."""

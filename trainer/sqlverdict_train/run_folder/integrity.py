@@ -1,0 +1,101 @@
+"""What a run's own files must hold, checked before a resumed run relies on them."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
+
+from sqlverdict.verdict import Status
+from sqlverdict_train.kinds.sources import held_out_sets, set_names
+from sqlverdict_train.rewards.gsm8k import NO_ANSWER
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.storage import damaged, read_json, read_jsonl
+from sqlverdict_train.run_folder.summary import Summary
+
+
+class _Shape(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+
+class _Step(_Shape):
+    stage: str
+    step: int
+
+
+class _Message(_Shape):
+    role: str
+    content: str
+
+
+class _Example(_Shape):
+    prompt: list[_Message]
+    question: str
+    db_id: str
+    gold_sql: list[str]
+    ordered: bool | None
+
+
+class _Prediction(_Shape):
+    status: str
+
+    @model_validator(mode="after")
+    def _status_is_known(self) -> "_Prediction":
+        if self.status != NO_ANSWER:
+            Status(self.status)
+        return self
+
+
+class _Score(_Shape):
+    accuracy: float | None
+    matches: int
+    scored: int
+
+
+class _Summary(_Shape):
+    accuracy: dict[str, float | None]
+    compare: str
+    scores: dict[str, dict[str, _Score]]
+
+    @model_validator(mode="after")
+    def _every_model_has_its_scores(self) -> "_Summary":
+        if any(self.accuracy.keys() - by_model.keys() for by_model in self.scores.values()):
+            raise ValueError("a model's scores are missing")
+        return self
+
+
+def read_summary(folder: RunFolder) -> Summary:
+    summary: Summary = read_json(folder.summary, dict)
+    _check(folder.summary, summary, _Summary)
+    return summary
+
+
+def check_files(folder: RunFolder) -> None:
+    _check(folder.task_counts, _present(folder.task_counts), dict[str, dict[str, Any]])
+    for path in map(folder.tasks, set_names(folder.recipe)):
+        if not path.exists() or not (examples := read_jsonl(path)):
+            raise damaged(path, "missing or empty")
+        _check(path, examples, list[_Example])
+    optional: dict[Path, Any] = {folder.metrics: list[_Step], folder.samples: list[_Step]}
+    for model in folder.models():
+        for split in held_out_sets(folder.recipe):
+            optional[folder.predictions(model, split)] = list[_Prediction]
+    for path, shape in optional.items():
+        if path.exists():
+            _check(path, read_jsonl(path), shape)
+
+
+def _present(path: Path) -> object:
+    if not path.exists():
+        raise damaged(path, "missing")
+    return read_json(path)
+
+
+def _check(path: Path, value: object, shape: Any) -> None:
+    try:
+        TypeAdapter(shape).validate_python(value)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        place = [str(part) for part in problem["loc"]]
+        if path.suffix == ".jsonl":
+            place[0] = f"line {int(place[0]) + 1}"
+        raise damaged(path, ": ".join([*place, problem["msg"]])) from None

@@ -1,0 +1,105 @@
+"""Where everything lies in a run folder."""
+
+import tomllib
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from sqlverdict.errors import InputError
+from sqlverdict_train.config import Recipe, Stage
+from sqlverdict_train.kinds.examples import Example
+from sqlverdict_train.run_folder.storage import read_jsonl
+
+#: The version of the folder's layout and files. Raise it when older code would misread them.
+FORMAT = 1
+
+
+def holds_model(path: Path) -> bool:
+    """The folder alone proves nothing: a user's file can keep it through `--fresh`."""
+    return (path / "config.json").exists()
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def marker(self) -> Path:
+        """Says that the folder is ours, and in which format."""
+        return self.path / "sqlverdict-run.json"
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "train.log"
+
+    @property
+    def samples(self) -> Path:
+        return self.path / "samples.jsonl"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def orders(self) -> Path:
+        """What the main node wants the others to run."""
+        return self.path / "nodes.json"
+
+    @property
+    def summary(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def model(self) -> Path:
+        return self.path / "model"
+
+    @property
+    def task_counts(self) -> Path:
+        return self.path / "tasks" / "counts.json"
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        try:
+            return Recipe.model_validate(tomllib.loads(self.config.read_text(encoding="utf-8")))
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"cannot read {self.config}; restore it or choose another --out: {error}"
+            ) from None
+
+    def tasks(self, split: str) -> Path:
+        return self.path / "tasks" / f"{split}.jsonl"
+
+    def examples(self, split: str) -> list[Example]:
+        return read_jsonl(self.tasks(split))
+
+    def predictions(self, model: str, split: str) -> Path:
+        return self.path / "eval" / model / f"{split}.jsonl"
+
+    def stage(self, stage: Stage) -> Path:
+        return self.path / stage
+
+    def model_after(self, stage: Stage) -> Path:
+        """Where a stage saves its model."""
+        return self.model if stage == self.recipe.stages[-1] else self.stage(stage) / "model"
+
+    def is_finished(self, stage: Stage) -> bool:
+        return holds_model(self.model_after(stage))
+
+    def model_before(self, stage: Stage) -> str:
+        position = self.recipe.stages.index(stage)
+        if position == 0:
+            return self.recipe.model.name
+        return str(self.model_after(self.recipe.stages[position - 1]))
+
+    def models(self) -> dict[str, str]:
+        """The models to evaluate, by their name in the summary."""
+        trained: dict[str, str] = {name: str(self.model_after(name)) for name in self.recipe.stages}
+        return {"base": self.recipe.model.name, **trained}

@@ -1,0 +1,155 @@
+"""A whole run: check what can be checked, then start each stage that is not finished."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from sqlverdict import Client
+from sqlverdict.errors import InputError
+from sqlverdict_train import reports
+from sqlverdict_train.config import Recipe
+from sqlverdict_train.kinds.reward_server import RewardService
+from sqlverdict_train.kinds.sources import read_sets, set_names
+from sqlverdict_train.run_folder.claim import (
+    adopt_recipe,
+    check_folder,
+    claim_folder,
+    has_training,
+    lock_folder,
+)
+from sqlverdict_train.run_folder.full_disk import full_disk_explained
+from sqlverdict_train.run_folder.integrity import check_files, read_summary
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.ownership import remove, results
+from sqlverdict_train.run_folder.saved_models import locate_model
+from sqlverdict_train.run_folder.state import logging_to
+from sqlverdict_train.run_folder.storage import file_errors_explained, write_json
+from sqlverdict_train.run_folder.summary import Summary, summarise
+from sqlverdict_train.supervisor.attempts import Attempts
+from sqlverdict_train.supervisor.checks import check_launch, check_ports_are_free
+from sqlverdict_train.supervisor.nodes import Announcer
+from sqlverdict_train.supervisor.secondary_node import follow
+from sqlverdict_train.supervisor.vllm_server import check_vllm_is_installed
+
+log = logging.getLogger(__name__)
+
+
+def run_recipe(
+    recipe: Recipe, out: Path, server: str | None = None, *, fresh: bool = False
+) -> Summary:
+    """Start the run in `out`, or carry on with it. `fresh` discards what it has done so far."""
+    folder = RunFolder(out.resolve())
+    is_main = recipe.launch.node_rank == 0
+    if is_main or (folder.summary.exists() and not fresh):
+        check_folder(folder, recipe, fresh=fresh)
+    if folder.summary.exists() and not fresh:
+        log.info("The run in %s is already finished", out)
+        return read_summary(folder)
+    # Fail at once on what needs no torch, and before there is a folder.
+    check_launch(recipe, server)
+    check_vllm_is_installed(recipe.launch)
+    locate_model(recipe.model.name)
+    if is_main and (fresh or not has_training(folder)):
+        read_sets(recipe)
+    with full_disk_explained(folder.path), closing(RewardService(recipe, server)) as service:
+        service.open()
+        if is_main:
+            _lead(folder, recipe, service, fresh)
+        else:
+            follow(folder, recipe, service)
+    return read_summary(folder)
+
+
+def _lead(folder: RunFolder, recipe: Recipe, service: RewardService, fresh: bool) -> None:
+    announcer = Announcer(folder.orders)
+    attempts = Attempts(recipe, service, announcer)
+    with ExitStack() as stack:
+        stack.enter_context(lock_folder(folder))
+        check_ports_are_free(recipe)
+        if recipe.launch.nodes > 1:
+            stack.enter_context(announcer.on_air())
+        if replacing := fresh and has_training(folder):
+            _replace_run(folder, recipe, attempts)
+        else:
+            remove([folder.log] if fresh else [], below=folder.path)
+            adopt_recipe(folder, recipe)
+        stack.callback(_write_report, folder)  # After the log has the error, which the page shows.
+        stack.enter_context(logging_to(folder))
+        stack.enter_context(file_errors_explained())
+        stack.enter_context(full_disk_explained(folder.path))
+        for warning in RunFolder(folder.path).recipe.warnings():
+            log.warning("Warning: %s", warning)
+        if has_training(folder):
+            check_files(folder)
+            _check_databases(folder, service.client)
+        elif not replacing:
+            _prepare(folder, attempts)
+        _finish(folder, attempts)
+
+
+def _prepare(folder: RunFolder, attempts: Attempts) -> None:
+    log.info("Checking the options, the model and the tasks")
+    attempts.run("prepare", folder)
+
+
+def _replace_run(folder: RunFolder, recipe: Recipe, attempts: Attempts) -> None:
+    """The new run is prepared elsewhere first, so that a mistake in it cannot cost the old one."""
+    with tempfile.TemporaryDirectory() as scratch:
+        trial = RunFolder(Path(scratch))
+        with claim_folder(trial, recipe), logging_to(trial):
+            _prepare(trial, attempts)
+        log.info("Removing the earlier run in %s", folder.path)
+        remove([*results(folder), folder.log], below=folder.path)
+        if has_training(folder):
+            raise InputError(
+                f"{folder.path} links to a model or checkpoint elsewhere, which --fresh leaves "
+                "alone: remove the link, or choose another --out"
+            )
+        adopt_recipe(folder, recipe)
+        shutil.copytree(trial.task_counts.parent, folder.task_counts.parent, dirs_exist_ok=True)
+        shutil.copyfile(trial.log, folder.log)
+
+
+def _finish(folder: RunFolder, attempts: Attempts) -> None:
+    for stage in folder.recipe.stages:
+        if folder.is_finished(stage):
+            log.info("%s: already finished", stage)
+            continue
+        attempts.run(stage, folder)
+        with _optional(f"describe {stage}"):
+            log.info("%s", reports.describe_stage(folder, stage))
+    attempts.run("evaluate", folder)
+    write_json(folder.summary, summarise(folder))
+    log.info("The trained model is in %s", folder.model)
+
+
+def _check_databases(folder: RunFolder, client: Client | None) -> None:
+    """A resumed run may have another server, and a missing database would only give nulls."""
+    if client is None:
+        return
+    examples = (example for name in set_names(folder.recipe) for example in folder.examples(name))
+    needed = {example["db_id"] for example in examples if example["db_id"]}
+    if missing := sorted(needed.difference(client.databases())):
+        raise InputError(
+            f"the server at {client.url} lacks {len(missing)} of this run's databases, such as "
+            f"{missing[0]}: use a server that has them"
+        )
+
+
+def _write_report(folder: RunFolder) -> None:
+    # A run that its first checks refused has nothing to show.
+    if folder.task_counts.exists():
+        with _optional(f"write {folder.report}"):
+            reports.write_report(folder)
+
+
+@contextmanager
+def _optional(work: str) -> Iterator[None]:
+    """A report that fails must neither end a run nor hide how it ended."""
+    try:
+        yield
+    except Exception as error:
+        log.warning("Warning: could not %s: %s", work, error)
