@@ -14,6 +14,8 @@ from sqlverdict.engines.sqlite.snapshot import Snapshot
 from sqlverdict.errors import DatabaseError
 from sqlverdict.sql.statement import quote_name
 
+KEYWORDS = frozenset(apsw.keywords)
+
 _UNIX_EPOCH_AS_JULIAN_MS = 210_866_760_000_000
 _LOCK_WAIT_S = 5.0
 _LOCK_POLL_S = 0.02
