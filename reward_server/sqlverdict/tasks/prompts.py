@@ -35,17 +35,27 @@ _SLOT = re.compile(r"\{\{(\w+)\}\}|\{(\w+)\}")
 class PromptSettings(BaseModel):
     """Everything that shapes a prompt. A trained model keeps a copy."""
 
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
+    model_config = ConfigDict(
+        extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True
+    )
 
     system: str = "Answer with one SQLite query."
+    """The system message, or empty for none."""
     # The question comes last, so that prompts on one database share the longest prefix.
     template: str = "{schema}\n\n{hint}Question: {question}"
+    """The user message, with slots in braces."""
     schema_style: Literal["names", "typed", "ddl"] = "typed"
+    """Show tables as `names`, as `typed` columns with their keys, or as stored `ddl`."""
     sample_values: int = Field(0, ge=0)
+    """Example values per column, up to the number that the server offers."""
     descriptions: Literal["full", "short", "none"] = "full"
+    """BIRD's column descriptions: `full`, `short` (no notes on values) or `none`."""
     wrap: Literal["auto", "always", "never"] = "auto"
+    """Apply the template `always`, `never`, or unless a row is a whole prompt (`auto`)."""
     max_tokens: int = Field(2048, gt=0)
+    """A task with a longer prompt is left out and counted, never truncated."""
     chat_template_kwargs: dict[str, Any] = Field(default_factory=dict)
+    """Chat template arguments for every stage, such as `enable_thinking = false`."""
 
     @field_validator("template")
     @classmethod
