@@ -11,7 +11,7 @@ import pytest
 from sqlverdict.cli.main import main
 from sqlverdict.errors import InputError, ServiceError
 from sqlverdict_train.config.loading import load_recipe
-from sqlverdict_train.config.report import ReportSettings
+from sqlverdict_train.config.sections import ReportSettings
 from sqlverdict_train.reports import describe_stage
 from sqlverdict_train.run_folder.claim import claim_folder
 from sqlverdict_train.run_folder.layout import RunFolder

@@ -1,14 +1,28 @@
-"""The keys of a recipe, with their types and defaults. The manual describes each."""
+"""A recipe. The docstring under each key is its row in the manual's table of keys."""
 
-from sqlverdict_train.config.data import FOLDER, SAMPLES, DataSettings
-from sqlverdict_train.config.recipe import (
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from sqlverdict.protocol import RewardOptions
+from sqlverdict.tasks.prompts import PromptSettings, asking_for
+from sqlverdict_train.config.hooks import HookSettings
+from sqlverdict_train.config.launch import LaunchSettings, RetrySettings
+from sqlverdict_train.config.sections import (
+    FOLDER,
+    ONE_OR_MANY,
+    SAMPLES,
+    DataSettings,
     EvalSettings,
+    Gsm8kSettings,
+    LengthSettings,
     LoraSettings,
     ModelSettings,
     Precision,
-    Recipe,
+    ReportSettings,
+    Section,
+    Stage,
 )
-from sqlverdict_train.config.section import Stage
 
 __all__ = [
     "FOLDER",
@@ -21,3 +35,45 @@ __all__ = [
     "Recipe",
     "Stage",
 ]
+
+
+class Recipe(Section):
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Seeds training and the sampling of tasks."""
+    stages: Annotated[list[Stage], ONE_OR_MANY] = Field(default=["sft", "grpo"])
+    """The training stages: both, or one alone."""
+    share_prompts: bool = True
+    """Compute a batch's shared prefixes once; `false` is stock TRL."""
+    model: ModelSettings = Field(default_factory=ModelSettings)
+    lora: LoraSettings = Field(default_factory=LoraSettings)
+    data: DataSettings = Field(default_factory=DataSettings)
+    prompt: PromptSettings = Field(default_factory=PromptSettings)
+    reward: RewardOptions = Field(default_factory=RewardOptions)
+    gsm8k: Gsm8kSettings = Field(default_factory=Gsm8kSettings)
+    length: LengthSettings = Field(default_factory=LengthSettings)
+    eval: EvalSettings = Field(default_factory=EvalSettings)
+    hooks: HookSettings = Field(default_factory=HookSettings)
+    report: ReportSettings = Field(default_factory=ReportSettings)
+    retry: RetrySettings = Field(default_factory=RetrySettings)
+    launch: LaunchSettings = Field(default_factory=LaunchSettings)
+    # Checking TRL's options takes torch, so a stage does it.
+    sft: dict[str, Any] = Field(default_factory=dict)
+    """Options of TRL's `SFTConfig`."""
+    grpo: dict[str, Any] = Field(default_factory=dict)
+    """Options of TRL's `GRPOConfig`."""
+
+    @model_validator(mode="after")
+    def _stages_are_in_order(self) -> Self:
+        if self.stages not in (["sft", "grpo"], ["sft"], ["grpo"]):
+            raise ValueError('stages: expected ["sft", "grpo"], ["sft"] or ["grpo"]')
+        return self
+
+    @model_validator(mode="after")
+    def _prompt_names_the_answer_format(self) -> Self:
+        self.prompt = asking_for(self.prompt, self.reward.answer_in)
+        return self
+
+    def warnings(self) -> list[str]:
+        """What is allowed, and likely to spoil the run."""
+        applies = self.data.train and "grpo" in self.stages
+        return [f"reward.{warning}" for warning in self.reward.warnings()] if applies else []

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from sqlverdict_train.config.section import ONE_OR_MANY, Section, Text
+from sqlverdict_train.config.sections import ONE_OR_MANY, Section, Text
 
 
 def _device_list(value: object) -> object:
@@ -28,26 +28,42 @@ _Seconds = Annotated[float, Field(gt=0, le=1e6)]
 
 class RolloutSettings(Section):
     vllm: Literal["off", "colocate", "server"] = "off"
+    """Run vLLM in each training process (`colocate`) or on its own devices (`server`)."""
     devices: _Devices = Field(default_factory=list)
-    # Not vLLM's own default, 8000, which is also that of `sqlverdict serve`.
+    """The devices on the main node over which the vLLM server splits the model."""
     port: int = Field(8100, gt=0, lt=2**16)
+    """The vLLM server's port. Its usual 8000 is taken by `sqlverdict serve`."""
     group_port: int = Field(51216, gt=0, lt=2**16)
+    """The port over which the vLLM server gets new weights."""
     program: Annotated[list[_Word], ONE_OR_MANY] = Field(default_factory=list)
+    """A command to run in place of this environment's `vllm`."""
     arguments: Annotated[list[_Word], ONE_OR_MANY] = Field(default_factory=list)
+    """More arguments for `vllm serve`."""
     start_s: _Seconds = 900.0
+    """How long the vLLM server may take to become healthy."""
 
 
 class LaunchSettings(Section):
     processes: int = Field(0, ge=0, le=1024)
+    """Training processes per node; 0 means one for each of `launch.devices`, or one."""
     devices: _Devices = Field(default_factory=list)
+    """The policy's devices, counted within the device variable's list if that is set."""
     device_variable: _Variable = "CUDA_VISIBLE_DEVICES"
+    """The environment variable that selects devices."""
     strategy: Literal["ddp", "fsdp"] = "ddp"
+    """`ddp`, or `fsdp`: FSDP 2, sharded by layer, with unsharded checkpoints."""
     nodes: int = Field(1, gt=0)
+    """Machines, each with the same number of processes."""
     node_rank: int = Field(0, ge=0)
+    """This machine's number; 0 is the main node."""
     main_address: Annotated[Text, Field(pattern=r"^\w[\w.-]*$")] = "127.0.0.1"
+    """The main node's name or IPv4 address, as the others reach it."""
     port: int = Field(0, ge=0, lt=2**16)
+    """The rendezvous port; 0 takes a free one at each start."""
     wait_s: _Seconds = 600.0
+    """How long another node waits to hear from the main one."""
     env: dict[_Variable, _Word] = Field(default_factory=dict)
+    """Variables for the stages and vLLM. They are saved with the run, so hold no secrets."""
     rollout: RolloutSettings = Field(default_factory=RolloutSettings)
 
     @property
@@ -93,4 +109,6 @@ class LaunchSettings(Section):
 
 class RetrySettings(Section):
     limit: int = Field(3, ge=0)
+    """Restarts after a crash that one command may make, over all its stages."""
     wait_s: float = Field(10.0, ge=0, le=1e6)
+    """The wait before each restart."""

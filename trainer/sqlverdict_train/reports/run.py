@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Stage
-from sqlverdict_train.config.report import ReportSettings
+from sqlverdict_train.config.sections import ReportSettings
 from sqlverdict_train.kinds.scoring import describe_accuracy
 from sqlverdict_train.reports.history import History, read_histories
 from sqlverdict_train.reports.reading import Reader, Record, number, table

@@ -11,7 +11,7 @@ from typing import Any
 from sqlverdict import Client
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Recipe
-from sqlverdict_train.config.data import LengthSettings
+from sqlverdict_train.config.sections import LengthSettings
 from sqlverdict_train.rewards.completions import Completion
 from sqlverdict_train.rewards.gsm8k import gsm8k_accuracy, gsm8k_format
 from sqlverdict_train.rewards.length import soft_length
