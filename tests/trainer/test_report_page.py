@@ -12,10 +12,9 @@ import pytest
 
 from sqlverdict import Status
 from sqlverdict_train.reports import describe_stage, page, write_report
-from sqlverdict_train.reports.charts import STATUS_COLOURS, is_reported, stage_charts
-from sqlverdict_train.reports.drawing import MOST_POINTS, thin
-from sqlverdict_train.reports.run import Run
-from sqlverdict_train.reports.time_use import time_use
+from sqlverdict_train.reports.charts import STATUS_COLOURS, is_reported, stage_charts, time_use
+from sqlverdict_train.reports.page import MOST_POINTS, thin
+from sqlverdict_train.reports.run_report import RunReport
 from tests.trainer.report_runs import TIME, finish, make_run, steps, write_lines
 
 AWKWARD = '</pre><script>alert(1)</script><img src="x.png"> $\\nope{$ {{ 7*7 }} &amp; 有多少客户？'
@@ -58,7 +57,7 @@ def sample(step, status, **more):
 
 
 def charts(folder, stage="grpo"):
-    run = Run(folder, wanted=is_reported)
+    run = RunReport(folder, wanted=is_reported)
     return {chart.title: chart for chart in stage_charts(stage, run.histories[stage], run.recipe)}
 
 
@@ -203,7 +202,7 @@ def test_every_status_has_a_colour_of_its_own():
 
 def test_a_line_for_several_steps_counts_for_each(tmp_path):
     rows = steps("sft", 10, lambda step: {"time/step": 3, "time/update": 2})[4::5]
-    history = Run(make_run(tmp_path, rows), wanted=is_reported).histories["sft"]
+    history = RunReport(make_run(tmp_path, rows), wanted=is_reported).histories["sft"]
     assert [(s.name, s.seconds) for s in time_use(history)] == [("update", 20), ("other", 10)]
 
 
@@ -238,7 +237,7 @@ def test_two_writers_at_once_leave_one_whole_page(tmp_path, monkeypatch):
     before = set(tmp_path.iterdir())
     monkeypatch.setattr(Path, "replace", replace_together)
     with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda _: page.write_page(Run(folder), folder.report), range(2)))
+        list(pool.map(lambda _: page.write_page(RunReport(folder), folder.report), range(2)))
     assert set(tmp_path.iterdir()) == before | {folder.report}
     assert folder.report.read_text().endswith("</html>")
 
@@ -265,7 +264,7 @@ def test_the_report_reads_what_a_real_run_writes(trained, tmp_path):
     )
     drawn = {title for title, chart in charts(folder).items() if chart.curves}
     assert drawn >= {"Mean reward", "Mix of SQL statuses", "Loss", "Entropy", "Learning rate"}
-    run = Run(folder, wanted=is_reported)
+    run = RunReport(folder, wanted=is_reported)
     assert {one.name for one in time_use(run.histories["grpo"])} >= {"rollout", "reward", "update"}
     page.write_page(run, tmp_path / "page.html")
     text = (tmp_path / "page.html").read_text()

@@ -14,7 +14,7 @@ from sqlverdict_train.config.loading import bundled_names, load_recipe
 from sqlverdict_train.kinds.scoring import describe_accuracy, held_out_options, judge, score
 from sqlverdict_train.kinds.sft_targets import taught
 from sqlverdict_train.reports.charts import is_reported, stage_charts
-from sqlverdict_train.reports.run import Run
+from sqlverdict_train.reports.run_report import RunReport as Run
 from sqlverdict_train.run_folder.claim import check_folder, claim_folder
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.saved_models import save_settings, saved_settings

@@ -11,8 +11,8 @@ from sqlverdict.errors import InputError
 from sqlverdict_train.libraries import set_library_environment
 from sqlverdict_train.modeling.devices import choose_device
 from sqlverdict_train.modeling.models import encode, load_model
+from sqlverdict_train.run_folder.integrity import summarise
 from sqlverdict_train.run_folder.storage import read_json, read_jsonl
-from sqlverdict_train.run_folder.summary import summarise
 from sqlverdict_train.stages import evaluate, grpo, sft
 
 pytestmark = pytest.mark.slow

@@ -13,9 +13,9 @@ from sqlverdict_train.kinds import reward_server as service
 from sqlverdict_train.kinds.scoring import judge, score
 from sqlverdict_train.modeling import generation
 from sqlverdict_train.run_folder.claim import claim_folder
+from sqlverdict_train.run_folder.integrity import summarise
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.storage import read_json, read_jsonl, write_jsonl
-from sqlverdict_train.run_folder.summary import summarise
 from sqlverdict_train.stages import evaluate, grpo, prepare, sft
 
 pytestmark = pytest.mark.slow

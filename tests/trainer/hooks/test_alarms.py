@@ -10,7 +10,7 @@ from sqlverdict.errors import SqlVerdictError
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.hooks import Run
 from sqlverdict_train.hooks.builtin.warnings import Warnings
-from sqlverdict_train.reports.run import Run as Report
+from sqlverdict_train.reports.run_report import RunReport as Report
 from sqlverdict_train.run_folder.state import logging_to
 
 FORMAT = "rewards/gsm8k_format/mean"

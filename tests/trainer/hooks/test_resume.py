@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sqlverdict_train.run_folder.manifest import SEAL
+from sqlverdict_train.run_folder.checkpoints import MANIFEST as SEAL
 from sqlverdict_train.run_folder.storage import read_jsonl
 from tests.trainer.hooks import two_processes
 from tests.trainer.hooks.training import custom, probe, same

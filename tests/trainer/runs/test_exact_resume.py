@@ -14,11 +14,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from transformers.trainer_utils import get_last_checkpoint
 
 from sqlverdict_train.config.loading import load_recipe
-from sqlverdict_train.run_folder.checkpoints import SEAL_FOLLOWS, last_checkpoint
-from sqlverdict_train.run_folder.claim import claim_folder
+from sqlverdict_train.run_folder.checkpoints import MANIFEST_FOLLOWS, last_checkpoint, remove
+from sqlverdict_train.run_folder.claim import claim_folder, results
 from sqlverdict_train.run_folder.integrity import check_files
 from sqlverdict_train.run_folder.layout import RunFolder
-from sqlverdict_train.run_folder.ownership import remove, results
 from sqlverdict_train.run_folder.storage import read_json, read_jsonl, write_json, write_jsonl
 from sqlverdict_train.stages import grpo, sft
 from sqlverdict_train.stages.saving import whole_copy
@@ -195,7 +194,7 @@ def test_a_folder_of_the_first_release_resumes(prepared, client, trained, tmp_pa
     for path in old.stage("grpo").glob("*/trainer_state.json"):
         state = read_json(path)
         callbacks = state["stateful_callbacks"]
-        assert SEAL_FOLLOWS in callbacks
+        assert MANIFEST_FOLLOWS in callbacks
         state["stateful_callbacks"] = {"TrainerControl": callbacks["TrainerControl"]}
         write_json(path, state)
 

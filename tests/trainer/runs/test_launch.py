@@ -22,14 +22,17 @@ from sqlverdict_train.config.loading import load_recipe, recipe_keys
 from sqlverdict_train.kinds.reward_server import RewardService
 from sqlverdict_train.run_folder.claim import claim_folder
 from sqlverdict_train.run_folder.layout import RunFolder
-from sqlverdict_train.supervisor import vllm_server as rollout
-from sqlverdict_train.supervisor.checks import check_launch, check_ports_are_free
-from sqlverdict_train.supervisor.children import run_child
-from sqlverdict_train.supervisor.commands import Command, stage_command, vllm_command
-from sqlverdict_train.supervisor.dry_run import describe_run
-from sqlverdict_train.supervisor.nodes import Announcer, Listener
-from sqlverdict_train.supervisor.programs import CrashError, running
-from sqlverdict_train.supervisor.secondary_node import follow
+from sqlverdict_train.supervisor import processes as rollout
+from sqlverdict_train.supervisor.commands import (
+    Command,
+    check_launch,
+    check_ports_are_free,
+    describe_run,
+    stage_command,
+    vllm_command,
+)
+from sqlverdict_train.supervisor.nodes import Announcer, Listener, follow
+from sqlverdict_train.supervisor.processes import CrashError, run_child, running
 from tests.servers import free_port, run_cli, wait_for
 from tests.trainer.runs.running import all_gone
 
@@ -284,7 +287,7 @@ def test_a_vllm_server_that_does_not_start_is_a_crash(overrides, message):
 def test_vllm_does_not_outlive_a_killed_supervisor():
     program = (
         "import sys\n"
-        "from sqlverdict_train.supervisor.vllm_server import vllm_server\n"
+        "from sqlverdict_train.supervisor.processes import vllm_server\n"
         "from sqlverdict_train.config.loading import load_recipe\n"
         "with vllm_server(load_recipe('smoke', sys.argv[1:]).launch, 'model'):\n"
         "    input('ready\\n')"
@@ -299,9 +302,7 @@ def test_vllm_does_not_outlive_a_killed_supervisor():
 
 
 def test_accelerates_processes_end_even_if_their_keeper_is_killed():
-    program = (
-        "import signal, sqlverdict_train.supervisor.children as c; c.serve_parent(signal.pause)"
-    )
+    program = "import signal, sqlverdict_train.stages.__main__ as c; c.serve_parent(signal.pause)"
     command = Command(["setsid", "--wait", sys.executable, "-c", program], {"RANK": "1"}, True)
     with running(command, print) as keeper:
         [rank] = wait_for(psutil.Process(keeper.pid).children)

@@ -10,13 +10,17 @@ from tokenizers import Tokenizer
 from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
 from sqlverdict_train import reports
 from sqlverdict_train.config.loading import load_recipe
-from sqlverdict_train.reports.run import Run
-from sqlverdict_train.run_folder.full_disk import FullDiskError, full_disk_explained
+from sqlverdict_train.reports.run_report import RunReport
 from sqlverdict_train.run_folder.layout import RunFolder
-from sqlverdict_train.run_folder.storage import read_jsonl, write_text
+from sqlverdict_train.run_folder.storage import (
+    FullDiskError,
+    full_disk_explained,
+    read_jsonl,
+    write_text,
+)
 from sqlverdict_train.stages import evaluate, grpo, prepare, sft
-from sqlverdict_train.supervisor import attempts
-from sqlverdict_train.supervisor.programs import CrashError
+from sqlverdict_train.supervisor import run as attempts
+from sqlverdict_train.supervisor.processes import CrashError
 from sqlverdict_train.supervisor.run import run_recipe
 from tests.trainer.runs.running import files_limited_to
 
@@ -67,7 +71,7 @@ def test_crashes_and_outages_are_retried_after_a_wait(train, unfinished, monkeyp
     monkeypatch.setattr(attempts, "time", type("Clock", (), {"sleep": waits.append}))
     train(unfinished, "retry={limit=2, wait_s=7}", failures=[CrashError(), ServiceError()])
     assert (train.started, waits) == (["evaluate"] * 3, [7, 7])
-    assert Run(unfinished).state.warnings[-1].endswith("Retry 2 of 2 in 7 s")
+    assert RunReport(unfinished).state.warnings[-1].endswith("Retry 2 of 2 in 7 s")
 
 
 @pytest.mark.parametrize("kind", [InputError, SqlVerdictError])

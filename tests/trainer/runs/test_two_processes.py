@@ -4,9 +4,8 @@ import pytest
 
 from sqlverdict_train.run_folder.checkpoints import last_checkpoint
 from sqlverdict_train.run_folder.storage import read_json
-from sqlverdict_train.supervisor.checks import free_port
-from sqlverdict_train.supervisor.children import run_child
-from sqlverdict_train.supervisor.commands import stage_command
+from sqlverdict_train.supervisor.commands import free_port, stage_command
+from sqlverdict_train.supervisor.processes import run_child
 from tests.trainer.runs.running import all_gone, cut_back, history, kill, planted, weights
 
 pytestmark = pytest.mark.slow

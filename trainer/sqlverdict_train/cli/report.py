@@ -13,7 +13,7 @@ from sqlverdict.errors import InputError
 from sqlverdict_train.run_folder.storage import file_errors_explained
 
 if TYPE_CHECKING:
-    from sqlverdict_train.reports.run import Run
+    from sqlverdict_train.reports.run_report import RunReport
 
 _WINDOW = "The steps behind {}'s mean step time. Default: as in the run's recipe, else {}."
 
@@ -40,7 +40,7 @@ def report(
     report.html has the curves, the timing and sample completions.
     """
     from sqlverdict_train.reports.charts import is_reported
-    from sqlverdict_train.reports.run import Run, check_run_folder
+    from sqlverdict_train.reports.run_report import RunReport, check_run_folder
     from sqlverdict_train.run_folder.layout import RunFolder
 
     windows = {"sft": _window("sft", sft_window), "grpo": _window("grpo", grpo_window)}
@@ -52,7 +52,7 @@ def report(
     folder = RunFolder(directory)
     with file_errors_explained():
         check_run_folder(folder)
-        run = Run(folder, windows, is_reported) if html else Run(folder, windows)
+        run = RunReport(folder, windows, is_reported) if html else RunReport(folder, windows)
         if as_json:
             print_result(json.dumps(run.as_json()))
         else:
@@ -74,7 +74,7 @@ def _window(stage: str, text: str | None) -> list[int] | None:
     return [int(found[1]), int(found[2])]
 
 
-def _print_statistics(run: "Run") -> None:
+def _print_statistics(run: "RunReport") -> None:
     print_result(run.state.describe())
     if run.state.error:
         print_result(f"{run.state.error_label}: {run.state.error}")
@@ -85,7 +85,7 @@ def _print_statistics(run: "Run") -> None:
         print_table(headers, rows, title="Held-out accuracy")
 
 
-def _write_page(run: "Run", out: Path | None) -> None:
+def _write_page(run: "RunReport", out: Path | None) -> None:
     from sqlverdict_train.reports import MissingLibraryError, require_page_libraries
 
     try:

@@ -41,7 +41,7 @@ def train(
         from sqlverdict_train.config.loading import load_recipe
         from sqlverdict_train.kinds.scoring import describe_accuracy
         from sqlverdict_train.kinds.sources import needs_server
-        from sqlverdict_train.supervisor.dry_run import describe_run
+        from sqlverdict_train.supervisor.commands import describe_run
         from sqlverdict_train.supervisor.run import run_recipe
 
         resolved = load_recipe(recipe, overrides or ())

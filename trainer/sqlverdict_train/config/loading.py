@@ -13,12 +13,15 @@ from sqlverdict.protocol import describe_problems
 from sqlverdict.tasks.hub import HUB, is_hub_name
 from sqlverdict_train.config import FOLDER, SAMPLES, Recipe
 from sqlverdict_train.config.hooks import hook_tables
+from sqlverdict_train.config.launch import RolloutSettings
 
 _BUNDLED = Path(__file__).parent.with_name("recipes")
 _SOURCE_KEYS = {
     "data": ("train", "sft", "validation", "test", "extra_tests"),
     "gsm8k": ("train", "validation", "test"),
 }
+
+LOOPBACK = "127.0.0.1"
 
 
 def bundled_names() -> list[str]:
@@ -134,3 +137,13 @@ def _explain(problem: Mapping[str, Any]) -> Mapping[str, Any]:
         inside = ", ".join(known for known in recipe_keys() if known.startswith(f"{key}."))
         return {**problem, "msg": f"this is a table; set one of {inside}"}
     return problem
+
+
+def rollout_options(rollout: RolloutSettings) -> dict[str, Any]:
+    if rollout.vllm == "off":
+        return {}
+    options: dict[str, Any] = {"use_vllm": True, "vllm_mode": rollout.vllm}
+    if rollout.vllm == "server":
+        options["vllm_server_base_url"] = f"http://{LOOPBACK}:{rollout.port}"
+        options["vllm_group_port"] = rollout.group_port
+    return options

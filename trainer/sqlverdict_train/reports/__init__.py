@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import Stage
 from sqlverdict_train.reports.charts import is_reported
-from sqlverdict_train.reports.run import Run
+from sqlverdict_train.reports.run_report import RunReport
 from sqlverdict_train.run_folder.layout import RunFolder
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def require_page_libraries() -> None:
 
 def describe_stage(folder: RunFolder, stage: Stage) -> str:
     """One line: the last step, its loss or mean reward, and the steady step time."""
-    return Run(folder).statistics(stage).describe()
+    return RunReport(folder).statistics(stage).describe()
 
 
 def write_report(folder: RunFolder) -> None:
@@ -37,6 +37,6 @@ def write_report(folder: RunFolder) -> None:
         require_page_libraries()
         from sqlverdict_train.reports.page import write_page
 
-        write_page(Run(folder, wanted=is_reported), folder.report)
+        write_page(RunReport(folder, wanted=is_reported), folder.report)
     except SqlVerdictError as error:
         log.warning("Warning: %s", error)

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from sqlverdict.verdict import Status
 from sqlverdict_train.config import Stage
-from sqlverdict_train.reports.history import History, Series
-from sqlverdict_train.reports.reading import Record, number, table
-from sqlverdict_train.reports.statistics import NEEDED, UNCHECKED_COUNT
+from sqlverdict_train.reports.reading import History, Record, Series, number, table
+from sqlverdict_train.reports.statistics import NEEDED, WHOLE_STEP, steps_covered
+from sqlverdict_train.run_folder.metrics import UNCHECKED_COUNT
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#666666", "#b8a900")
@@ -50,6 +50,11 @@ _EXPECTED = {
     "sft": {"loss", _VALIDATION},
     "grpo": {"reward", "loss", "entropy", "kl", _VALIDATION},
 }
+
+_PREFIX = "time/"
+_OTHER = "other"
+#: In this order, so that a segment has one colour in every stage.
+_SEGMENTS = ("update", "rollout", "reward", "evaluation", "checkpoint", "mutual_information")
 
 
 @dataclass(frozen=True)
@@ -154,3 +159,37 @@ def _why_missing(name: str, stage: Stage, history: History, recipe: Record) -> s
     if name == "kl" and not recipe:
         return "Not recorded: it is computed only when grpo.beta is above 0."
     return f"Not recorded: metrics.jsonl has no {name} for this stage."
+
+
+@dataclass(frozen=True)
+class Segment:
+    name: str
+    seconds: float
+    share: float
+    colour: str
+
+
+def time_use(history: History) -> list[Segment]:
+    """The longest first. What no segment accounts for is `other`."""
+    covered = steps_covered(history)
+
+    def total(name: str) -> float:
+        return sum(mean * covered.get(step, 1) for step, mean in history.numbers(name).items())
+
+    timed = (name for name in history.names() if name.startswith(_PREFIX) and name != WHOLE_STEP)
+    totals = {name.removeprefix(_PREFIX): total(name) for name in timed}
+    if not totals:
+        return []
+    rest = total(WHOLE_STEP) - sum(totals.values())
+    totals[_OTHER] = totals.get(_OTHER, 0.0) + max(rest, 0.0)
+    spent = {name: seconds for name, seconds in totals.items() if seconds > 0}
+    order = list(dict.fromkeys([*_SEGMENTS, *spent]))
+    return [
+        Segment(
+            name.replace("_", " "),
+            seconds,
+            seconds / sum(spent.values()),
+            "#cccccc" if name == _OTHER else COLOURS[order.index(name) % len(COLOURS)],
+        )
+        for name, seconds in sorted(spent.items(), key=lambda pair: -pair[1])
+    ]

@@ -1,29 +1,53 @@
 """`report.html`: one file that needs no network and no scripts."""
 
+import base64
 import errno
+import io
 import re
 import secrets
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
+from numpy.typing import NDArray
 
 from sqlverdict.errors import InputError, SqlVerdictError
-from sqlverdict_train.reports.charts import STATUS_COLOURS, stage_charts
-from sqlverdict_train.reports.drawing import MOST_POINTS, draw
+from sqlverdict_train.reports.charts import STATUS_COLOURS, Chart, Curve, stage_charts, time_use
 from sqlverdict_train.reports.reading import table
-from sqlverdict_train.reports.run import Run
+from sqlverdict_train.reports.run_report import RunReport
 from sqlverdict_train.reports.samples import held_out_samples, training_samples
 from sqlverdict_train.reports.statistics import describe_seconds
-from sqlverdict_train.reports.time_use import time_use
 
 _MOST_CHARACTERS = 3000
 # Control characters, lone surrogates, and the marks that reorder the text around them.
 _UNSHOWABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e]")
 
+#: A longer curve is drawn as the means of this many runs of steps.
+MOST_POINTS = 250
+_MOST_MARKERS = 40
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "sqlverdict",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#888888",
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.axisbelow": True,
+    "grid.color": "#e6e6e6",
+}
 
-def write_page(run: Run, path: Path) -> None:
+Numbers = NDArray[np.float64]
+
+
+def write_page(run: RunReport, path: Path) -> None:
     page = _render(run).encode()
     # A name of its own: the run and a user may write the report at the same moment.
     partial = path.parent / f"report-{secrets.token_hex(8)}.partial"
@@ -42,7 +66,7 @@ def write_page(run: Run, path: Path) -> None:
             partial.unlink()
 
 
-def _render(run: Run) -> str:
+def _render(run: RunReport) -> str:
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -89,3 +113,65 @@ def _duration(seconds: float) -> str:
     if not 60 <= seconds < timedelta.max.total_seconds():
         return describe_seconds(seconds)
     return str(timedelta(seconds=round(seconds)))
+
+
+def draw(chart: Chart, last_step: int) -> str:
+    """A `data:` address. A stage's charts all end at `last_step`, so they can be compared."""
+    # "default" keeps out the user's matplotlibrc, which may ask for LaTeX.
+    with style.context(["default", _STYLE]):
+        figure = Figure(figsize=(4.2, 2.4), layout="constrained")
+        axes = figure.add_subplot()
+        if chart.stacked:
+            _stack(axes, chart.curves)
+        else:
+            for curve in chart.curves:
+                _line(axes, curve, with_band=len(chart.curves) == 1)
+        _label(axes, chart, last_step)
+        image = io.BytesIO()
+        figure.savefig(image, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+
+
+def thin(values: Numbers) -> tuple[Numbers, Numbers, Numbers]:
+    """The mean, least and greatest of each run of values, so that one spike still shows."""
+    runs = np.array_split(values, min(len(values), MOST_POINTS))
+    means, lows, highs = np.array([(run.mean(), run.min(), run.max()) for run in runs]).T
+    return means, lows, highs
+
+
+def _line(axes: Axes, curve: Curve, *, with_band: bool) -> None:
+    steps, _, _ = thin(np.fromiter(curve.values, float))
+    means, lows, highs = thin(np.fromiter(curve.values.values(), float))
+    if with_band and len(curve.values) > MOST_POINTS:
+        axes.fill_between(steps, lows, highs, color=curve.colour, alpha=0.25, linewidth=0.8)
+    marker = "o" if len(steps) <= _MOST_MARKERS else ""
+    axes.plot(
+        steps, means, color=curve.colour, linewidth=1.3, marker=marker, markersize=3, clip_on=False
+    )
+
+
+def _stack(axes: Axes, curves: list[Curve]) -> None:
+    # In a mixed run, a step without SQL tasks has no shares, and must not dilute its neighbours.
+    steps = sorted({step for curve in curves for step, share in curve.values.items() if share})
+    _, firsts, lasts = thin(np.array(steps, float))
+    edges = np.concatenate([[firsts[0] - 0.5], (lasts[:-1] + firsts[1:]) / 2, [lasts[-1] + 0.5]])
+    below = np.zeros(len(firsts))
+    for curve in curves:
+        shares, _, _ = thin(np.array([curve.values.get(step, 0.0) for step in steps]))
+        axes.stairs(below + shares, edges, baseline=below, fill=True, color=curve.colour)
+        below = below + shares
+
+
+def _label(axes: Axes, chart: Chart, last_step: int) -> None:
+    first_step = min(1, *(min(curve.values) for curve in chart.curves))
+    axes.set_xlim(first_step - 0.5, last_step + 0.5)
+    axes.set_xlabel("step", labelpad=2)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
+    if chart.is_share:
+        axes.set_ylim(0, 1)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    else:
+        # Each tick in full: an offset in the corner is easily missed.
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:.5g}"))

@@ -8,14 +8,13 @@ from statistics import fmean
 from typing import Any
 
 from sqlverdict_train.config import Stage
-from sqlverdict_train.reports.history import History
+from sqlverdict_train.reports.reading import History
+from sqlverdict_train.run_folder.metrics import UNCHECKED_COUNT
 
 #: By stage: the metric that sums up a step, and what to call it.
 HEADLINES = {"sft": ("loss", "loss"), "grpo": ("reward", "mean reward")}
 #: The whole step, and failing that TRL's own clock, which only GRPO has.
 WHOLE_STEP, TRL_STEP = "time/step", "step_time"
-#: The matches since the line before that no variant could check.
-UNCHECKED_COUNT = "sql/unchecked_count"
 NEEDED = frozenset({"loss", "reward", WHOLE_STEP, TRL_STEP, UNCHECKED_COUNT})
 
 

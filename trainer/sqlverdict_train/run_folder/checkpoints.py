@@ -1,15 +1,34 @@
 """Which of a stage's `checkpoint-N` folders can be resumed from, and which may go."""
 
 import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from sqlverdict_train.run_folder.manifest import sealed_files
-from sqlverdict_train.run_folder.ownership import remove_weights
-from sqlverdict_train.run_folder.storage import DamagedFileError, read_json
+from pydantic import TypeAdapter
 
-#: A key that we add to `trainer_state.json`, to say that a seal is to follow it.
-SEAL_FOLLOWS = "sqlverdict_seal_follows"
+from sqlverdict_train.run_folder.layout import holds_model
+from sqlverdict_train.run_folder.storage import DamagedFileError, read_json, write_json
+
+#: A key that we add to `trainer_state.json`, to say that a manifest is to follow it.
+MANIFEST_FOLLOWS = "sqlverdict_seal_follows"
+
+MANIFEST = "sqlverdict-files.json"
+_SIZES = TypeAdapter(dict[str, int])
+
+# Without these a folder is neither a checkpoint nor a model, so they are removed first.
+_MARKERS = ("trainer_state.json", "config.json")
+# What the libraries and we write into a folder of weights, for one that has no manifest to ask.
+_WEIGHT_FILES = re.compile(
+    r"(config|generation_config|adapter_config|trainer_state|entropy_ctrl_state)\.json"
+    r"|(adapter_)?model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|\.tmp\w{6}"
+    r"|(tokenizer|tokenizer_config|special_tokens_map|added_tokens|vocab)\.json"
+    r"|(tokenizer|spiece)\.model|(merges|vocab)\.txt|chat_template\.jinja"
+    r"|(training_args|optimizer|pytorch_model_fsdp)\.bin|(optimizer|scheduler|scaler)\.pt"
+    r"|rng_state(_\d+)?\.pth|sqlverdict(-[\w-]+)?\.(json|pt)(\.partial)?"
+)
+_MODEL_CARD = re.compile(rb"\A---\n.*?^- trl$.*?^---$", re.DOTALL | re.MULTILINE)
 
 
 @dataclass(frozen=True, order=True)
@@ -23,10 +42,10 @@ class Checkpoint:
             state = read_json(self.path / "trainer_state.json", dict)
             if state["global_step"] != self.step:
                 return False
-            if sealed := sealed_files(self.path):
-                return all(path.stat().st_size == size for path, size in _needed(sealed))
+            if listed := manifest_files(self.path):
+                return all(path.stat().st_size == size for path, size in _needed(listed))
             # An earlier release used one process, which wrote the state last.
-            return SEAL_FOLLOWS not in state.get("stateful_callbacks", {})
+            return MANIFEST_FOLLOWS not in state.get("stateful_callbacks", {})
         except (FileNotFoundError, DamagedFileError, KeyError, TypeError):
             return False
 
@@ -60,3 +79,64 @@ def prune(stage_folder: Path, keep: int, best_step: int | None = None) -> None:
     spare = [checkpoint for checkpoint in complete[:-1] if checkpoint.step != best_step]
     for checkpoint in spare[: max(len(complete) - keep, 0)]:
         remove_weights(checkpoint.path)
+
+
+def snapshot(folder: Path) -> dict[Path, int]:
+    """The files below `folder`, each with the time at which it was written."""
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+
+def write_manifest(folder: Path, earlier: Mapping[Path, int]) -> None:
+    """List the files in `folder`, but for those of an `earlier` snapshot, which are not ours."""
+    ours = sorted(path for path, time in snapshot(folder).items() if earlier.get(path) != time)
+    sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in ours}
+    sizes.pop(MANIFEST, None)
+    write_json(folder / MANIFEST, sizes)
+
+
+def manifest_files(folder: Path) -> dict[Path, int] | None:
+    """Each listed file with its size. None without a manifest, or with a damaged one."""
+    try:
+        sizes = _SIZES.validate_json((folder / MANIFEST).read_bytes())
+    except (OSError, ValueError):
+        return None
+    names = map(PurePosixPath, sizes)
+    if not sizes or any(name.is_absolute() or ".." in name.parts for name in names):
+        return None
+    return {folder / name: size for name, size in sizes.items()}
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """Our files in a checkpoint or a model."""
+    if folder.is_symlink() or not folder.is_dir():
+        return []
+    if listed := manifest_files(folder):
+        files = [*listed, folder / MANIFEST]
+    elif folder.name == "model" and not holds_model(folder):
+        files = []  # What is left after an earlier removal.
+    else:
+        files = [path for path in folder.iterdir() if _WEIGHT_FILES.fullmatch(path.name)]
+        files += model_card(folder)
+    return sorted(files, key=lambda path: path.name not in _MARKERS)
+
+
+def remove_weights(folder: Path) -> None:
+    remove(weight_files(folder), below=folder.parent)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def remove(files: Iterable[Path], *, below: Path) -> None:
+    """Remove `files`, and the folders under `below` that this leaves empty."""
+    for path in files:
+        if not path.is_dir():
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            for parent in path.relative_to(below).parents[:-1]:
+                (below / parent).rmdir()
+
+
+def model_card(folder: Path) -> list[Path]:
+    """TRL and PEFT write one, under a name that people use too."""
+    path = folder / "README.md"
+    return [path] if path.is_file() and _MODEL_CARD.match(path.read_bytes()) else []

@@ -3,23 +3,57 @@
 import fcntl
 import json
 import os
+import re
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import tomli_w
 
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import Recipe, Stage
-from sqlverdict_train.run_folder.changes import as_begun, describe_changes, flatten
-from sqlverdict_train.run_folder.checkpoints import last_checkpoint
-from sqlverdict_train.run_folder.full_disk import lack_of_room, no_room_left
+from sqlverdict_train.kinds.sources import SFT_SET
+from sqlverdict_train.run_folder.checkpoints import (
+    last_checkpoint,
+    model_card,
+    remove,
+    weight_files,
+)
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder, holds_model
-from sqlverdict_train.run_folder.ownership import remove, results
 from sqlverdict_train.run_folder.saved_models import predates_descriptions
-from sqlverdict_train.run_folder.storage import DamagedFileError, read_json, write_text
+from sqlverdict_train.run_folder.storage import (
+    DamagedFileError,
+    lack_of_room,
+    no_room_left,
+    partial,
+    read_json,
+    write_text,
+)
+
+_WEIGHT_FOLDERS = re.compile(r"(checkpoint-[0-9]+|model)(\.partial)?")
+_STAGE_LOGS = (
+    "tensorboard/events.out.tfevents.*",
+    "runs/*/events.out.tfevents.*",
+    "completions/completions_*.parquet",
+)
+
+_FREE_TABLES = ("retry.", "report.", "launch.", "hooks.warnings.", "hooks.dead_run.")
+_FREE_OPTIONS = (
+    "report_to",
+    "run_name",
+    "save_total_limit",
+    "vllm_group_port",
+    "vllm_server_base_url",
+    "vllm_server_host",
+    "vllm_server_port",
+    "vllm_server_timeout",
+)
+_SMOKE_SCORES = {"no_sql": -0.2, "rejected": -0.1, "mismatch": 0.2}
+#: What the bundled `smoke` paid in an earlier release. Its command still resumes such a run.
+_EARLIER_SMOKE_SCORES = _SMOKE_SCORES | {"coincidence": 0.2}
 
 
 def has_training(folder: RunFolder) -> bool:
@@ -146,3 +180,80 @@ def _check_format(folder: RunFolder) -> None:
             f"{folder.path} is a run of format {found}, and this version reads format {FORMAT}: "
             "use the sqlverdict that wrote it, or choose another --out"
         )
+
+
+def results(folder: RunFolder) -> list[Path]:
+    """All that we wrote but the marker, the recipe and the log. The latest work comes first."""
+    splits = _splits(folder)
+    stages: tuple[Stage, ...] = get_args(Stage)
+    files = [folder.summary, folder.report, folder.orders]
+    files += [folder.predictions(model, split) for model in ("base", *stages) for split in splits]
+    files += [*weight_files(folder.model), *weight_files(partial(folder.model))]
+    for stage in reversed(stages):
+        files += _stage_files(folder.stage(stage))
+    files += [folder.metrics, folder.samples, folder.task_counts, *map(folder.tasks, splits)]
+    return [path for file in files for path in (file, partial(file)) if path.is_file()]
+
+
+def _stage_files(stage_folder: Path) -> Iterator[Path]:
+    for path in sorted(stage_folder.glob("*"), reverse=True):
+        if _WEIGHT_FOLDERS.fullmatch(path.name):
+            yield from weight_files(path)
+    for pattern in _STAGE_LOGS:
+        yield from stage_folder.glob(pattern)
+    yield from model_card(stage_folder)
+
+
+def _splits(folder: RunFolder) -> list[str]:
+    """Read leniently: starting afresh is the cure for a damaged file."""
+    names = {"train", SFT_SET, "validation", "test"}
+    with suppress(OSError, DamagedFileError):
+        names.update(read_json(folder.task_counts, dict))
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        names.update(tomllib.loads(folder.config.read_text("utf-8"))["data"]["extra_tests"])
+    return sorted(name for name in map(str, names) if re.fullmatch(r"[\w.-]+", name))
+
+
+def as_begun(old: Recipe, new: Recipe) -> Recipe:
+    """`new`, with the scores of `old` where they differ only as two releases of `smoke` do."""
+    if (dict(old.reward.scores), dict(new.reward.scores)) != (_EARLIER_SMOKE_SCORES, _SMOKE_SCORES):
+        return new
+    reward = new.reward.model_copy(update={"scores": old.reward.scores})
+    return new.model_copy(update={"reward": reward})
+
+
+def describe_changes(old: Recipe, new: Recipe) -> str:
+    """A line for each key, or nothing if `new` can carry on the work of `old`."""
+    before, after = _binding(old), _binding(as_begun(old, new))
+    return "\n".join(
+        f"  {key}: {_show(before.get(key))} -> {_show(after.get(key))}"
+        for key in sorted(before.keys() | after.keys())
+        if before.get(key) != after.get(key)
+    )
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _binding(recipe: Recipe) -> dict[str, object]:
+    everything = flatten(recipe.model_dump(mode="json"))
+    values = {key: value for key, value in everything if not key.startswith(_FREE_TABLES)}
+    for option in _FREE_OPTIONS:
+        values.pop(f"sft.{option}", None)
+        values.pop(f"grpo.{option}", None)
+    launch = recipe.launch
+    return values | {
+        # The batch and the checkpoints depend on how many processes there are, but not on where.
+        "launch.processes (on all nodes)": launch.world_size,
+        "launch.strategy": launch.strategy,
+        "launch.rollout.vllm": launch.rollout.vllm,
+    }
+
+
+def _show(value: object) -> str:
+    return "(unset)" if value is None else json.dumps(value, ensure_ascii=False)

@@ -9,6 +9,8 @@ from pathlib import Path
 from sqlverdict_train.run_folder.storage import read_jsonl, write_jsonl
 
 _BLOCK = 1 << 16
+#: The matches since the line before that no variant could check.
+UNCHECKED_COUNT = "sql/unchecked_count"
 
 
 def append_step(path: Path, stage: str, step: int, values: Mapping[str, object]) -> None:

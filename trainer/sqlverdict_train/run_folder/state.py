@@ -5,11 +5,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from sqlverdict.errors import SqlVerdictError
+from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
 from sqlverdict_train.run_folder.layout import RunFolder
 
 #: How the entries begin by which a report tells how a run ended.
 ERROR, STOPPED = "error: ", "Stopped. "
+#: Starts the line on which a child hands over an error raised on purpose: its kind and message.
+_ERROR = "sqlverdict-error: "
+_KINDS = {kind.__name__: kind for kind in (InputError, ServiceError, SqlVerdictError)}
 
 
 class _LogFile(logging.FileHandler):

@@ -1,17 +1,29 @@
 """The entry point of a stage's process: STAGE RUN_FOLDER [SERVER_URL]. Not a public command."""
 
 import gc
+import json
+import logging
+import os
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Callable
 from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 
 from sqlverdict import Client
+from sqlverdict.errors import SqlVerdictError
+from sqlverdict.parent_death import die_when_stdin_closes
 from sqlverdict.protocol import RankingWarning
-from sqlverdict_train.run_folder.full_disk import full_disk_explained
 from sqlverdict_train.run_folder.layout import RunFolder
-from sqlverdict_train.supervisor.children import serve_parent
+from sqlverdict_train.run_folder.state import _ERROR, _KINDS
+from sqlverdict_train.run_folder.storage import (
+    file_errors_explained,
+    full_disk_explained,
+    lack_of_room,
+)
 
 
 def _work() -> None:
@@ -28,6 +40,42 @@ def _work() -> None:
         gc.enable()
         stage.run(RunFolder(Path(path)), client)
         leave_process_group()
+
+
+def serve_parent(work: Callable[[], None]) -> int:
+    """The child's side: do `work`, and return the exit status."""
+    if "RANK" in os.environ:
+        # Accelerate's processes share one standard input, which can signal only one of them.
+        threading.Thread(target=_die_with_stdin, daemon=True).start()
+    else:
+        die_when_stdin_closes()
+    logger = logging.getLogger("sqlverdict_train")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.ERROR)
+    logger.propagate = False
+    threading.excepthook = _report_thread
+    try:
+        with file_errors_explained():
+            work()
+    except SqlVerdictError as error:
+        name = next(name for name, kind in _KINDS.items() if isinstance(error, kind))
+        # In one write, so that another process's output cannot land inside it.
+        sys.stdout.write(f"\n{_ERROR}{json.dumps([name, str(error)])}\n")
+        sys.stdout.flush()
+        return error.exit_status
+    return 0
+
+
+def _die_with_stdin() -> None:
+    """For when `launch.keeper`, which would end us, is itself killed."""
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _report_thread(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard writes from a thread, and raises the same error again in the main one."""
+    if not lack_of_room(failure.exc_value):
+        threading.__excepthook__(failure)
 
 
 if __name__ == "__main__":

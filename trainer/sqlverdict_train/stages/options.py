@@ -16,10 +16,10 @@ from trl import GRPOConfig, SFTConfig
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Stage
+from sqlverdict_train.config.loading import rollout_options
 from sqlverdict_train.hooks.runtime.selection import hook_options
 from sqlverdict_train.modeling.devices import check_devices, choose_device
 from sqlverdict_train.run_folder.layout import RunFolder
-from sqlverdict_train.supervisor.vllm_server import rollout_options
 
 _Config = TypeVar("_Config", bound=TrainingArguments)
 

@@ -9,8 +9,9 @@ from accelerate.utils import send_to_device
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from trl import GRPOTrainer
 
-from sqlverdict_train.run_folder.checkpoints import SEAL_FOLLOWS, Checkpoint, prune
-from sqlverdict_train.run_folder.manifest import seal, snapshot
+from sqlverdict_train.run_folder.checkpoints import MANIFEST_FOLLOWS as SEAL_FOLLOWS
+from sqlverdict_train.run_folder.checkpoints import Checkpoint, prune, snapshot
+from sqlverdict_train.run_folder.checkpoints import write_manifest as seal
 
 # With `num_iterations` or `steps_per_generation`, one batch of rollouts serves several steps.
 _GRPO_STATE = ("_step", "_buffered_inputs", "_some_dropped")

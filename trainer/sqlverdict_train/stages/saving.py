@@ -7,9 +7,9 @@ from transformers import Trainer
 
 from sqlverdict_train.config import Stage
 from sqlverdict_train.modeling.models import load_model
+from sqlverdict_train.run_folder.checkpoints import remove_weights, snapshot, weight_files
+from sqlverdict_train.run_folder.checkpoints import write_manifest as seal
 from sqlverdict_train.run_folder.layout import RunFolder
-from sqlverdict_train.run_folder.manifest import seal, snapshot
-from sqlverdict_train.run_folder.ownership import remove_weights, weight_files
 from sqlverdict_train.run_folder.saved_models import save_settings
 from sqlverdict_train.run_folder.storage import partial
 

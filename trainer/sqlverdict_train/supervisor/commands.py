@@ -2,21 +2,28 @@
 
 import os
 import shlex
+import socket
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
+from itertools import combinations
 from pathlib import Path
 from typing import get_args
+from urllib.parse import urlsplit
 
+import tomli_w
 from packaging.version import Version
 
 from sqlverdict.errors import InputError
-from sqlverdict_train.config import Stage
+from sqlverdict_train.config import FOLDER, Recipe, Stage
 from sqlverdict_train.config.launch import LaunchSettings
+from sqlverdict_train.config.loading import LOOPBACK
+from sqlverdict_train.kinds.sources import needs_server
+from sqlverdict_train.run_folder.claim import check_folder
+from sqlverdict_train.run_folder.layout import RunFolder
 
-LOOPBACK = "127.0.0.1"
 #: Accelerate sets these for each process. One left by a scheduler would make a lone process wait.
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
 
@@ -35,6 +42,18 @@ _FOR_TRL = (
     *("--logprobs-mode", "processed_logprobs"),
     *("--max-logprobs", "100"),
 )
+
+_THIS_MACHINE = (LOOPBACK, "localhost", "0.0.0.0", "::1")
+_SET_BY_ROLLOUT = (
+    "use_vllm",
+    "vllm_mode",
+    "vllm_server_base_url",
+    "vllm_server_host",
+    "vllm_server_port",
+    "vllm_group_port",
+)
+# TRL's defaults.
+_VLLM_PORT, _GROUP_PORT = 8000, 51216
 
 
 @dataclass(frozen=True)
@@ -121,3 +140,116 @@ def _visible(launch: LaunchSettings, devices: Sequence[int]) -> str:
             f"{len(offered)}, counted from 0: ask for fewer or lower ones, or unset the variable"
         )
     return ",".join(offered[device] for device in devices)
+
+
+def check_launch(recipe: Recipe, server: str | None) -> None:
+    """Raise for what the settings alone show to be wrong."""
+    launch = recipe.launch
+    if taken := sorted(launch.env.keys() & RANK_VARIABLES):
+        raise InputError(f"bad recipe: launch.env.{taken[0]}: Accelerate sets it; remove it")
+    if launch.rollout.vllm != "off" and (both := sorted(recipe.grpo.keys() & _SET_BY_ROLLOUT)):
+        raise InputError(
+            f"bad recipe: grpo.{both[0]}: [launch.rollout] sets it; remove one of the two"
+        )
+    for stage in recipe.stages:
+        if launch.nodes > 1 and getattr(recipe, stage).get("save_on_each_node"):
+            raise InputError(
+                f"bad recipe: {stage}.save_on_each_node: the nodes share one folder; remove it"
+            )
+    # Building a command looks its devices up among the visible ones.
+    stage_command(launch, recipe.stages[0], Path(), server)
+    if launch.rollout.vllm == "server":
+        vllm_command(launch, recipe.model.name)
+    uses = [*_own_ports(recipe).items()]
+    places = [*((key, (LOOPBACK, port)) for key, port in uses), *_other_places(recipe, server)]
+    for (first, place), (second, other) in combinations(places, 2):
+        if place == other:
+            raise InputError(f"{first} and {second} overlap on port {place[1]}: change one of them")
+
+
+def check_ports_are_free(recipe: Recipe) -> None:
+    """Found now, and not after the whole of SFT."""
+    for key, port in _own_ports(recipe).items():
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                probe.bind((LOOPBACK, port))
+            except OSError as error:
+                raise InputError(
+                    f"{key}: cannot use port {port} ({error.strerror}): choose another"
+                ) from None
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+def _own_ports(recipe: Recipe) -> dict[str, int]:
+    launch, ports = recipe.launch, {}
+    if launch.port:
+        ports["launch.port"] = launch.port
+    if launch.rollout.vllm == "server":
+        ports["launch.rollout.port"] = launch.rollout.port
+        ports["launch.rollout.group_port"] = launch.rollout.group_port
+    return ports
+
+
+def _other_places(recipe: Recipe, server: str | None) -> Iterator[tuple[str, tuple[str, object]]]:
+    """The servers that the user has started."""
+    if server:
+        yield "--server", _place(server)
+    options = recipe.grpo
+    if options.get("use_vllm") and options.get("vllm_mode") == "server":
+        yield "grpo.vllm_group_port", (LOOPBACK, options.get("vllm_group_port", _GROUP_PORT))
+        if url := options.get("vllm_server_base_url"):
+            yield "grpo.vllm_server_base_url", _place(str(url))
+        else:
+            host = options.get("vllm_server_host", LOOPBACK)
+            port = options.get("vllm_server_port", _VLLM_PORT)
+            yield "grpo.vllm_server_port", _place(f"{host}:{port}")
+
+
+def _place(url: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
+        host, port = parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+    except ValueError:
+        raise InputError(
+            f"{url!r} is not a server address; write it like http://127.0.0.1:8000"
+        ) from None
+    # Behind a proxy, two servers can share a port under different paths.
+    path = parts.path.rstrip("/").removesuffix("/reward")
+    return (LOOPBACK if host in _THIS_MACHINE else host + path), port
+
+
+def describe_run(
+    recipe: Recipe, out: Path, server: str | None = None, *, fresh: bool = False
+) -> str:
+    """Starts nothing and writes nothing. The text is itself a recipe."""
+    folder = RunFolder(out.resolve())
+    check_launch(recipe, server)
+    check_folder(folder, recipe, fresh=fresh)
+    lines = "\n".join(_commands(recipe, folder, server)).splitlines()
+    comments = "\n".join(f"# {line}".rstrip() for line in lines)
+    return f"{tomli_w.dumps(recipe.model_dump(mode='json'))}\n{comments}"
+
+
+def _commands(recipe: Recipe, folder: RunFolder, server: str | None) -> Iterator[str]:
+    launch = recipe.launch
+    is_main = launch.node_rank == 0
+    yield "The commands, in order. A finished stage is skipped, and port 0 stands for a free one."
+    if not needs_server(recipe):
+        server = None
+    elif server is None:
+        server = "http://127.0.0.1:0"
+        root = recipe.data.folder or FOLDER
+        databases = [f"--db={path.replace(FOLDER, root, 1)}" for path in recipe.data.databases]
+        yield "\nreward server:"
+        yield shlex.join(["sqlverdict", "serve", "--host=127.0.0.1", "--port=0", *databases])
+    for stage in ["prepare", *recipe.stages, "evaluate"] if is_main else recipe.stages:
+        if stage == "grpo" and is_main and launch.rollout.vllm == "server":
+            model = folder.stage("sft") / "model" if "sft" in recipe.stages else recipe.model.name
+            yield f"\nvLLM server, during grpo:\n{vllm_command(launch, str(model))}"
+        yield f"\n{stage}:\n{stage_command(launch, stage, folder.path, server)}"

@@ -4,6 +4,7 @@ The main node rewrites the file every second. Only a file that is seen to change
 one left by an earlier run misleads nobody, and the nodes' clocks need not agree.
 """
 
+import logging
 import threading
 import time
 import uuid
@@ -13,12 +14,18 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from sqlverdict.errors import SqlVerdictError
-from sqlverdict_train.config import Stage
+from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
+from sqlverdict_train.config import Recipe, Stage
+from sqlverdict_train.kinds.reward_server import RewardService
+from sqlverdict_train.run_folder.claim import describe_changes
+from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.storage import write_text
-from sqlverdict_train.supervisor.programs import POLL_S
+from sqlverdict_train.supervisor.commands import stage_command
+from sqlverdict_train.supervisor.processes import POLL_S, CrashError, run_child
 
 _BEAT_S = 1.0
+
+log = logging.getLogger(__name__)
 
 
 class Attempt(BaseModel):
@@ -110,3 +117,51 @@ class Listener:
             return Orders.model_validate_json(self._path.read_bytes())
         except (OSError, ValueError):
             return None
+
+
+class _AttemptOverError(Exception):
+    """The main node has moved on."""
+
+
+def follow(folder: RunFolder, recipe: Recipe, service: RewardService) -> None:
+    """Return once the main node has finished the run. It alone decides on retries."""
+    log.info("Node %d: waiting for the main node", recipe.launch.node_rank)
+    listener = Listener(folder.orders, recipe.launch.wait_s)
+    joined = None
+    while not (orders := listener.orders()).ended:
+        if orders.attempt in (None, joined):
+            time.sleep(POLL_S)
+        elif joined := orders.attempt:
+            _check_recipe(folder, recipe)
+            try:
+                _join(joined, listener, folder, recipe, service)
+            except (CrashError, ServiceError) as failure:
+                log.warning("Warning: %s. Waiting for the main node", failure)
+    if orders.error is not None:
+        raise SqlVerdictError(f"the main node gave up: {orders.error}")
+
+
+def _join(
+    attempt: Attempt, listener: Listener, folder: RunFolder, recipe: Recipe, service: RewardService
+) -> None:
+    def watch() -> None:
+        if listener.orders().attempt != attempt:
+            raise _AttemptOverError
+
+    log.info("%s: joining the main node", attempt.stage)
+    service.restore()
+    command = stage_command(recipe.launch, attempt.stage, folder.path, service.url, attempt.port)
+    with suppress(_AttemptOverError):
+        run_child(attempt.stage, folder, service.url, command, [watch, service.watch])
+
+
+def _check_recipe(folder: RunFolder, recipe: Recipe) -> None:
+    main = RunFolder(folder.path).recipe
+    changes = describe_changes(main, recipe)
+    if main.launch.nodes != recipe.launch.nodes:
+        changes = f"  launch.nodes: {main.launch.nodes} -> {recipe.launch.nodes}\n{changes}"
+    if changes:
+        raise InputError(
+            f"this node's recipe differs from the main node's:\n{changes.rstrip()}\n"
+            "Give every node the same command, but for launch.node_rank."
+        )

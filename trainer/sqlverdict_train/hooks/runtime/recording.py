@@ -9,9 +9,8 @@ from sqlverdict_train.config import Stage
 from sqlverdict_train.hooks.base import Run
 from sqlverdict_train.hooks.rollouts import Rollouts
 from sqlverdict_train.progress import Progress
-from sqlverdict_train.reports.statistics import UNCHECKED_COUNT
 from sqlverdict_train.run_folder.layout import RunFolder
-from sqlverdict_train.run_folder.metrics import amend_step, append_step
+from sqlverdict_train.run_folder.metrics import UNCHECKED_COUNT, amend_step, append_step
 from sqlverdict_train.run_folder.saved_models import save_settings
 
 _SHOWN = {

@@ -1,0 +1,181 @@
+"""A running program whose output we read, and of which nothing is left afterwards."""
+
+import json
+import logging
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException
+from importlib.util import find_spec
+
+from sqlverdict.errors import InputError, SqlVerdictError
+from sqlverdict_train.config.launch import LaunchSettings
+from sqlverdict_train.config.loading import LOOPBACK
+from sqlverdict_train.progress import working_on
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.state import _ERROR, _KINDS
+from sqlverdict_train.supervisor.commands import Command, stage_command, vllm_command
+
+POLL_S = 0.2
+_KEEPER = (sys.executable, "-P", "-m", "sqlverdict_train.supervisor.reaper")
+# A killed process can take long to give back a GPU's memory.
+_STOP_LIMIT_S = 60
+_DRAIN_LIMIT_S = 10
+
+#: Called often while a program runs. It raises to end the program.
+Watch = Callable[[], None]
+
+log = logging.getLogger(__name__)
+
+_GRACE_S = 10
+
+_HEALTH_TIMEOUT_S = 5
+
+
+class CrashError(SqlVerdictError):
+    """A program ended without saying why, so another try may succeed."""
+
+
+@contextmanager
+def running(command: Command, hear: Callable[[str], None]) -> Iterator[subprocess.Popen[str]]:
+    """`hear` gets each line of output, the last of them before the block is left."""
+    process = subprocess.Popen(
+        [*(_KEEPER if command.foreign else ()), *command.arguments],
+        stdin=subprocess.PIPE,  # It closes when we die, which ends the program.
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+        env=command.environment(),
+        # Its own group: Ctrl-C reaches only us, and one signal ends it with its data loaders.
+        start_new_session=True,
+    )
+    # In a thread: a process that the program left behind can hold the pipe open.
+    reader = threading.Thread(target=_read, args=(process, hear), daemon=True)
+    try:
+        reader.start()
+        yield process
+    finally:
+        if process.stdin:
+            process.stdin.close()
+        if command.foreign:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_STOP_LIMIT_S)
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        if reader.is_alive():
+            reader.join(_DRAIN_LIMIT_S)
+
+
+def has_ended(process: subprocess.Popen[str]) -> bool:
+    """Waits a moment for it."""
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(POLL_S)
+    return process.returncode is not None
+
+
+def describe_exit(status: int) -> str:
+    if status in (-signal.SIGKILL, 128 + signal.SIGKILL):
+        return "was killed, perhaps for lack of memory"
+    return f"was ended by signal {-status}" if status < 0 else f"failed with exit status {status}"
+
+
+def _read(process: subprocess.Popen[str], hear: Callable[[str], None]) -> None:
+    if process.stdout:
+        with process.stdout as lines:
+            for line in lines:
+                if line.strip():
+                    hear(line.rstrip())
+
+
+def run_child(
+    stage: str,
+    folder: RunFolder,
+    server: str | None,
+    command: Command | None = None,
+    watches: Sequence[Watch] = (),
+) -> None:
+    """Run a stage to its end, logging its output. However this returns, the child is gone."""
+    command = command or stage_command(folder.recipe.launch, stage, folder.path, server)
+    errors: list[SqlVerdictError] = []
+
+    def hear(line: str) -> None:
+        # After one process has given its reason, the others only report that it is gone.
+        if errors:
+            return
+        if error := _handed_over(line):
+            errors.append(error)
+        else:
+            log.info(line)
+
+    with running(command, hear) as child:
+        while not has_ended(child) and not errors:
+            for watch in watches:
+                watch()
+        # Time for its trackers to send their last steps.
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_GRACE_S)
+    if errors:
+        raise errors[0]
+    if child.returncode:
+        raise CrashError(f"the {stage} stage {describe_exit(child.returncode)}")
+
+
+def _handed_over(line: str) -> SqlVerdictError | None:
+    if not line.startswith(_ERROR):
+        return None
+    try:
+        name, message = json.loads(line.removeprefix(_ERROR))
+        return _KINDS[name](message)
+    except (ValueError, TypeError, KeyError):
+        return None
+
+
+def check_vllm_is_installed(launch: LaunchSettings) -> None:
+    rollout = launch.rollout
+    if rollout.vllm == "off":
+        return
+    if rollout.program and not shutil.which(rollout.program[0], path=launch.env.get("PATH")):
+        raise InputError(f"launch.rollout.program: there is no program {rollout.program[0]}")
+    # With a server too: the trainer sends its weights through vLLM's code.
+    if find_spec("vllm") is None:
+        raise InputError("launch.rollout.vllm needs the package vllm: pip install 'trl[vllm]'")
+
+
+@contextmanager
+def vllm_server(launch: LaunchSettings, model: str) -> Iterator[Watch]:
+    """Yields once the server answers. What it yields raises if the server has since ended."""
+    rollout = launch.rollout
+    with running(vllm_command(launch, model), lambda line: log.info("vllm: %s", line)) as server:
+
+        def watch() -> None:
+            if (status := server.poll()) is not None:
+                raise CrashError(f"the vLLM server {describe_exit(status)}")
+
+        deadline = time.monotonic() + rollout.start_s
+        with working_on(f"Starting vLLM on port {rollout.port}"):
+            while not has_ended(server) and not _is_healthy(rollout.port):
+                if time.monotonic() > deadline:
+                    raise CrashError(
+                        f"the vLLM server was not ready within {rollout.start_s:g} s (raise "
+                        "launch.rollout.start_s if it was still loading)"
+                    )
+        watch()
+        yield watch
+
+
+def _is_healthy(port: int) -> bool:
+    try:
+        with closing(HTTPConnection(LOOPBACK, port, timeout=_HEALTH_TIMEOUT_S)) as connection:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == HTTPStatus.OK
+    except (OSError, HTTPException):
+        return False
