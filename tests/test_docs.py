@@ -1,6 +1,7 @@
 """The manual against the product."""
 
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -9,6 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from scripts import reference
 from sqlverdict import Client, Status
 from sqlverdict.cli.main import build_app
 from sqlverdict.protocol import Item, Result, RewardRequest
@@ -27,6 +29,27 @@ def page(name):
 def table_rows(text):
     rows = (line.strip("|").split("|") for line in text.splitlines() if line.startswith("| `"))
     return [[cell.strip().strip("`") for cell in row] for row in rows]
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_generated_tables_are_current(path):
+    text = path.read_text()
+    assert text.count("<!-- generated:") == len(reference.BLOCK.findall(text))
+    assert text == reference.refreshed(text), "run scripts/reference"
+
+
+@pytest.mark.parametrize("name", reference.TABLES)
+def test_everything_in_a_generated_table_has_a_description(name):
+    rows = table_rows(reference.TABLES[name]())
+    assert rows
+    assert [row[0] for row in rows if not row[-1]] == []
+
+
+def test_generated_tables_do_not_depend_on_the_machine(monkeypatch):
+    tables = [make() for make in reference.TABLES.values()]
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
+    monkeypatch.setenv("SQLVERDICT_PORT", "1")
+    assert [make() for make in reference.TABLES.values()] == tables
 
 
 def test_every_setting_is_documented_with_its_default():

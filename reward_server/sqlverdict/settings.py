@@ -43,10 +43,10 @@ class VerifierSettings(BaseSettings):
         2.0, ge=0.01, le=1e6, description="CPU seconds that every candidate may take."
     )
     gold_cost_ratio: float = Field(
-        20.0, ge=0, description="On top of the floors, a candidate gets this times gold's cost."
+        20.0, ge=0, description="Multiple of the gold query's cost that is added to both floors."
     )
     max_cpu_s: float = Field(
-        90.0, ge=0.01, le=1e6, description="CPU seconds that no query may pass, gold included."
+        90.0, ge=0.01, le=1e6, description="Most CPU seconds for any query, gold included."
     )
     stall_limit_s: float = Field(
         30.0, gt=0, description="Seconds without CPU use after which a busy worker is replaced."
@@ -85,8 +85,8 @@ class VerifierSettings(BaseSettings):
         except ValidationError as error:
             name = str(error.errors()[0]["loc"][0])
             where = f"--{name.replace('_', '-')} or {ENV_PREFIX}{name.upper()}"
-            cure = f"check {where}" if name in cls.model_fields else "see docs/settings.md"
-            raise InputError(f"bad setting {describe_problems(error.errors())}; {cure}") from None
+            advice = f"check {where}" if name in cls.model_fields else "see docs/settings.md"
+            raise InputError(f"bad setting {describe_problems(error.errors())}; {advice}") from None
 
     def limits(self) -> Limits:
         values: dict[str, Any] = self.model_dump() | {"now_unix_s": self.now.timestamp()}
@@ -123,7 +123,7 @@ class ServerSettings(VerifierSettings):
     framework_options: str | None = Field(
         None,
         description="Reward options for /openrlhf, /slime and /verify, written as in a URL: "
-        "compare=bird&scores.mismatch=0.1. Those of /reward, and task_fault_reward.",
+        "`compare=bird&scores.mismatch=0.1`.",
     )
 
     @field_validator("framework_options")
