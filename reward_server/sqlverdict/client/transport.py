@@ -8,12 +8,14 @@ import socket
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from http.client import responses
 from typing import TypeVar
 
 import httpx
 import stamina
 
 from sqlverdict.errors import (
+    ERRORS_BY_CODE,
     AuthenticationError,
     DatabaseError,
     InputError,
@@ -37,13 +39,15 @@ logging.getLogger("stamina").addFilter(
 _CONNECT_TIMEOUT_S = 5.0
 _MOST_CONNECTIONS = 64
 _WARN_EVERY = 8
-_REFUSALS: dict[int, type[SqlVerdictError]] = {
+# For a reply with no code that we know: a proxy's, or that of a server of another version.
+_ERRORS_BY_STATUS: dict[int, type[SqlVerdictError]] = {
     401: AuthenticationError,
     403: AuthenticationError,
     409: DatabaseError,
     413: RequestTooLargeError,
     422: InvalidRequestError,
 }
+_ROUTES_OF_ONE_DATABASE = ("/databases/", "/execute", "/variant")
 # Our own, so that a retry does not move a trainer's seeded generator.
 _jitter = random.Random()
 
@@ -134,29 +138,35 @@ class Transport:
                 response = await self._http.request("POST" if body else "GET", url, content=body)
         except httpx.RequestError as error:
             raise _PassingError(f"{type(error).__name__}: {error}".rstrip(": ")) from None
-        code = response.status_code
-        if code == 200:
+        status = response.status_code
+        if status == 200:
             try:
                 return read(response.content)
             except ValueError:
                 raise _PassingError("the reply is not a sqlverdict server's") from None
-        detail = _detail(response)
-        if code >= 500 or code in (408, 429):
+        code, detail = _code_and_detail(response)
+        said = detail or response.reason_phrase
+        if status >= 500 or status in (408, 429):
             retry_after = response.headers.get("Retry-After", "")
             seconds = float(retry_after) if retry_after.isdecimal() else None
-            raise _PassingError(f"HTTP {code}: {detail}", seconds)
-        if code == 404 and "database" in detail:
+            raise _PassingError(f"HTTP {status}: {said}", seconds)
+        if kind := ERRORS_BY_CODE.get(code) or _ERRORS_BY_STATUS.get(status):
+            raise kind(said)
+        # With no code, a 404 is about the database if the route takes one and the body explains.
+        if status == 404 and not code and detail and path.startswith(_ROUTES_OF_ONE_DATABASE):
             raise UnknownDatabaseError(detail)
-        if code in _REFUSALS:
-            raise _REFUSALS[code](detail)
-        raise ServiceError(f"{url} answered HTTP {code} ({detail}); is it a sqlverdict server?")
+        raise ServiceError(f"{url} answered HTTP {status} ({said}); is it a sqlverdict server?")
 
 
-def _detail(response: httpx.Response) -> str:
-    with contextlib.suppress(ValueError, TypeError, KeyError):
-        reply = response.json()
-        return str(reply.get("message") or reply["detail"]) if isinstance(reply, dict) else ""
-    return response.reason_phrase
+def _code_and_detail(response: httpx.Response) -> tuple[str, str]:
+    """Each is empty where the body adds nothing to the status line."""
+    try:
+        body = response.json()
+        code, detail = body.get("code"), body.get("message") or body.get("detail")
+    except (ValueError, AttributeError):
+        return "", ""
+    is_stock = detail in (None, responses.get(response.status_code))
+    return str(code or ""), "" if is_stock else str(detail)
 
 
 def _keepalive_options() -> list[tuple[int, int, int]]:

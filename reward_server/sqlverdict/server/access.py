@@ -18,10 +18,10 @@ class Access:
         self._guards = [Depends(_ApiKey(key))] if key else []
 
     def guarded(self, *codes: int) -> dict[str, Any]:
-        return {"dependencies": self._guards, "responses": refusals(401, *codes, 503)}
+        return {"dependencies": self._guards, "responses": refusals(401, *codes, 500, 503)}
 
     def taking(self, model: type[BaseModel], *codes: int) -> dict[str, Any]:
-        return self.guarded(*codes, 413, 422) | {"openapi_extra": body(model)}
+        return self.guarded(*codes, 408, 413, 422) | {"openapi_extra": body(model)}
 
 
 class _ApiKey(HTTPBearer):

@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from sqlverdict.errors import InputError, InvalidRequestError
+from sqlverdict.errors import InvalidRequestError, TaskFaultError
 from sqlverdict.protocol import Item, describe_problems
 from sqlverdict.protocol.framework_options import FrameworkOptions
 from sqlverdict.protocol.sample_options import (
@@ -33,10 +33,6 @@ _DEEPEST = 4
 _SHOWN = 120
 
 Task = dict[str, Any]
-
-
-class TaskFaultError(InputError):
-    """A task cannot be judged, and the framework's protocol has no way to say so."""
 
 
 def read_label(label: object, place: str) -> Task:

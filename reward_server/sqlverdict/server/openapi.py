@@ -29,9 +29,11 @@ _BODIES = (
 _MEANINGS = {
     401: "The API key is missing or wrong.",
     404: "No database has this name.",
+    408: "The body came too slowly.",
     409: "The database cannot be read or has no such variant, or the task is at fault.",
     413: "Too many bytes or items.",
     422: "Malformed request.",
+    500: "The server failed, and gave no verdict.",
     503: "Overloaded: try again after `Retry-After` seconds.",
 }
 

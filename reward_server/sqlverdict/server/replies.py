@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from sqlverdict.answer import printable
@@ -17,16 +18,17 @@ from sqlverdict.errors import (
     OverloadedError,
     RequestTooLargeError,
     ServiceError,
+    SqlVerdictError,
+    TaskFaultError,
     UnknownDatabaseError,
 )
 from sqlverdict.protocol import describe_problems
-from sqlverdict.server.labels import TaskFaultError
 from sqlverdict.server.metrics import Metrics
 
 _PROBLEMS_LISTED = 20
 _LONGEST_FIELD_NAME = 100
 _CLIENT_CLOSED = 499
-_ERRORS: dict[type[Exception], tuple[int, dict[str, str]]] = {
+_ERRORS: dict[type[SqlVerdictError], tuple[int, dict[str, str]]] = {
     AuthenticationError: (401, {"WWW-Authenticate": "Bearer"}),
     UnknownDatabaseError: (404, {}),
     DatabaseError: (409, {}),
@@ -35,10 +37,15 @@ _ERRORS: dict[type[Exception], tuple[int, dict[str, str]]] = {
     OverloadedError: (503, {"Retry-After": "1"}),
     ServiceError: (500, {}),
 }
+# These concern HTTP alone, so no class of ours stands for them.
+_HTTP_CODES = {404: "unknown_route", 405: "method_not_allowed", 408: "request_timeout"}
+_CODES = [InvalidRequestError.code, *(kind.code for kind in _ERRORS), *_HTTP_CODES.values()]
+_Code = Annotated[str, Field(description=f"The kind of error, for programs: {', '.join(_CODES)}.")]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
 
 class Refusal(BaseModel):
+    code: _Code
     detail: str = Field(description="The cause and the cure.")
 
 
@@ -49,6 +56,7 @@ class Problem(BaseModel):
 
 
 class Malformed(BaseModel):
+    code: _Code
     message: str = Field(description="The problems on one line, each with its item and field.")
     detail: list[Problem]
 
@@ -62,10 +70,18 @@ def json_reply(
 
 
 def handle_errors(app: FastAPI, metrics: Metrics) -> None:
-    async def refuse(_: Request, error: Exception) -> Response:
+    async def refuse(_: Request, error: Any) -> Response:
         status, headers = next(_ERRORS[kind] for kind in type(error).__mro__ if kind in _ERRORS)
         metrics.count_refusal(status, str(error))
-        return json_reply({"detail": str(error)}, status, headers)
+        return json_reply({"code": error.code, "detail": str(error)}, status, headers)
+
+    async def refuse_http(_: Request, error: Any) -> Response:
+        code = _HTTP_CODES.get(error.status_code, SqlVerdictError.code)
+        return json_reply({"code": code, "detail": error.detail}, error.status_code, error.headers)
+
+    async def crashed(request: Request, _error: Exception) -> Response:
+        # Starlette raises the error again after the reply, and uvicorn logs its traceback.
+        return await refuse(request, ServiceError("the server failed; see its log"))
 
     async def malformed(_: Request, error: Any) -> Response:
         problems = [
@@ -79,7 +95,9 @@ def handle_errors(app: FastAPI, metrics: Metrics) -> None:
         message = describe_problems([*problems, *error.errors()[_PROBLEMS_LISTED:]])
         metrics.count_refusal(422, message)
         listed = [{**one, "loc": ["body", *one["loc"]]} for one in problems]
-        return json_reply({"message": message, "detail": listed}, 422)
+        return json_reply(
+            {"code": InvalidRequestError.code, "message": message, "detail": listed}, 422
+        )
 
     async def invalid(request: Request, error: Exception) -> Response:
         problem = {"loc": (), "msg": printable(str(error)), "type": "value_error"}
@@ -94,6 +112,8 @@ def handle_errors(app: FastAPI, metrics: Metrics) -> None:
     app.add_exception_handler(RequestValidationError, malformed)
     app.add_exception_handler(InvalidRequestError, invalid)
     app.add_exception_handler(ClientDisconnect, hung_up)
+    app.add_exception_handler(HTTPException, refuse_http)
+    app.add_exception_handler(Exception, crashed)
 
 
 def _short(place: str | int) -> str | int:
