@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from sqlverdict.errors import InputError, InvalidRequestError
-from sqlverdict.server.labels import as_item, read_label
 from sqlverdict.settings import FrameworkOptions, ServerSettings
+from sqlverdict.tasks.labels import as_item, read_label
 
 GOLD = "SELECT 1"
 TASK = {"db_id": "a", "gold_sql": GOLD}

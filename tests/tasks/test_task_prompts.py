@@ -6,8 +6,7 @@ from pydantic import ValidationError
 
 from sqlverdict import Verifier
 from sqlverdict.tasks.files import read_tasks
-from sqlverdict.tasks.instructions import holds_schema
-from sqlverdict.tasks.prompts import PromptBuilder, PromptSettings, describe_schema
+from sqlverdict.tasks.prompts import PromptBuilder, PromptSettings, describe_schema, holds_schema
 from sqlverdict.tasks.records import Task
 from tests.tasks.test_prompts import DatabaseSchema, column, table
 

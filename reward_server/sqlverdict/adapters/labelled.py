@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from sqlverdict.client import Client
 from sqlverdict.protocol import Item, Result
-from sqlverdict.protocol.sample_options import options_among
-from sqlverdict.server.labels import as_item, only_database, read_sample
+from sqlverdict.protocol.options import options_among
 from sqlverdict.settings import FrameworkOptions
+from sqlverdict.tasks.labels import as_item, only_database, read_sample
 
 
 class Judged(NamedTuple):

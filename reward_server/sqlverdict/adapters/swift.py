@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlverdict.adapters.labelled import judge_each
 from sqlverdict.client.client import DEFAULT_URL
-from sqlverdict.server.labels import report_fault
 from sqlverdict.settings import FrameworkOptions
+from sqlverdict.tasks.labels import report_fault
 
 
 class SqlVerdict:

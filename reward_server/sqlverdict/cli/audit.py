@@ -19,7 +19,7 @@ from sqlverdict.cli.options import (
 from sqlverdict.cli.output import print_note, print_result, print_table, progress
 from sqlverdict.tasks.audit import AuditReport, audit_tasks
 from sqlverdict.tasks.files import read_tasks, with_database, write_tasks
-from sqlverdict.tasks.text import as_text
+from sqlverdict.tasks.formats.text import as_text
 from sqlverdict.verdict import NOTES, Finding
 
 _LONGEST_LINE = 600

@@ -10,8 +10,7 @@ from sqlverdict.client.scorer import Scorer
 from sqlverdict.errors import InputError
 from sqlverdict.protocol.requests import check_answer_in
 from sqlverdict.tasks.columns import FIELDS
-from sqlverdict.tasks.files import local_path
-from sqlverdict.tasks.writing import file_content
+from sqlverdict.tasks.files import file_content, local_path
 from sqlverdict.verdict import CompareMode
 
 Databases = Annotated[

@@ -33,7 +33,7 @@ from sqlverdict.protocol import (
     VariantRequest,
     describe_problems,
 )
-from sqlverdict.protocol.sample_options import batches
+from sqlverdict.protocol.options import batches
 from sqlverdict.verdict import Finding
 
 T = TypeVar("T")

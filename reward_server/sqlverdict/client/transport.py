@@ -26,7 +26,7 @@ from sqlverdict.errors import (
     UnknownDatabaseError,
 )
 from sqlverdict.protocol import CLIENT_HEADER
-from sqlverdict.protocol.url_options import options_in_query
+from sqlverdict.protocol.options import options_in_query
 
 Reply = TypeVar("Reply")
 

@@ -17,7 +17,7 @@ from sqlverdict.engines.limits import MEGABYTE
 from sqlverdict.errors import OverloadedError, RequestTooLargeError, ServiceError
 from sqlverdict.protocol import CLIENT_HEADER
 from sqlverdict.protocol.items import StrictRequest
-from sqlverdict.protocol.url_options import layered, options_in_query
+from sqlverdict.protocol.options import layered, options_in_query
 from sqlverdict.settings import ServerSettings
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -11,7 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from sqlverdict.errors import OverloadedError
 from sqlverdict.server.admission import Admission
-from sqlverdict.server.frameworks.routes import add_framework_routes
+from sqlverdict.server.frameworks import add_framework_routes
 from sqlverdict.server.metrics import Metrics
 from sqlverdict.server.openapi import add_body_schemas, refusals
 from sqlverdict.server.playground import add_playground

@@ -7,12 +7,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from sqlverdict.protocol import AuditRequest, ExecuteRequest, RewardRequest, VariantRequest
-from sqlverdict.server.frameworks.bodies import (
-    GymRequest,
-    GymSession,
-    OpenRlhfRequest,
-    SlimeRequest,
-)
+from sqlverdict.protocol.frameworks import GymRequest, GymSession, OpenRlhfRequest, SlimeRequest
 from sqlverdict.server.replies import Malformed, Refusal
 
 _REFERENCE = "#/components/schemas/{model}"

@@ -1,27 +1,31 @@
 """The one reader of tasks, behind `train`, `eval`, `score` and `audit`."""
 
+import hashlib
+import logging
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.columns import Columns, how_to_map, list_names
-from sqlverdict.tasks.fields import make_task, warn_of_doubts
-from sqlverdict.tasks.hub import HUB, find_data_set, is_hub_name, open_data_set
-from sqlverdict.tasks.parquet import PARQUET_MARK, parquet_records
-from sqlverdict.tasks.records import Task
-from sqlverdict.tasks.splits import take_split
-from sqlverdict.tasks.tables import find_header, guess_header, table_records
-from sqlverdict.tasks.text import (
+from sqlverdict.tasks.formats.hub import HUB, find_data_set, is_hub_name, open_data_set
+from sqlverdict.tasks.formats.parquet import PARQUET_MARK, parquet_bytes, parquet_records
+from sqlverdict.tasks.formats.tables import find_header, guess_header, table_records, table_text
+from sqlverdict.tasks.formats.text import (
+    as_json,
+    as_text,
     decode_text,
     json_records,
     looks_like_json,
     read_bytes,
     without_fence,
 )
-from sqlverdict.tasks.writing import write_records, write_tasks
+from sqlverdict.tasks.records import Task, log, make_task
 
 __all__ = [
     "HUB",
@@ -34,6 +38,17 @@ __all__ = [
 ]
 
 _Records = list[tuple[str, Any]]
+# A first line that goes on to a second cell with a query in it.
+_WHOLE_ROW = re.compile(r"[^\n]*[,;\t|]select [^\n]*\n", re.IGNORECASE)
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+
+log = logging.getLogger(__name__)
+
+SPLITS = ("train", "validation", "test")
+
+_SPELLINGS = dict.fromkeys(("dev", "val", "valid"), "validation") | {s: s for s in SPLITS}
+_TEST_SHARE = 0.2
 
 
 def read_tasks(
@@ -139,3 +154,125 @@ def _gold_lines(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]]:
                 "header, or a gold file with a query, a tab and a database name on each line"
             )
         yield f"{path}, line {number}", {"db_id": db_id.strip(), "gold_sql": sql}
+
+
+def warn_of_doubts(tasks: Sequence[Task], columns: Columns) -> None:
+    """What can be read, but may not be what was meant."""
+    completed = {task.instruction for task in tasks if task.question != task.instruction}
+    doubts = {
+        "`input` is empty, though other rows give one with this instruction; is the question "
+        "missing?": [t for t in tasks if t.question == t.instruction and t.question in completed],
+        "the gold has accents as separate characters, which match only text that is stored so; "
+        "retype them unless the database has them too": [
+            t for t in tasks if not unicodedata.is_normalized("NFC", as_text(t.gold_field()))
+        ],
+        "the question holds what looks like a whole row; if a quote opens it by mistake, the next "
+        "row is lost in it": [t for t in tasks if _WHOLE_ROW.match(t.question)],
+        "`question` is used and `instruction` is not; to have it the other way, use --column "
+        "instruction=instruction (data.columns in a recipe)": [
+            t
+            for t in tasks
+            if t.instruction is None and columns.pick(t.source, t.record).get("instruction")
+        ],
+    }
+    for doubt, found in doubts.items():
+        if found:
+            more = f" (and {len(found) - 1:,} more)" if len(found) > 1 else ""
+            log.warning("%s%s: %s", found[0].source, more, doubt)
+
+
+def write_tasks(path: Path, tasks: Iterable[Task]) -> None:
+    """Their records as they were read, with every column under its own name."""
+    write_records(path, [task.record for task in tasks])
+
+
+def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
+    """A JSON array, CSV, TSV or Parquet by the file's suffix, or else JSON Lines."""
+    content = file_content(path, list(records))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}; choose another") from None
+
+
+def file_content(path: Path, records: Sequence[Mapping[str, Any]]) -> bytes:
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        return parquet_bytes(path, records)
+    if suffix in _DELIMITERS:
+        # Without the mark, Excel reads UTF-8 as the local code page.
+        text = "\ufeff" + table_text(records, _DELIMITERS[suffix])
+    elif suffix == ".json":
+        text = "[\n" + ",\n".join(map(as_json, records)) + "\n]\n"
+    else:
+        text = "".join(f"{as_json(record)}\n" for record in records)
+    # A lone surrogate comes out as the JSON escape that it came in as.
+    return text.encode(errors="backslashreplace")
+
+
+def take_split(tasks: Sequence[Task], split: str, columns: Columns, source: str) -> list[Task]:
+    """A task's `split` column places it. Without one, its gold does, the same way every time."""
+    if split not in SPLITS:
+        raise InputError(f"{source}: a file's splits are {', '.join(SPLITS)}; name one of them")
+    places = _places(tasks, [_stated_split(task, columns) for task in tasks])
+    counts = ", ".join(f"{count:,} in {name}" for name, count in Counter(places).most_common())
+    if split not in places:
+        raise InputError(
+            f"{source} holds no tasks (the file has {counts}); add tasks, or write {split} in a "
+            "`split` column of some"
+        )
+    log.warning("%s: the file has %s", source, counts)
+    return [task for task, place in zip(tasks, places, strict=True) if place == split]
+
+
+def _stated_split(task: Task, columns: Columns) -> str | None:
+    word = str(columns.pick(task.source, task.record).get("split", "")).strip().lower()
+    if word and word not in _SPELLINGS:
+        raise InputError(
+            f"{task.source}: `split` is {word!r}; write {', '.join(SPLITS)}, or leave it empty"
+        )
+    return _SPELLINGS.get(word)
+
+
+def _places(tasks: Sequence[Task], stated: list[str | None]) -> list[str]:
+    draws = _draws(tasks)
+    of_group = {draw: "test" if draw < _TEST_SHARE else "train" for draw in draws}
+    fixed = {
+        draw: split for draw, split in sorted(zip(draws, stated, strict=True), key=str) if split
+    }
+    of_group |= fixed
+    # Chance must not leave a small file without one of the two.
+    free = sorted(of_group.keys() - fixed.keys())
+    for split, end in (("test", 0), ("train", -1)):
+        if free and len(of_group) > 1 and split not in (*of_group.values(), *stated):
+            of_group[free.pop(end)] = split
+    return [split or of_group[draw] for draw, split in zip(draws, stated, strict=True)]
+
+
+def _draws(tasks: Sequence[Task]) -> list[float]:
+    """A number from 0 to 1 for each task, shared by all that a gold or a question links.
+
+    Otherwise a test could ask, in other words, what training has taught.
+    """
+    lower: dict[float, float] = {}
+
+    def lowest(draw: float) -> float:
+        while draw in lower:
+            draw = lower[draw]
+        return draw
+
+    draws = [_draw(task) for task in tasks]
+    asked: dict[tuple[str, str], float] = {}
+    for task, draw in zip(tasks, draws, strict=True):
+        other = asked.setdefault((task.db_id, task.wording()), draw) if task.question else draw
+        if len(linked := {lowest(draw), lowest(other)}) > 1:
+            lower[max(linked)] = min(linked)
+    return list(map(lowest, draws))
+
+
+def _draw(task: Task) -> float:
+    # Many unrelated questions have the same rows for an answer.
+    text = "".join(task.golds[0].casefold().split()).rstrip(";") if task.golds else task.wording()
+    digest = hashlib.sha256(text.encode(errors="replace")).digest()
+    return int.from_bytes(digest[:6]) / 2**48

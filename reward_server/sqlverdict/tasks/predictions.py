@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from sqlverdict.errors import InputError
 from sqlverdict.protocol import Item, describe_problems
+from sqlverdict.tasks.formats.text import fields_of, json_records, looks_like_json, read_text
 from sqlverdict.tasks.records import Task
-from sqlverdict.tasks.text import fields_of, json_records, looks_like_json, read_text
 
 log = logging.getLogger(__name__)
 

@@ -15,10 +15,10 @@ from sqlverdict.cli.output import print_note, print_result
 from sqlverdict.client.scorer import Scorer
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.audit import audit_tasks
+from sqlverdict.tasks.files import file_content
 from sqlverdict.tasks.prompts import PromptBuilder, PromptSettings
 from sqlverdict.tasks.records import Task
 from sqlverdict.tasks.starters import starter_tasks
-from sqlverdict.tasks.writing import file_content
 from sqlverdict.verdict import Finding
 
 _TEMPLATE = Path(__file__).with_name("init_recipe.toml")

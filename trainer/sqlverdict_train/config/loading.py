@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from sqlverdict.errors import InputError
 from sqlverdict.protocol import describe_problems
-from sqlverdict.tasks.hub import HUB, is_hub_name
+from sqlverdict.tasks.formats.hub import HUB, is_hub_name
 from sqlverdict_train.config import FOLDER, SAMPLES, Recipe
 from sqlverdict_train.config.hooks import hook_tables
 from sqlverdict_train.config.launch import RolloutSettings

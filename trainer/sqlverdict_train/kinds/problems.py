@@ -6,10 +6,10 @@ from pathlib import Path
 
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.columns import list_names
-from sqlverdict.tasks.hub import find_data_set, open_data_set
-from sqlverdict.tasks.parquet import PARQUET_MARK, parquet_records
-from sqlverdict.tasks.tables import guess_header, table_records
-from sqlverdict.tasks.text import decode_text, fields_of, json_records, read_bytes
+from sqlverdict.tasks.formats.hub import find_data_set, open_data_set
+from sqlverdict.tasks.formats.parquet import PARQUET_MARK, parquet_records
+from sqlverdict.tasks.formats.tables import guess_header, table_records
+from sqlverdict.tasks.formats.text import decode_text, fields_of, json_records, read_bytes
 from sqlverdict_train.kinds.final_answer import final_number, is_number, marked_answer
 
 _Records = Sequence[tuple[str, object]]

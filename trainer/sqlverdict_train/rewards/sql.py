@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from sqlverdict import Client
 from sqlverdict.errors import InputError
 from sqlverdict.protocol import UNCHECKED, RankingWarning, Result, RewardOptions, describe_problems
-from sqlverdict.protocol.sample_options import options_by_row, with_options
+from sqlverdict.protocol.options import options_by_row, with_options
 from sqlverdict.verdict import Status
 from sqlverdict_train.rewards.completions import Completion, LogExtra, LogMetric, check_column
 

@@ -5,11 +5,12 @@ import io
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.columns import plain_name
-from sqlverdict.tasks.tables import guess_header
-from sqlverdict.tasks.text import decode_text, read_bytes
+from sqlverdict.tasks.formats.tables import guess_header
+from sqlverdict.tasks.formats.text import decode_text, read_bytes
 
 log = logging.getLogger(__name__)
 
@@ -20,6 +21,8 @@ _FOLDER = "database_description"
 _COLUMN, _LONG_NAME, _MEANING, _VALUES = map(
     plain_name, ("original_column_name", "column_name", "column_description", "value_description")
 )
+
+_LIKE = 9
 
 
 def description_key(table: str, column: str) -> tuple[str, str]:
@@ -87,3 +90,51 @@ def _rows(path: Path) -> Iterator[dict[str, str]]:
         log.warning("%s has no column original_column_name, so it describes nothing", path)
         return
     yield from (dict(zip(names[start], row, strict=False)) for row in rows[start + 1 :])
+
+
+def spider_hardness(tree: object) -> str | None:
+    if not isinstance(tree, dict):
+        return None
+    try:
+        clauses, nested, breadth = _clauses(tree), _nested(tree), _breadth(tree)
+    except (KeyError, IndexError, TypeError):
+        return None
+    simple = clauses <= 1 and breadth == 0
+    if nested:
+        return "hard" if simple and nested == 1 else "extra"
+    if simple:
+        return "easy"
+    if (clauses <= 1 and breadth <= 2) or (clauses == 2 and breadth <= 1):
+        return "medium"
+    if (clauses <= 2 and breadth > 2) or (clauses == 3 and breadth <= 2):
+        return "hard"
+    return "extra"
+
+
+def _conditions(tree: dict[str, Any]) -> list[Any]:
+    """Comparisons, and the words "and" and "or" between them."""
+    return [*tree["from"]["conds"], *tree["where"], *tree["having"]]
+
+
+def _clauses(tree: dict[str, Any]) -> int:
+    present = sum(bool(tree[name]) for name in ("where", "groupBy", "orderBy"))
+    joins = max(0, len(tree["from"]["table_units"]) - 1)
+    loose = sum(part == "or" or part[1] == _LIKE for part in _conditions(tree))
+    return int(present + (tree["limit"] is not None) + joins + loose)
+
+
+def _nested(tree: dict[str, Any]) -> int:
+    operands = [operand for part in _conditions(tree) for operand in part[3:5]]
+    operands += [tree[name] for name in ("intersect", "except", "union")]
+    return sum(isinstance(operand, dict) for operand in operands)
+
+
+def _breadth(tree: dict[str, Any]) -> int:
+    selected = tree["select"][1]
+    sort_keys = tree["orderBy"][1] if tree["orderBy"] else []
+    # As in the published levels, a NOT and a connective in HAVING count as aggregates.
+    parts = [*selected, *tree["where"][::2], *tree["groupBy"], *tree["having"]]
+    parts += [column for key in sort_keys for column in key[1:] if column]
+    aggregates = sum(bool(part[0]) for part in parts)
+    counts = (aggregates, len(selected), len(tree["where"]), len(tree["groupBy"]))
+    return sum(count > 1 for count in counts)

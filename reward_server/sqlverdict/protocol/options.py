@@ -1,23 +1,29 @@
-"""Reward options that stand among a sample's own fields: a body, a label or a row of data."""
+"""Options written as in a URL: `compare=bird&scores.mismatch=0.1`."""
 
 import contextlib
 import json
 import logging
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from difflib import get_close_matches
 from functools import lru_cache
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
+from urllib.parse import parse_qsl
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from sqlverdict.errors import InvalidRequestError
-from sqlverdict.protocol.framework_options import FrameworkOptions
-from sqlverdict.protocol.problems import describe_problems
+from sqlverdict.protocol.problems import OPTION_PLACES, describe_problems
 from sqlverdict.protocol.requests import RewardOptions
 from sqlverdict.protocol.scores import UNCHECKED
-from sqlverdict.protocol.url_options import Options, as_option, layered, misspelt_option, read_value
 from sqlverdict.verdict import Status
+
+Options = dict[str, Any]
+
+_ONE_SCORE = re.compile(r"scores(?:\.(.*)|\[(.*)\])")
+_LONGEST_NAME = 40
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +35,90 @@ _HOLDERS = (
     *("responses_create_params", "options", "reward_options", "reward_kwargs"),
     *("metadata", "extra_info", "reward_model", *LABEL_NAMES),
 )
+
+
+def read_query(query: str) -> Options:
+    """Every parameter, unchecked. Of two values, the later counts."""
+    pairs = parse_qsl(query, keep_blank_values=True)
+    return layered(as_option(name, read_value(text)) for name, text in pairs)
+
+
+def options_in_query(query: str, accepted: Collection[str]) -> Options:
+    """Refuses another route's option and a misspelt one. Other parameters are not ours."""
+    options = {}
+    for name, value in read_query(query).items():
+        if name in accepted:
+            options[name] = value
+        elif name in OPTION_PLACES:
+            raise InvalidRequestError(
+                f"{name} has no effect in this URL; it belongs {OPTION_PLACES[name]}"
+            )
+        elif meant := misspelt_option(name):
+            raise InvalidRequestError(f"{name!r} in the URL is no option; did you mean {meant}?")
+    return options
+
+
+def read_value(text: str) -> object:
+    value: object = text
+    with contextlib.suppress(ValueError):
+        value = float(text)  # JSON has no .5
+    with contextlib.suppress(ValueError, RecursionError):
+        value = json.loads(text.lower())
+    return value
+
+
+def as_option(name: str, value: object) -> Options:
+    """Letter case and hyphens do not matter, and `scores.mismatch` is one of the `scores`."""
+    name = name.strip().lower().replace("-", "_")
+    if one := _ONE_SCORE.fullmatch(name):
+        return {"scores": {one[1] or one[2] or "": value}}
+    return {name: value}
+
+
+def layered(layers: Iterable[Mapping[str, Any]]) -> Options:
+    """A later layer wins. `scores` are merged name by name."""
+    options: Options = {}
+    for layer in layers:
+        for name, value in layer.items():
+            if name != "scores" or not isinstance(value, dict):
+                options[name] = value
+            elif isinstance(options.setdefault(name, {}), dict):  # Bad ones stay, to be refused.
+                options[name].update(value)
+    return options
+
+
+def misspelt_option(name: str) -> str | None:
+    return _closest_option(name.partition(".")[0][:_LONGEST_NAME])
+
+
+@lru_cache(maxsize=1024)
+def _closest_option(name: str) -> str | None:
+    return next(iter(get_close_matches(name, OPTION_PLACES, n=1, cutoff=0.85)), None)
+
+
+class FrameworkOptions(RewardOptions):
+    """The options of `/reward`, and one for a protocol that has no null."""
+
+    task_fault_reward: float | None = Field(
+        None, ge=-1e9, le=1e9, strict=True, description="Paid in place of a null."
+    )
+
+    @classmethod
+    def load(cls, given: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise InvalidRequestError(
+                f"bad reward option {describe_problems(error.errors())}; "
+                f"the options are {', '.join(cls.model_fields)}"
+            ) from None
+
+    @classmethod
+    def parse(cls, query: str) -> Self:
+        """From text like `compare=bird&scores.mismatch=0.1`. Of two values, the later counts."""
+        return cls.load(read_query(query))
+
+
 _NAMES = frozenset({*FrameworkOptions.model_fields, "ordered"})
 _SCORE_NAMES = frozenset({*Status, UNCHECKED})
 _DEEPEST = 5

@@ -14,15 +14,16 @@ from pydantic import ValidationError
 
 from sqlverdict.errors import InvalidRequestError, TaskFaultError
 from sqlverdict.protocol import Item, describe_problems
-from sqlverdict.protocol.framework_options import FrameworkOptions
-from sqlverdict.protocol.sample_options import (
+from sqlverdict.protocol.options import (
     LABEL_NAMES,
+    FrameworkOptions,
+    Options,
     as_truth,
     is_gap,
+    layered,
     options_among,
     with_options,
 )
-from sqlverdict.protocol.url_options import Options, layered
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.columns import FIELDS, GOLD_FIELDS, Columns, plain_name
-from sqlverdict.tasks.text import as_text
+from sqlverdict.tasks.formats.text import as_text
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sqlverdict.errors import InputError
-from sqlverdict.tasks.parquet import import_extra
+from sqlverdict.tasks.formats.parquet import import_extra
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlverdict.answer import printable
 from sqlverdict.errors import InputError
-from sqlverdict.tasks.text import as_text
+from sqlverdict.tasks.formats.text import as_text
 
 PARQUET_MARK = b"PAR1"
 

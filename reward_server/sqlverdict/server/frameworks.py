@@ -1,0 +1,303 @@
+"""OpenRLHF's and slime's remote reward, and NeMo Gym's resources server."""
+
+import re
+import unicodedata
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from statistics import fmean
+from typing import Any, AnyStr, NamedTuple
+
+from fastapi import FastAPI, Request, Response
+
+from sqlverdict.errors import InvalidRequestError
+from sqlverdict.protocol import Item, RewardRequest, is_unchecked
+from sqlverdict.protocol.frameworks import (
+    GymOutcomes,
+    GymRequest,
+    GymSession,
+    OpenRlhfRequest,
+    SlimeRequest,
+)
+from sqlverdict.protocol.options import Options, batches, options_among, options_by_row
+from sqlverdict.server.access import Access
+from sqlverdict.server.admission import Admission, Ticket
+from sqlverdict.server.metrics import Metrics
+from sqlverdict.server.replies import json_reply
+from sqlverdict.service import Service
+from sqlverdict.settings import FrameworkOptions
+from sqlverdict.tasks.labels import as_item, only_database, pay_fault, read_sample, report_fault
+from sqlverdict.verdict import Status
+
+# NeMo Gym puts this before every path when its observability is on.
+_GYM_PREFIX = "/ng-rollout/{rollout_id}"
+
+# A run sends the same address with every sample.
+_parse_options = lru_cache(maxsize=64)(FrameworkOptions.parse)
+
+# Not <think> or <answer>, which are the model's own words, nor any other mark round its thinking.
+_SPECIAL = (
+    r"<(?![^<>\n]{0,40}(?i:think|thought|channel))(?=[^<>\n]{0,40}[|｜_:])[\w|｜:▁/-]{1,40}+>"
+    r"|<(?:/?s|bos|eos|eod|eot|pad|unk|sep|image)>"
+    r"|\[(?:PAD|CLS|SEP|UNK|BOS|EOS|/?INST|\|\w{1,40}+\|)\]|\[e~\["
+)
+_SPECIAL_TOKEN = re.compile(_SPECIAL)
+_SPECIAL_RUN = re.compile(rf"(?:(?:{_SPECIAL})\s*+)++")
+# Tokenisers may change white space and all that is not ASCII. The rest is a text's skeleton.
+_SOFT = r"[^!-~]"
+_SOFT_BYTES = bytes([*range(ord("!")), 127])
+_ANCHOR = 48
+_SHORTEST_SKELETON = 16
+_MOST_TRIES = 64
+
+
+def add_framework_routes(
+    app: FastAPI, service: Service, admission: Admission, metrics: Metrics
+) -> None:
+    access = Access(admission.settings.api_key)
+    judging = Judging(service, admission, metrics)
+    unlisted: dict[str, Any] = access.guarded() | {"include_in_schema": False}
+
+    @app.post("/openrlhf", **access.taking(OpenRlhfRequest, 409))
+    async def openrlhf(request: Request) -> Response:
+        """OpenRLHF's `--reward.remote_url`. Reward options go in the URL, body or label."""
+        async with admission.admit_body(request, OpenRlhfRequest, "query") as (body, ticket):
+            ticket.check_embedded_json(body.model_extra)
+            beside = options_by_row(body.model_extra or {}, len(body.labels))
+            samples = [
+                Sample(f"labels[{at}]", label, partial(_reply_in, body, at), beside[at])
+                for at, label in enumerate(body.labels)
+            ]
+            judged = await judging.judge(ticket, samples)
+
+        def column(values: list[float]) -> float | list[float]:
+            # OpenRLHF sends one sample, and puts each value in a list itself.
+            return values[0] if len(values) == 1 else values
+
+        # Every status every time: OpenRLHF stacks these across samples.
+        logs = {
+            f"sql_{status}": column([float(one.result["status"] == status) for one in judged])
+            for status in Status
+        }
+        if judging.run_options(ticket).variants:
+            logs["sql_unchecked"] = column([float(is_unchecked(one.result)) for one in judged])
+        rewards = column([one.number() for one in judged])
+        return json_reply({"rewards": rewards, "scores": logs["sql_match"], "extra_logs": logs})
+
+    @app.post("/slime", response_model=float, **access.taking(SlimeRequest, 409))
+    async def slime(request: Request) -> Response:
+        """slime's `--rm-url`. Reward options go in the URL, the body or the label."""
+        async with admission.admit_body(request, SlimeRequest, None) as (body, ticket):
+            ticket.check_embedded_json(body.model_extra)
+            reply = partial(without_end_marks, body.response or "")
+            sample = Sample("label", body.label, reply, options_among(body.model_extra))
+            (judged,) = await judging.judge(ticket, [sample])
+        return json_reply(judged.number())
+
+    @app.post(f"{_GYM_PREFIX}/verify", **unlisted)
+    @app.post("/verify", **access.taking(GymRequest, 409))
+    async def verify(request: Request) -> Response:
+        """NeMo Gym's verification. The reply is the request with `reward` added."""
+        async with admission.admit_body(request, GymRequest, None) as (body, ticket):
+            row = body.model_extra or {}
+            messages = body.response and body.response.messages()
+            sample = Sample("the task", row, lambda _: messages, {})
+            judged = await judging.judge(ticket, [sample])
+        ((item, result, fault_reward, warnings),) = judged
+        status, detail, masked = result["status"], result["detail"], result["reward"] is None
+        if masked:
+            report_fault(item, status, detail, "masked")
+        verdict = {
+            "reward": (fault_reward or 0.0) if masked else result["reward"],
+            "mask_sample": masked,
+            "failure_kind": f"sqlverdict:{status}" if masked else None,
+            "failure_reason": detail if masked else None,
+            "sql_status": status,
+            "sql_detail": detail,
+            "extracted_sql": result["sql"],
+        }
+        if "variants_checked" in result:
+            verdict["sql_unchecked"] = is_unchecked(result)
+        if warnings:
+            verdict["warnings"] = warnings
+        echo = row | {"response": body.response and dict(body.response)}
+        return json_reply(echo | verdict)
+
+    @app.post(f"{_GYM_PREFIX}/close_session", **unlisted)
+    @app.post(f"{_GYM_PREFIX}/seed_session", **unlisted)
+    @app.post("/close_session", **unlisted)
+    @app.post("/seed_session", **access.taking(GymSession))
+    async def session(request: Request) -> Response:
+        """NeMo Gym calls this before each rollout. Judging needs no state, so none is kept."""
+        async with admission.admit_body(request, GymSession, None) as (body, _):
+            return json_reply(body.model_dump(exclude_none=True))
+
+    @app.post("/aggregate_metrics", **unlisted)
+    async def aggregate_metrics(request: Request) -> Response:
+        async with admission.admit_body(request, GymOutcomes, None) as (body, _):
+            summary = _summary(body)
+        return json_reply({"agent_metrics": summary, "key_metrics": summary})
+
+
+def _reply_in(body: OpenRlhfRequest, at: int, answer_in: str | None) -> str | None:
+    if (transcript := body.query[at]) is None:
+        return None
+    reply = after_prompt(transcript, body.prompts[at], answer_in)
+    if reply is None:
+        raise InvalidRequestError(
+            f"query[{at}]: prompts[{at}] is not in it, so the reply cannot be told from the "
+            "prompt; send the prompt that the model saw, and leave room for it with --data.max_len"
+        )
+    return without_end_marks(reply, answer_in)
+
+
+def _summary(outcomes: GymOutcomes) -> dict[str, Any]:
+    scored = [one for one in outcomes.verify_responses if not one.mask_sample]
+    summary: dict[str, Any] = {"masked": len(outcomes.verify_responses) - len(scored)}
+    if scored:
+        summary["mean/reward"] = fmean(one.reward for one in scored)
+        summary["accuracy"] = fmean(one.sql_status == Status.MATCH for one in scored)
+    if asked := [one.sql_unchecked for one in scored if one.sql_unchecked is not None]:
+        summary["unchecked"] = sum(asked)
+    return summary
+
+
+class Sample(NamedTuple):
+    place: str
+    label: object
+    #: Cuts out the model's reply, given `answer_in`.
+    completion: Callable[[str | None], object]
+    #: The options among the body's other fields.
+    beside: Options
+
+
+class Judged(NamedTuple):
+    item: Item
+    result: dict[str, Any]
+    task_fault_reward: float | None
+    warnings: Sequence[str] = ()
+
+    def number(self) -> float:
+        """The reward, for a protocol that has no null. Raises TaskFaultError."""
+        if self.result["reward"] is not None:
+            return float(self.result["reward"])
+        status, detail = self.result["status"], self.result["detail"]
+        return pay_fault(self.item, status, detail, self.task_fault_reward)
+
+
+class Judging:
+    def __init__(self, service: Service, admission: Admission, metrics: Metrics) -> None:
+        self._service = service
+        self._metrics = metrics
+        self._default_options = admission.settings.framework_options or ""
+        metrics.log_warnings(_parse_options(self._default_options).warnings())
+
+    def run_options(self, ticket: Ticket) -> FrameworkOptions:
+        """The server's and the URL's, which are the same for every sample of a run."""
+        return _parse_options(f"{self._default_options}&{ticket.query}")
+
+    async def judge(self, ticket: Ticket, samples: Sequence[Sample]) -> list[Judged]:
+        base = self.run_options(ticket)
+        ticket.check_embedded_json([sample.label for sample in samples])
+        read = [read_sample(one.label, one.beside, base, one.place) for one in samples]
+        default = {}
+        if not all("db_id" in task for task, _ in read):
+            listing = await self._service.databases(ticket.client)
+            default["db_id"] = only_database(listing["databases"])
+        items = [
+            as_item(default | task, sample.completion(options.answer_in), sample.place)
+            for (task, options), sample in zip(read, samples, strict=True)
+        ]
+        judged: dict[int, Judged] = {}
+        for options, indexes in batches([options for _, options in read]):
+            batch = RewardRequest(items=[items[at] for at in indexes], **options.for_reward())
+            reply = await self._service.reward(batch, ticket.client)
+            warnings = reply.get("warnings", [])
+            self._metrics.log_warnings(warnings)
+            for at, result in zip(indexes, reply["results"], strict=True):
+                judged[at] = Judged(items[at], result, options.task_fault_reward, warnings)
+        self._metrics.count_batch([one.result for one in judged.values()], ticket)
+        return [judged[at] for at in range(len(items))]
+
+
+def without_end_marks(reply: str, answer_in: str | None = None) -> str:
+    """Drops the end-of-turn marker and the padding."""
+    last = deque(_SPECIAL_RUN.finditer(_disguised(reply, answer_in)), maxlen=1)
+    return reply[: last[0].start()] if last and last[0].end() == len(reply) else reply
+
+
+def after_prompt(transcript: str, prompt: str, answer_in: str | None = None) -> str | None:
+    """What follows the prompt, or None if it cannot be told where the prompt ends."""
+    if transcript.startswith(prompt):
+        return transcript[len(prompt) :]
+    blanked = _blanked(transcript, answer_in)
+    normal = (unicodedata.normalize(form, prompt) for form in ("NFC", "NFKC", "NFKD"))
+    forms = [_blanked(form, answer_in) for form in dict.fromkeys([prompt, *normal])]
+    # Letter for letter first: in another script, an example may have the prompt's skeleton.
+    letters = "".join(blanked.split())
+    if ends := _ends(_end_of_whole, letters, ["".join(form.split()) for form in forms]):
+        return transcript[_place_after(max(ends), r"\s", blanked) :]
+    skeleton = _skeleton(blanked)
+    # A short skeleton, such as a lone question mark, could be met anywhere.
+    wanted = [
+        one
+        for one in map(_skeleton, forms)
+        if len(one) >= _SHORTEST_SKELETON or (one and skeleton.startswith(one))
+    ]
+    for find_end in (_end_of_whole, _end_by_last_words, _end_of_remainder):
+        if ends := _ends(find_end, skeleton, wanted):
+            return transcript[_place_after(max(ends), _SOFT, blanked) :]
+    return None
+
+
+def _ends(
+    find_end: Callable[[AnyStr, AnyStr], int | None], transcript: AnyStr, forms: list[AnyStr]
+) -> list[int]:
+    return [end for form in forms if (end := find_end(transcript, form)) is not None]
+
+
+def _place_after(count: int, skipped: str, blanked: str) -> int:
+    """Past so many characters that are not `skipped`, and the skipped ones that follow."""
+    found = re.match(rf"(?:{skipped}*+.){{{count}}}+{skipped}*+", blanked)
+    return found.end() if found else len(blanked)
+
+
+def _blanked(text: str, answer_in: str | None) -> str:
+    return _SPECIAL_TOKEN.sub(lambda token: " " * len(token[0]), _disguised(text, answer_in))
+
+
+def _disguised(text: str, answer_in: str | None) -> str:
+    """A tag such as <final_answer> looks like a special token. Every character keeps its place."""
+    if not answer_in or not answer_in.startswith("<"):
+        return text
+    return re.sub(f"<(?=/?{re.escape(answer_in[1:])})", "(", text, flags=re.IGNORECASE)
+
+
+def _skeleton(blanked: str) -> bytes:
+    return blanked.encode("ascii", "ignore").translate(None, _SOFT_BYTES).lower()
+
+
+def _end_of_whole(transcript: AnyStr, prompt: AnyStr) -> int | None:
+    start = transcript.find(prompt)
+    return None if start < 0 else start + len(prompt)
+
+
+def _end_by_last_words(transcript: bytes, prompt: bytes) -> int | None:
+    """For a prompt that changed further up. Its last words may also end each of its examples."""
+    words = prompt[-_ANCHOR:]
+    count = prompt.count(words)
+    parts = transcript.split(words, count)
+    return len(transcript) - len(parts[-1]) if len(parts) > count else None
+
+
+def _end_of_remainder(transcript: bytes, prompt: bytes) -> int | None:
+    """For a prompt that was too long: OpenRLHF drops its start."""
+    opening, start = transcript[:_SHORTEST_SKELETON], -1
+    for _ in range(_MOST_TRIES):
+        start = prompt.find(opening, start + 1)
+        if start < 0 or len(opening) < _SHORTEST_SKELETON:
+            break
+        if transcript.startswith(prompt[start:]):
+            # Were the prompt's start here and changed, this would be only an echo of its end.
+            return None if prompt.startswith(prompt[start:]) else len(prompt) - start
+    return None

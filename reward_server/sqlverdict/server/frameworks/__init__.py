@@ -1,1 +1,0 @@
-"""Routes that speak other RL frameworks' protocols."""

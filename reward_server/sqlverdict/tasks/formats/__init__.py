@@ -1,0 +1,1 @@
+"""The file formats that hold tasks: bytes in, records out, and back."""
