@@ -9,7 +9,7 @@ from transformers import TrainerState
 from sqlverdict.errors import SqlVerdictError
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.hooks import Run
-from sqlverdict_train.hooks.builtin.warnings import Warnings
+from sqlverdict_train.hooks.builtin.monitoring import Warnings
 from sqlverdict_train.reports.run_report import RunReport as Report
 from sqlverdict_train.run_folder.state import logging_to
 

@@ -5,7 +5,7 @@ import itertools
 import pytest
 from transformers import TrainerCallback
 
-from sqlverdict_train.hooks.clock import SegmentClock
+from sqlverdict_train.hooks.base import SegmentClock
 from sqlverdict_train.run_folder.storage import read_jsonl
 from tests.trainer.hooks.training import CrashError, custom, probe
 

@@ -5,7 +5,7 @@ import torch
 
 from sqlverdict_train.config.hooks import FilterSettings
 from sqlverdict_train.hooks import Group, Sample
-from sqlverdict_train.hooks.builtin.rollout_filter import select_groups
+from sqlverdict_train.hooks.builtin.groups import select_groups
 from tests.trainer.hooks.training import custom, probe, same
 
 EVERY_TERM = ("grpo.beta=0.5", "grpo.entropy_coef=0.1", "grpo.weight_decay=0.1")

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from sqlverdict_train.config.hooks import EntropySettings
-from sqlverdict_train.hooks.builtin.entropy import EntropySchedule
+from sqlverdict_train.hooks.builtin.schedules import EntropySchedule
 from tests.trainer.hooks.training import same
 
 

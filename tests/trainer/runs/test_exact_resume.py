@@ -20,7 +20,7 @@ from sqlverdict_train.run_folder.integrity import check_files
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.storage import read_json, read_jsonl, write_json, write_jsonl
 from sqlverdict_train.stages import grpo, sft
-from sqlverdict_train.stages.saving import whole_copy
+from sqlverdict_train.stages.fitting import whole_copy
 from tests.trainer.runs.running import checkpoints, cut_back, history, planted, weights
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("one_thread")]

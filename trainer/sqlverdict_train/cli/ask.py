@@ -8,13 +8,15 @@ import typer
 from sqlverdict.cli.options import AsJson, Databases
 from sqlverdict.cli.output import print_note, print_result, print_table
 from sqlverdict.errors import InputError, SqlVerdictError
-from sqlverdict_train.cli.session import (
+from sqlverdict_train.cli.startup import (
+    KindName,
     ModelArgument,
+    PrecisionOption,
     ServerOption,
     check_one_source,
+    open_answerer,
     training_session,
 )
-from sqlverdict_train.cli.trained import KindName, PrecisionOption, open_answerer
 
 if TYPE_CHECKING:
     from sqlverdict.tasks.prompts import Messages
@@ -101,7 +103,7 @@ def _reply(answerer: "Answerer", prompt: "Messages") -> str:
 
 
 def _show_solution(completion: str, as_json: bool) -> None:
-    from sqlverdict_train.kinds.final_answer import final_number, show_number
+    from sqlverdict_train.rewards.final_answer import final_number, show_number
 
     found = final_number(completion)
     number = None if found is None else show_number(found)

@@ -19,13 +19,16 @@ from sqlverdict.cli.output import print_result, print_table
 from sqlverdict.errors import InputError
 from sqlverdict.protocol import MOST_VARIANTS
 from sqlverdict.verdict import CompareMode
-from sqlverdict_train.cli.session import (
+from sqlverdict_train.cli.startup import (
+    AS_TRAINED,
+    KindName,
     ModelArgument,
+    PrecisionOption,
     ServerOption,
     check_one_source,
+    open_answerer,
     training_session,
 )
-from sqlverdict_train.cli.trained import AS_TRAINED, KindName, PrecisionOption, open_answerer
 
 
 def evaluate(

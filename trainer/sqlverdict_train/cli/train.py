@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sqlverdict.cli.output import print_note, print_result, print_table
-from sqlverdict_train.cli.session import ServerOption, training_session
+from sqlverdict_train.cli.startup import ServerOption, training_session
 
 
 def train(

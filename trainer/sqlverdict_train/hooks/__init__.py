@@ -1,6 +1,5 @@
-"""Transformers callbacks, one to a file. A hook of your own is a subclass of `Hook`."""
+"""Transformers callbacks that watch and steer a stage. One of your own subclasses `Hook`."""
 
-from sqlverdict_train.hooks.base import Hook, Run
-from sqlverdict_train.hooks.rollouts import Group, Rollouts, Sample
+from sqlverdict_train.hooks.base import Group, Hook, Rollouts, Run, Sample
 
 __all__ = ["Group", "Hook", "Rollouts", "Run", "Sample"]

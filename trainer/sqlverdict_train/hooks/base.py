@@ -1,20 +1,128 @@
-"""What a hook is, and what it may ask of the run."""
+"""What a hook is, what it sees of a batch, and what it may ask of the run."""
 
 import logging
+import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from statistics import fmean
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import isfinite
+from statistics import fmean, stdev
 from typing import Any, ClassVar
 
+import torch
 from transformers import Trainer, TrainerCallback
 
 from sqlverdict import Client
 from sqlverdict_train.config import Stage
-from sqlverdict_train.hooks.clock import SegmentClock
-from sqlverdict_train.hooks.rollouts import Rollouts
 from sqlverdict_train.run_folder.layout import RunFolder
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sample:
+    completion: str
+    completion_ids: Sequence[int]
+    #: By reward function, before weighting. None where a function does not apply to the task.
+    rewards: Mapping[str, float | None]
+    #: The weighted sum. None if no function scored the sample.
+    reward: float | None
+    status: str | None = None
+    detail: str | None = None
+    #: A match that no variant could check.
+    unchecked: bool = False
+
+
+@dataclass(frozen=True)
+class ForcedCompletion:
+    """A completion that the model did not write, and learns from by teacher forcing."""
+
+    completion_ids: Sequence[int]
+    advantage: float
+
+
+@dataclass
+class Group:
+    """The samples for one task."""
+
+    row: Mapping[str, Any]
+    prompt_ids: Sequence[int]
+    samples: Sequence[Sample]
+    dropped: bool = False
+    lesson: ForcedCompletion | None = None
+
+    def drop(self) -> None:
+        """Leave the group out of the update."""
+        self.dropped, self.lesson = True, None
+
+    def teach(self, completion_ids: Sequence[int], advantage: float) -> None:
+        """Drop the samples, and learn from this completion in their place."""
+        self.dropped, self.lesson = True, ForcedCompletion(list(completion_ids), advantage)
+
+    @property
+    def reward_spread(self) -> float:
+        """The sample standard deviation of the rewards."""
+        rewards = [s.reward for s in self.samples if s.reward is not None and isfinite(s.reward)]
+        return stdev(rewards) if len(rewards) > 1 else 0.0
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    """A scored batch of GRPO: whole, and the same in every process."""
+
+    #: The step that will learn from them, counted from 1 as in `metrics.jsonl`.
+    step: int
+    groups: Sequence[Group]
+
+    @property
+    def kept(self) -> list[Group]:
+        return [group for group in self.groups if not group.dropped]
+
+    @property
+    def samples(self) -> list[Sample]:
+        return [sample for group in self.groups for sample in group.samples]
+
+
+def _device_time() -> float:
+    # An accelerator works through a queue: without the wait, the next segment would pay for it.
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
+    return time.perf_counter()
+
+
+class SegmentClock:
+    """Shares the time that passes among named segments, each second to one of them at most."""
+
+    def __init__(self, now: Callable[[], float] = _device_time) -> None:
+        self._now = now
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+        self._current: str | None = None
+        self._since = self._lap_start = now()
+
+    def switch(self, segment: str | None) -> None:
+        now = self._now()
+        if self._current is not None:
+            self._seconds[self._current] += now - self._since
+        self._current, self._since = segment, now
+
+    @contextmanager
+    def segment(self, name: str | None) -> Iterator[None]:
+        """Count a block under `name`, if any, and not under the segment around it."""
+        outer = self._current
+        self.switch(name)
+        try:
+            yield
+        finally:
+            self.switch(outer)
+
+    def lap(self) -> dict[str, float]:
+        """The seconds of each segment since the last lap, and the whole of it as `step`."""
+        self.switch(self._current)
+        seconds = {"step": self._since - self._lap_start, **self._seconds}
+        self._seconds.clear()
+        self._lap_start = self._since
+        return seconds
 
 
 class Run:

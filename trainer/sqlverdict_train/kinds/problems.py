@@ -10,7 +10,7 @@ from sqlverdict.tasks.formats.hub import find_data_set, open_data_set
 from sqlverdict.tasks.formats.parquet import PARQUET_MARK, parquet_records
 from sqlverdict.tasks.formats.tables import guess_header, table_records
 from sqlverdict.tasks.formats.text import decode_text, fields_of, json_records, read_bytes
-from sqlverdict_train.kinds.final_answer import final_number, is_number, marked_answer
+from sqlverdict_train.rewards.final_answer import final_number, is_number, marked_answer
 
 _Records = Sequence[tuple[str, object]]
 

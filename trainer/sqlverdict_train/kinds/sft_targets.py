@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.prompts import Messages, answer_messages
 from sqlverdict_train.kinds.examples import Example
-from sqlverdict_train.kinds.final_answer import (
+from sqlverdict_train.rewards.final_answer import (
     final_number,
     is_number,
     marked_answer,

@@ -147,7 +147,7 @@ def _generate_padded(
 
 
 @contextmanager
-def undisturbed(trainer: Trainer) -> Iterator[None]:
+def eval_mode(trainer: Trainer) -> Iterator[None]:
     """Dropout is off inside. Each module's mode and torch's random state are put back after."""
     model, device = trainer.accelerator.unwrap_model(trainer.model), trainer.accelerator.device
     modes = [(module, module.training) for module in model.modules()]

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from sqlverdict.errors import InputError
 from sqlverdict.verdict import Status
-from sqlverdict_train.kinds.final_answer import (
+from sqlverdict_train.rewards.completions import Completion, LogExtra, check_column, text_of
+from sqlverdict_train.rewards.final_answer import (
     check_answer_in,
     final_number,
     marked_answer,
     show_number,
     with_plain_thinking,
 )
-from sqlverdict_train.rewards.completions import Completion, LogExtra, check_column, text_of
 
 #: The status of a completion that holds no number.
 NO_ANSWER = "no_answer"

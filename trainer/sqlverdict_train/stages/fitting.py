@@ -1,31 +1,52 @@
-"""What SFT and GRPO share: the starting model, resuming, and saving the result."""
+"""What SFT and GRPO share: the starting model, exact resuming, and saving the result."""
 
 import logging
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate.utils import gather_object
-from peft import LoraConfig
-from transformers import PreTrainedModel, PrinterCallback, Trainer
+from accelerate.utils import gather_object, send_to_device
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import (
+    PreTrainedModel,
+    PrinterCallback,
+    Trainer,
+    TrainerCallback,
+    TrainerControl,
+    TrainerState,
+    TrainingArguments,
+)
 from transformers.integrations.integration_utils import TensorBoardCallback
-from trl import GRPOConfig, SFTConfig
+from trl import GRPOConfig, GRPOTrainer, SFTConfig
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import LoraSettings, Stage
-from sqlverdict_train.hooks.runtime.final_checkpoint import SkipFinalCheckpoint
 from sqlverdict_train.hooks.runtime.selection import attach_hooks
 from sqlverdict_train.modeling.models import load_model
-from sqlverdict_train.run_folder.checkpoints import Checkpoint, last_checkpoint, remove_incomplete
+from sqlverdict_train.run_folder.checkpoints import MANIFEST_FOLLOWS as SEAL_FOLLOWS
+from sqlverdict_train.run_folder.checkpoints import (
+    Checkpoint,
+    last_checkpoint,
+    prune,
+    remove_incomplete,
+    remove_weights,
+    snapshot,
+    weight_files,
+)
+from sqlverdict_train.run_folder.checkpoints import write_manifest as seal
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.metrics import rewind
-from sqlverdict_train.stages.resuming import ExactResume
-from sqlverdict_train.stages.saving import save_model
+from sqlverdict_train.run_folder.saved_models import save_settings
+from sqlverdict_train.run_folder.storage import partial
 
 log = logging.getLogger(__name__)
+
+# With `num_iterations` or `steps_per_generation`, one batch of rollouts serves several steps.
+_GRPO_STATE = ("_step", "_buffered_inputs", "_some_dropped")
 
 
 def lora_config(settings: LoraSettings) -> LoraConfig | None:
@@ -96,3 +117,140 @@ def _continue_tensorboard(trainer: Trainer, stage_folder: Path, step: int) -> No
             callback.logging_dir = callback.logging_dir or str(stage_folder / "tensorboard")
             writer: Any = callback._SummaryWriter  # From whichever package is installed.
             callback.tb_writer = writer(callback.logging_dir, purge_step=step + 1)
+
+
+class SkipFinalCheckpoint(TrainerCallback):
+    """After the last step the stage's model is saved: the same weights, at a third of the size."""
+
+    def on_step_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        if state.global_step >= state.max_steps:
+            control.should_save = False
+
+    def on_log(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        # A hook may ask here too, and a resume from that checkpoint would train a step too many.
+        self.on_step_end(args, state, control)
+
+    def on_epoch_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self.on_step_end(args, state, control)
+
+
+class ExactResume(TrainerCallback):
+    """Saves and restores what Transformers leaves out, so that a resume changes nothing.
+
+    The last callback, so that a checkpoint is sealed after every other has written to it.
+    """
+
+    def __init__(self, trainer: Trainer, stage_folder: Path, start: Checkpoint | None) -> None:
+        self._trainer = trainer
+        self._stage_folder = stage_folder
+        self._start = start
+        self._earlier = snapshot(stage_folder)
+        # Transformers would prune before the other processes have finished the new checkpoint,
+        # and by the folders' times, which copying changes.
+        self._keep = trainer.args.save_total_limit or 0
+        trainer.args.save_total_limit = None
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        callback_states: Any = state.stateful_callbacks
+        callback_states[SEAL_FOLLOWS] = {}
+        _skip_epochs(_sampler_of(kwargs["train_dataloader"]), int(state.epoch or 0), args.seed)
+        if self._start and (path := self._own_file(self._start.path)).exists():
+            self._load_grpo_state(path)
+
+    def on_save(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        checkpoint = self._stage_folder / f"checkpoint-{state.global_step}"
+        if isinstance(self._trainer, GRPOTrainer):
+            torch.save(_grpo_state(self._trainer), self._own_file(checkpoint))
+        self._trainer.accelerator.wait_for_everyone()
+        if state.is_world_process_zero:
+            seal(checkpoint, self._earlier)
+            if self._keep > 0:
+                prune(self._stage_folder, self._keep, state.best_global_step)
+
+    def _own_file(self, checkpoint: Path) -> Path:
+        return checkpoint / f"sqlverdict-grpo-{self._trainer.args.process_index}.pt"
+
+    def _load_grpo_state(self, path: Path) -> None:
+        trainer: Any = self._trainer
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        if reference := saved.pop("reference", None):
+            trainer.ref_model.load_state_dict(reference)
+        vars(trainer).update(send_to_device(saved, trainer.accelerator.device))
+
+
+def _grpo_state(trainer: Any) -> dict[str, Any]:
+    state = {name: getattr(trainer, name) for name in _GRPO_STATE if hasattr(trainer, name)}
+    if trainer.args.sync_ref_model:  # Otherwise the reference is the stage's starting model.
+        state["reference"] = trainer.ref_model.state_dict()
+    return state
+
+
+def _sampler_of(loader: Any) -> Any:
+    """Accelerate wraps it, more deeply with several processes."""
+    while inner := getattr(loader, "batch_sampler", None):
+        loader = inner
+    return getattr(loader, "sampler", None)
+
+
+def _skip_epochs(sampler: Any, epochs: int, seed: int) -> None:
+    """Else a run resumed in a later epoch gets the first epoch's shuffle again."""
+    if hasattr(sampler, "set_epoch"):
+        sampler.set_epoch(epochs)
+    elif hasattr(sampler, "generator"):
+        if sampler.generator is None:
+            sampler.generator = torch.Generator().manual_seed(seed)
+        for _ in range(epochs):
+            deque(sampler, maxlen=0)
+
+
+def save_model(trainer: Trainer, folder: RunFolder, stage: Stage) -> None:
+    """One plain model, which appears whole or not at all. Every process calls; one writes."""
+    model: Any = trainer.accelerator.unwrap_model(trainer.model)
+    is_sharded = trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
+    weights = trainer.accelerator.get_state_dict(trainer.model_wrapped) if is_sharded else None
+    if not trainer.is_world_process_zero():
+        return
+    if weights is not None:
+        model = whole_copy(model, weights, folder.model_before(stage))
+    if isinstance(model, PeftModel):
+        model = model.merge_and_unload()
+    model.config.use_cache = True  # Training turns it off, which makes later generation slow.
+
+    target = folder.model_after(stage)
+    draft = partial(target)
+    remove_weights(draft)
+    earlier = snapshot(draft)
+    model.save_pretrained(draft)
+    if trainer.processing_class is not None:
+        trainer.processing_class.save_pretrained(draft)
+    save_settings(draft, folder.recipe)
+    seal(draft, earlier)
+    if not target.exists() and not earlier:
+        draft.rename(target)
+        return
+    # Someone's own files are in the way. The one that marks a finished stage is moved last.
+    for path in reversed(weight_files(draft)):
+        moved = target / path.relative_to(draft)
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(moved)
+    remove_weights(draft)
+
+
+def whole_copy(sharded: Any, weights: dict[str, Any], starting_model: str) -> Any:
+    """The same model with its gathered `weights`, on the CPU, where adapters can be merged."""
+    model: Any = load_model(starting_model, config=sharded.config)
+    model.generation_config = sharded.generation_config
+    if isinstance(sharded, PeftModel):
+        model = get_peft_model(model, sharded.active_peft_config)
+    model.load_state_dict(weights)
+    return model

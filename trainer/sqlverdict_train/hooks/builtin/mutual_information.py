@@ -5,17 +5,13 @@ import random
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from statistics import fmean
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 
 from sqlverdict_train.config.hooks import MutualInformationSettings
-from sqlverdict_train.hooks.base import Hook
-from sqlverdict_train.hooks.rollouts import Rollouts
-from sqlverdict_train.modeling.generation import undisturbed
-
-if TYPE_CHECKING:
-    from sqlverdict_train.stages.grpo_trainer import HookedGRPOTrainer
+from sqlverdict_train.hooks.base import Hook, Rollouts
+from sqlverdict_train.modeling.generation import eval_mode
 
 _REASONING_TAGS = ("think", "reasoning")
 #: Scores this close differ only by rounding, which depends on a batch's padding.
@@ -92,8 +88,8 @@ class MutualInformation(Hook):
             )
 
     def _measure(self, rollouts: Rollouts, prompts: list[tuple[int, ...]]) -> Dependence:
-        trainer = cast("HookedGRPOTrainer", self.run.trainer)
-        tokenizer: Any = trainer.processing_class
+        trainer: Any = self.run.trainer
+        tokenizer = trainer.processing_class
         samples = [
             (prompts.index(tuple(group.prompt_ids)), sample.completion_ids)
             for group in rollouts.groups
@@ -104,7 +100,7 @@ class MutualInformation(Hook):
         samples = chooser.sample(samples, min(self._settings.samples, len(samples)))
         spans = [reasoning_span(ids, tokenizer.decode) for _, ids in samples]
         completions = [ids[: span.stop] for (_, ids), span in zip(samples, spans, strict=True)]
-        with undisturbed(trainer):
+        with eval_mode(trainer):
             log_probs = trainer.token_log_probs([(p, c) for p in prompts for c in completions])
         pairs = zip(log_probs, spans * len(prompts), strict=True)
         scores = torch.tensor([fmean(row[span]) for row, span in pairs], dtype=torch.float64)

@@ -1,6 +1,7 @@
-"""Accuracy on the validation set while a stage trains."""
+"""Accuracy on the validation set while a stage trains, early stopping and the best checkpoint."""
 
 import logging
+from pathlib import Path
 from typing import Any
 
 from accelerate.utils import gather_object
@@ -11,7 +12,7 @@ from sqlverdict_train.config.hooks import ValidationSettings
 from sqlverdict_train.hooks.base import Hook, Run
 from sqlverdict_train.kinds.scoring import describe_accuracy, held_out_options, judge, score
 from sqlverdict_train.kinds.sources import has_validation
-from sqlverdict_train.modeling.generation import greedy_answers, undisturbed
+from sqlverdict_train.modeling.generation import eval_mode, greedy_answers
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ def validate(run: Run) -> dict[str, float] | None:
     sharded = trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
     prompts = [example["prompt"] for example in (examples if sharded else examples[mine])]
     backend: Any = DistributedBackend(accelerator)  # type: ignore[no-untyped-call]
-    with undisturbed(trainer), backend.summon_full_params(trainer.model_wrapped, recurse=False):
+    with eval_mode(trainer), backend.summon_full_params(trainer.model_wrapped, recurse=False):
         model = accelerator.unwrap_model(trainer.model)
         with accelerator.autocast():
             answers = greedy_answers(model, trainer.processing_class, prompts, recipe)
@@ -56,3 +57,92 @@ def validate(run: Run) -> dict[str, float] | None:
         step = trainer.state.global_step
         log.info("%s: validation at step %d: %s", run.stage, step, describe_accuracy(result))
     return None if result["accuracy"] is None else {ACCURACY: result["accuracy"]}
+
+
+class EarlyStopping(Hook):
+    """Ends a stage whose validation accuracy has stopped rising."""
+
+    remembered = ("best", "without_gain")
+
+    def __init__(self, settings: ValidationSettings) -> None:
+        self._settings = settings
+        self.best: float | None = None
+        self.without_gain = 0
+
+    def on_evaluate(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        accuracy = kwargs["metrics"][ACCURACY]
+        if self.best is None or accuracy > self.best + self._settings.min_delta:
+            self.best, self.without_gain = accuracy, 0
+            return
+        self.without_gain += 1
+        if self.without_gain >= self._settings.patience and not control.should_training_stop:
+            control.should_training_stop = True
+            if self.run.is_main_process:
+                log.info(
+                    "%s: stopping early at step %d: validation accuracy has not risen from %s "
+                    "(hooks.validation.patience is %d)",
+                    self.run.stage,
+                    state.global_step,
+                    f"{self.best:.1%}",
+                    self._settings.patience,
+                )
+
+
+class BestCheckpoint(Hook):
+    """Keeps the checkpoint with the best accuracy, and can make it the stage's model.
+
+    It fills in the `best_*` fields of the trainer's state, which are saved, and pruning reads.
+    """
+
+    def __init__(self, settings: ValidationSettings) -> None:
+        self._load = settings.load_best
+
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self._protect(state)  # The saved path is stale if the run folder has been moved.
+
+    def on_evaluate(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        accuracy = kwargs["metrics"][ACCURACY]
+        if state.best_metric is None or accuracy > state.best_metric:
+            state.best_metric, state.best_global_step = accuracy, state.global_step
+            # After the last step the stage's model is saved, with these very weights.
+            control.should_save |= state.global_step < state.max_steps
+
+    def on_save(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        self._protect(state)
+
+    def on_train_end(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
+    ) -> None:
+        if state.best_global_step is None:
+            return
+        self.run.trainer.accelerator.wait_for_everyone()
+        outcome = "the stage's model"
+        if state.best_global_step != state.global_step:
+            path = self._protect(state)
+            if path is None:
+                outcome = "its checkpoint is gone, so the stage's model is that of the last step"
+            elif self._load:
+                self.run.trainer._load_best_model()
+            else:
+                outcome = f"kept in {path}"
+        if self.run.is_main_process:
+            log.info(
+                "%s: best validation accuracy %s at step %d: %s",
+                self.run.stage,
+                f"{state.best_metric:.1%}",
+                state.best_global_step,
+                outcome,
+            )
+
+    def _protect(self, state: TrainerState) -> Path | None:
+        path = Path(str(self.run.trainer.args.output_dir), f"checkpoint-{state.best_global_step}")
+        state.best_model_checkpoint = str(path) if path.is_dir() else None
+        return path if path.is_dir() else None

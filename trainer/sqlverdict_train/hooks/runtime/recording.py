@@ -6,8 +6,7 @@ from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState,
 from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
 
 from sqlverdict_train.config import Stage
-from sqlverdict_train.hooks.base import Run
-from sqlverdict_train.hooks.rollouts import Rollouts
+from sqlverdict_train.hooks.base import Rollouts, Run
 from sqlverdict_train.progress import Progress
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.metrics import UNCHECKED_COUNT, amend_step, append_step

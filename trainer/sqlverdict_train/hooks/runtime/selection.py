@@ -17,19 +17,17 @@ from sqlverdict.errors import InputError
 from sqlverdict_train.config import Recipe, Stage
 from sqlverdict_train.config.hooks import CustomHook
 from sqlverdict_train.hooks.base import Hook, Run
-from sqlverdict_train.hooks.builtin.best_checkpoint import BestCheckpoint
-from sqlverdict_train.hooks.builtin.dead_run import DeadRun
-from sqlverdict_train.hooks.builtin.early_stopping import EarlyStopping
-from sqlverdict_train.hooks.builtin.entropy import EntropySchedule
-from sqlverdict_train.hooks.builtin.gold_fallback import GoldFallback
-from sqlverdict_train.hooks.builtin.learning_rate import schedule_options
+from sqlverdict_train.hooks.builtin.groups import GoldFallback, RolloutFilter
+from sqlverdict_train.hooks.builtin.monitoring import DeadRun, Samples, Warnings
 from sqlverdict_train.hooks.builtin.mutual_information import MutualInformation
-from sqlverdict_train.hooks.builtin.rollout_filter import RolloutFilter
-from sqlverdict_train.hooks.builtin.samples import Samples
-from sqlverdict_train.hooks.builtin.validation import PeriodicValidation, validate
-from sqlverdict_train.hooks.builtin.warnings import Warnings
-from sqlverdict_train.hooks.runtime.runner import HookRunner
-from sqlverdict_train.hooks.runtime.saved_state import snapshot_hooks
+from sqlverdict_train.hooks.builtin.schedules import EntropySchedule, schedule_options
+from sqlverdict_train.hooks.builtin.validation import (
+    BestCheckpoint,
+    EarlyStopping,
+    PeriodicValidation,
+    validate,
+)
+from sqlverdict_train.hooks.runtime.runner import HookRunner, snapshot_hooks
 from sqlverdict_train.kinds.sources import has_validation
 from sqlverdict_train.run_folder.layout import RunFolder
 

@@ -1,4 +1,4 @@
-"""Token sequences merged wherever they start alike."""
+"""Token sequences merged wherever they start alike, and attention over that tree."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -44,7 +44,7 @@ class _Cache:
         self._lengths = [len(path) for path in tree.paths]
         self._prompts = list(range(len(tree.paths)))
         self._used = max(self._lengths)
-        self._prompt_nodes = torch.tensor(_filled(tree.paths), device=device)
+        self._prompt_nodes = torch.tensor(_padded(tree.paths), device=device)
         self._layers: dict[int, list[Tensor]] = {}
 
     def advance(self, branches: Sequence[_Branch]) -> None:
@@ -55,7 +55,7 @@ class _Cache:
         for at, branch in enumerate(branches):
             branch.columns.append(self._used + len(members[branch.prompt]))
             members[branch.prompt].append(at)
-        seats = _filled(list(members.values()))
+        seats = _padded(list(members.values()))
         width = len(seats[0])
         first_seat = {prompt: at * width - self._used for at, prompt in enumerate(self._prompts)}
         places = [first_seat[branch.prompt] + branch.columns[-1] for branch in branches]
@@ -98,8 +98,8 @@ class _Cache:
                 self._layers[layer] = [tensor[kept] for tensor in stored]
 
 
-def _filled(rows: Sequence[list[int]]) -> list[list[int]]:
-    """Rows of one length. The filling names a real token, whose result is masked or dropped."""
+def _padded(rows: Sequence[list[int]]) -> list[list[int]]:
+    """Rows of one length. The padding names a real token, whose result is masked or dropped."""
     width = max(map(len, rows))
     return [row + [0] * (width - len(row)) for row in rows]
 

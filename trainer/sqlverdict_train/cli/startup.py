@@ -1,4 +1,4 @@
-"""What the training commands share: their options, and the set-up of their process."""
+"""How the training commands start: their shared options, their process and their model."""
 
 import logging
 import signal
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -14,6 +14,18 @@ from sqlverdict.cli.output import print_note
 from sqlverdict.errors import InputError
 from sqlverdict_train.libraries import require_train_extra, set_library_environment
 from sqlverdict_train.run_folder.storage import file_errors_explained
+
+if TYPE_CHECKING:
+    from sqlverdict_train.modeling.generation import Answerer
+    from sqlverdict_train.run_folder.saved_models import TrainedWith
+
+AS_TRAINED = "Default: as in the model's recipe."
+KindName = Literal["sql", "gsm8k"]
+PrecisionOption = Annotated[
+    Literal["auto", "bf16", "fp16", "fp32"] | None,
+    typer.Option(help=f"The arithmetic to answer in. {AS_TRAINED}"),
+]
+
 
 ModelArgument = Annotated[
     str,
@@ -67,3 +79,14 @@ def training_session() -> Iterator[None]:
 def check_one_source(server: str | None, databases: list[Path] | None) -> None:
     if server is not None and databases:
         raise InputError("give --server or --db, not both: a running server has its own databases")
+
+
+def open_answerer(name: str, trained: "TrainedWith", precision: PrecisionOption) -> "Answerer":
+    from sqlverdict_train.modeling.devices import choose_device
+    from sqlverdict_train.modeling.generation import Answerer
+
+    if precision is None:
+        # A model from a GPU must still answer on a CPU, which has no fp16.
+        unfit = trained.precision == "fp16" and choose_device().is_cpu
+        precision = "auto" if unfit else trained.precision
+    return Answerer(name, trained.prompt, trained.eval, precision, trained.share_prompts)

@@ -1,0 +1,68 @@
+"""Hooks that choose what GRPO learns from: they drop groups, or put gold in their place."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlverdict.verdict import Status
+from sqlverdict_train.config.hooks import FilterSettings, GoldFallbackSettings
+from sqlverdict_train.hooks.base import Group, Hook, Rollouts
+from sqlverdict_train.kinds.sft_targets import sft_target
+
+
+def select_groups(spreads: Sequence[float], settings: FilterSettings) -> set[int]:
+    """The positions to keep. Of equal spreads, the earlier comes first."""
+    candidates = [at for at, spread in enumerate(spreads) if spread > 0 or settings.include_zero]
+    if settings.top_p >= 1:
+        return set(candidates)
+    target = settings.top_p * sum(spreads) - settings.selection_eps
+    kept, reached = set(), 0.0
+    for at in sorted(candidates, key=lambda at: -spreads[at]):
+        if reached >= target:
+            break
+        kept.add(at)
+        reached += spreads[at]
+    return kept
+
+
+class RolloutFilter(Hook):
+    """Learns only from the groups whose rewards differ most, as RAGEN-2 does."""
+
+    def __init__(self, settings: FilterSettings) -> None:
+        self._settings = settings
+
+    def on_rollouts(self, rollouts: Rollouts) -> None:
+        with self.run.clock.segment("filter"):
+            groups = rollouts.kept
+            kept = select_groups([group.reward_spread for group in groups], self._settings)
+            for at, group in enumerate(groups):
+                if at not in kept:
+                    group.drop()
+
+
+class GoldFallback(Hook):
+    """Teaches the gold answer to a group with no right sample: supervised learning, in GRPO."""
+
+    def __init__(self, settings: GoldFallbackSettings) -> None:
+        self._advantage = settings.advantage
+
+    def on_rollouts(self, rollouts: Rollouts) -> None:
+        for group in filter(_failed, rollouts.groups):
+            if tokens := self._gold_tokens(group):
+                group.teach(tokens, self._advantage)
+        taught = sum(group.lesson is not None for group in rollouts.groups)
+        self.run.record("gold_fallback/taught", taught / len(rollouts.groups))
+
+    def _gold_tokens(self, group: Group) -> list[int] | None:
+        trainer: Any = self.run.trainer
+        example: Any = group.row
+        if not (target := sft_target(example, self.run.folder.recipe.reward.answer_in)):
+            return None
+        tokenizer = trainer.processing_class
+        tokens = tokenizer.encode(target[0]["content"], add_special_tokens=False, verbose=False)
+        fits = len(tokens) < trainer.max_completion_length
+        return [*tokens, tokenizer.eos_token_id] if fits else None
+
+
+def _failed(group: Group) -> bool:
+    """Without a reward the task is at fault, and its gold is not worth teaching."""
+    return all(s.reward is not None and s.status != Status.MATCH for s in group.samples)
