@@ -1,1 +1,1 @@
-"""The command line: a thin module per command, each importing its heavy parts only when run."""
+"""The command line. Each command imports its heavy parts only when it runs."""

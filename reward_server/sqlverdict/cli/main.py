@@ -1,19 +1,95 @@
-"""The `sqlverdict` command."""
+"""The `sqlverdict` command, with its two short subcommands: `serve` and `variant`."""
 
+import inspect
 import io
 import sys
 from collections.abc import Callable
 from importlib.metadata import entry_points, version
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from sqlverdict.cli.audit import audit
+from sqlverdict.cli.options import Compare, Databases, KeepDistinct, Server, open_scorer
 from sqlverdict.cli.output import print_note, print_result
 from sqlverdict.cli.score import score
-from sqlverdict.cli.serve import serve
-from sqlverdict.cli.variant import variant
-from sqlverdict.errors import SqlVerdictError
+from sqlverdict.errors import InputError, SqlVerdictError
+from sqlverdict.parent_death import die_when_stdin_closes
+from sqlverdict.settings import ENV_PREFIX, ServerSettings
+from sqlverdict.verdict import CompareMode
+
+_METAVARS: dict[object, str] = {int: "N", float: "X"}
+
+
+def serve(
+    db: Databases = None,
+    exit_with_stdin: Annotated[bool, typer.Option(hidden=True)] = False,
+    **flags: Any,
+) -> None:
+    """Serve rewards over HTTP.
+
+    Prints the URL once it is ready. Open it for the playground, and /docs for the routes.
+    """
+    if exit_with_stdin:
+        die_when_stdin_closes()
+    settings = ServerSettings.load(**flags)
+
+    from sqlverdict.server import run
+
+    run.serve(db or [], settings, on_ready=print_result)
+
+
+def _flags() -> list[inspect.Parameter]:
+    """A flag of `serve` for each setting."""
+    parameters = []
+    fields = ServerSettings.model_fields
+    for name in dict.fromkeys(["host", "port", *fields]):
+        field = fields[name]
+        notes = [f"env: {ENV_PREFIX}{name.upper()}"]
+        if field.default_factory is None and field.default is not None:
+            notes.insert(0, f"default: {field.default}")
+        is_switch = field.annotation is bool
+        option = typer.Option(
+            help=f"{field.description} [{'; '.join(notes)}]",
+            metavar=None if is_switch else _METAVARS.get(field.annotation, "TEXT"),
+            show_default=False,
+        )
+        # Values stay text, so that flags and variables are checked by the same code.
+        annotation = Annotated[bool | None, option] if is_switch else Annotated[str | None, option]
+        kind = inspect.Parameter.KEYWORD_ONLY
+        parameters.append(inspect.Parameter(name, kind, default=None, annotation=annotation))
+    return parameters
+
+
+_own = list(inspect.signature(serve).parameters.values())[:-1]
+serve.__signature__ = inspect.Signature([*_own, *_flags()])  # type: ignore[attr-defined]
+
+
+def variant(
+    db_id: Annotated[str, typer.Argument(metavar="DB_ID", help="The task's database.")],
+    gold_sql: Annotated[str, typer.Argument(metavar="GOLD_SQL", help="Exactly as it was judged.")],
+    number: Annotated[int, typer.Argument(metavar="NUMBER", help="A result's `counterexample`.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The SQLite file to create.")],
+    db: Databases = None,
+    server: Server = None,
+    compare: Compare = CompareMode.FAIR,
+    keep_distinct: KeepDistinct = False,
+) -> None:
+    """Write out a counterexample as a SQLite file.
+
+    That is the generated database on which a candidate turned out to be a coincidence.
+    """
+    with open_scorer(db, server) as scorer:
+        image = scorer.variant(
+            db_id, gold_sql, number, compare=compare, keep_distinct=keep_distinct
+        )
+    try:
+        with out.open("xb") as file:  # never over a file, which may be a real database
+            file.write(image)
+    except OSError as error:
+        raise InputError(f"{out} cannot be created: {error.strerror}; choose another") from None
+    print_note(f"wrote variant {number} to {out}")
 
 
 def _show_version(wanted: bool) -> None:

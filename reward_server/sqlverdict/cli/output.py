@@ -20,22 +20,22 @@ _PIPE_WIDTH = 10_000
 
 
 def print_result(text: str) -> None:
-    print(_harmless(text), flush=True)
+    print(_escaped(text), flush=True)
 
 
 def print_note(text: str) -> None:
-    print(_harmless(text), file=sys.stderr, flush=True)
+    print(_escaped(text), file=sys.stderr, flush=True)
 
 
 def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None
 ) -> None:
-    cells = [[_harmless(str(cell)) for cell in row] for row in rows]
+    cells = [[_escaped(str(cell)) for cell in row] for row in rows]
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for at, header in enumerate(headers):
         numeric = all(_NUMBER.fullmatch(row[at]) for row in cells)
         table.add_column(
-            Text(_harmless(header)), justify="right" if numeric else "left", overflow="fold"
+            Text(_escaped(header)), justify="right" if numeric else "left", overflow="fold"
         )
     for row in cells:
         table.add_row(*map(Text, row))
@@ -65,6 +65,6 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     yield advance
 
 
-def _harmless(text: str) -> str:
+def _escaped(text: str) -> str:
     """Control characters spelt out, so that data cannot drive the terminal."""
     return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)

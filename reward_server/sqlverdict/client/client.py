@@ -1,4 +1,8 @@
-"""The client, and how it turns a batch of any size into requests."""
+"""The client, and how it turns a batch of any size into requests.
+
+A prompt's group of items stays in one request. Its gold then runs once, and all of it is judged on
+one version of its database.
+"""
 
 import asyncio
 import json
@@ -11,7 +15,6 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
-from sqlverdict.client.batching import group_by_prompt, pack
 from sqlverdict.client.scorer import Backend, Scorer
 from sqlverdict.client.transport import Endpoint, Transport, normalise_url
 from sqlverdict.errors import InputError, RequestTooLargeError, ServiceError
@@ -23,6 +26,7 @@ from sqlverdict.protocol import (
     ExecuteRequest,
     ExecuteResponse,
     GoldItem,
+    Item,
     RewardRequest,
     RewardResponse,
     VariantRequest,
@@ -31,6 +35,10 @@ from sqlverdict.protocol import (
 Reply = TypeVar("Reply", bound=BaseModel)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+
+_REQUEST_CHARS = 4 << 20
+# A gold can serve many prompts. A run beyond this is no single prompt's, and may be split.
+_LARGEST_GROUP = 4096
 
 
 class Client(Scorer):
@@ -179,3 +187,37 @@ def _database_file(content: bytes) -> bytes:
     if not content.startswith(b"SQLite format 3"):
         raise ValueError("not a SQLite file")
     return content
+
+
+def group_by_prompt(items: Sequence[GoldItem]) -> list[list[int]]:
+    """Indexes of the items that share a database and a gold, wherever they stand."""
+    groups: dict[object, list[int]] = {}
+    for index, item in enumerate(items):
+        groups.setdefault((item.db_id, item.golds()), []).append(index)
+    return [
+        group[start : start + _LARGEST_GROUP]
+        for group in groups.values()
+        for start in range(0, len(group), _LARGEST_GROUP)
+    ]
+
+
+def pack(
+    items: Sequence[GoldItem], groups: list[list[int]], batch_size: int
+) -> list[list[list[int]]]:
+    """Whole groups for each request. There is always one, so an empty batch still asks."""
+    parts: list[list[list[int]]] = [[]]
+    count = chars = 0
+    for group in groups:
+        size = sum(_chars(items[index]) for index in group)
+        if count and (count + len(group) > batch_size or chars + size > _REQUEST_CHARS):
+            parts.append([])
+            count = chars = 0
+        parts[-1].append(group)
+        count += len(group)
+        chars += size
+    return parts
+
+
+def _chars(item: GoldItem) -> int:
+    rows = 0 if item.gold_rows is None else len(item.golds())
+    return rows + (len(item.candidate()) if isinstance(item, Item) else 0)

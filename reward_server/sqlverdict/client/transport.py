@@ -59,7 +59,7 @@ class Endpoint:
     deadline_s: float
 
 
-class _PassingError(Exception):
+class _TransientError(Exception):
     """A failure that may be gone on the next try."""
 
     def __init__(self, cause: str, retry_after_s: float | None = None) -> None:
@@ -110,7 +110,7 @@ class Transport:
 
         def backoff(error: BaseException) -> bool | float:
             nonlocal cause, failures
-            if not isinstance(error, _PassingError):
+            if not isinstance(error, _TransientError):
                 return False
             cause, failures = str(error), failures + 1
             if failures % _WARN_EVERY == 0:
@@ -118,7 +118,7 @@ class Transport:
             wait_s = max(error.retry_after_s or 0, min(0.05 * 2 ** min(failures, 10), 4.0))
             return wait_s * _jitter.uniform(1.0, 1.25)
 
-        with contextlib.suppress(TimeoutError, _PassingError):
+        with contextlib.suppress(TimeoutError, _TransientError):
             async with asyncio.timeout(deadline_s):
                 tries = stamina.retry_context(backoff, attempts=None, timeout=None, name=__name__)
                 async for attempt in tries:
@@ -137,19 +137,19 @@ class Transport:
             async with self._connections:
                 response = await self._http.request("POST" if body else "GET", url, content=body)
         except httpx.RequestError as error:
-            raise _PassingError(f"{type(error).__name__}: {error}".rstrip(": ")) from None
+            raise _TransientError(f"{type(error).__name__}: {error}".rstrip(": ")) from None
         status = response.status_code
         if status == 200:
             try:
                 return read(response.content)
             except ValueError:
-                raise _PassingError("the reply is not a sqlverdict server's") from None
+                raise _TransientError("the reply is not a sqlverdict server's") from None
         code, detail = _code_and_detail(response)
         said = detail or response.reason_phrase
         if status >= 500 or status in (408, 429):
             retry_after = response.headers.get("Retry-After", "")
             seconds = float(retry_after) if retry_after.isdecimal() else None
-            raise _PassingError(f"HTTP {status}: {said}", seconds)
+            raise _TransientError(f"HTTP {status}: {said}", seconds)
         if kind := ERRORS_BY_CODE.get(code) or _ERRORS_BY_STATUS.get(status):
             raise kind(said)
         # With no code, a 404 is about the database if the route takes one and the body explains.

@@ -1,27 +1,62 @@
-"""The API key, and the options of a route that wants it."""
+"""What a route asks of a caller: the API key and a body. Also how OpenAPI describes that.
+
+Routes read their bodies themselves, so as to refuse them early, and FastAPI cannot see them.
+"""
 
 import base64
 import hmac
 from typing import Any
 
-from fastapi import Depends
+from fastapi import Depends, FastAPI
 from fastapi.requests import HTTPConnection
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
 
 from sqlverdict.errors import AuthenticationError
-from sqlverdict.server.openapi import body, refusals
+from sqlverdict.protocol import (
+    AuditRequest,
+    ExecuteRequest,
+    RewardRequest,
+    VariantRequest,
+)
+from sqlverdict.protocol.frameworks import GymRequest, GymSession, OpenRlhfRequest, SlimeRequest
+from sqlverdict.server.replies import Malformed, Refusal
+
+_REFERENCE = "#/components/schemas/{model}"
+_MEANINGS = {
+    401: "The API key is missing or wrong.",
+    404: "No database has this name.",
+    408: "The body came too slowly.",
+    409: "The database cannot be read or has no such variant, or the task is at fault.",
+    413: "Too many bytes or items.",
+    422: "Malformed request.",
+    500: "The server failed, and gave no verdict.",
+    503: "Overloaded: try again after `Retry-After` seconds.",
+}
+_BODIES = (
+    RewardRequest,
+    AuditRequest,
+    ExecuteRequest,
+    VariantRequest,
+    OpenRlhfRequest,
+    SlimeRequest,
+    GymRequest,
+    GymSession,
+)
 
 
 class Access:
+    """Makes the keywords of a route's decorator. `statuses` are its errors beyond the usual."""
+
     def __init__(self, key: str | None) -> None:
         self._guards = [Depends(_ApiKey(key))] if key else []
 
-    def guarded(self, *codes: int) -> dict[str, Any]:
-        return {"dependencies": self._guards, "responses": refusals(401, *codes, 500, 503)}
+    def guarded(self, *statuses: int) -> dict[str, Any]:
+        return {"dependencies": self._guards, "responses": refusals(401, *statuses, 500, 503)}
 
-    def taking(self, model: type[BaseModel], *codes: int) -> dict[str, Any]:
-        return self.guarded(*codes, 408, 413, 422) | {"openapi_extra": body(model)}
+    def taking(self, model: type[BaseModel], *statuses: int) -> dict[str, Any]:
+        return self.guarded(*statuses, 408, 413, 422) | {"openapi_extra": body(model)}
 
 
 class _ApiKey(HTTPBearer):
@@ -47,3 +82,31 @@ def _offered(authorization: str) -> bytes:
         return base64.b64decode(credentials).partition(b":")[2]
     except ValueError:
         return b""
+
+
+def body(model: type[BaseModel]) -> dict[str, Any]:
+    content = {
+        "schema": {"$ref": _REFERENCE.format(model=model.__name__)},
+        "example": model.model_json_schema()["examples"][0],
+    }
+    return {"requestBody": {"required": True, "content": {"application/json": content}}}
+
+
+def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    return {
+        status: {"model": Malformed if status == 422 else Refusal, "description": _MEANINGS[status]}
+        for status in statuses
+    }
+
+
+def add_body_schemas(app: FastAPI) -> None:
+    generate = app.openapi
+
+    def with_bodies() -> dict[str, Any]:
+        document = generate()
+        modes: Any = [(model, "validation") for model in _BODIES]
+        _, schemas = models_json_schema(modes, ref_template=_REFERENCE)
+        document["components"]["schemas"].update(schemas["$defs"])
+        return document
+
+    app.openapi = with_bodies  # type: ignore[method-assign]

@@ -1,24 +1,37 @@
-"""Assembles the application, with the routes that need no key."""
+"""The application and its routes, but for those of other frameworks and the playground."""
 
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import Annotated
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Path, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from sqlverdict.errors import OverloadedError
+from sqlverdict.protocol import (
+    AuditRequest,
+    AuditResponse,
+    DatabaseList,
+    DatabaseSchema,
+    ExecuteRequest,
+    ExecuteResponse,
+    RewardRequest,
+    RewardResponse,
+    VariantRequest,
+)
+from sqlverdict.server.access import Access, add_body_schemas, refusals
 from sqlverdict.server.admission import Admission
 from sqlverdict.server.frameworks import add_framework_routes
-from sqlverdict.server.metrics import Metrics
-from sqlverdict.server.openapi import add_body_schemas, refusals
+from sqlverdict.server.monitoring import Metrics
 from sqlverdict.server.playground import add_playground
-from sqlverdict.server.replies import handle_errors
-from sqlverdict.server.routes import add_data_routes
+from sqlverdict.server.replies import handle_errors, json_reply
 from sqlverdict.service import Service
 from sqlverdict.settings import ServerSettings
+
+_SQLITE_FILE = "application/vnd.sqlite3"
 
 
 def create_app(service: Service, settings: ServerSettings) -> FastAPI:
@@ -69,3 +82,54 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
 
     add_playground(app)
     return app
+
+
+def add_data_routes(app: FastAPI, service: Service, admission: Admission, metrics: Metrics) -> None:
+    """The routes that show data or run SQL, and so want the key."""
+    access = Access(admission.settings.api_key)
+
+    @app.post("/reward", response_model=RewardResponse, **access.taking(RewardRequest))
+    async def reward(request: Request) -> Response:
+        """Judge candidates against gold queries. Results come in the order of the items."""
+        async with admission.admit_body(request, RewardRequest) as (batch, ticket):
+            reply = await service.reward(batch, ticket.client)
+        metrics.count_batch(reply["results"], ticket)
+        metrics.log_warnings(reply.get("warnings", ()))
+        return json_reply(reply)
+
+    @app.post("/audit", response_model=AuditResponse, **access.taking(AuditRequest))
+    async def audit(request: Request) -> Response:
+        """Find gold queries that would teach nothing or the wrong thing."""
+        async with admission.admit_body(request, AuditRequest) as (batch, ticket):
+            return json_reply(await service.audit(batch, ticket.client))
+
+    @app.post("/execute", response_model=ExecuteResponse, **access.taking(ExecuteRequest, 404, 409))
+    async def execute(request: Request) -> Response:
+        """Run one query in the sandbox and return its first rows."""
+        async with admission.admit_body(request, ExecuteRequest) as (query, ticket):
+            return json_reply(await service.execute(query, ticket.client))
+
+    variant_options = access.taking(VariantRequest, 404, 409)
+    variant_options["responses"][200] = {"content": {_SQLITE_FILE: {}}}
+
+    @app.post("/variant", response_class=Response, **variant_options)
+    async def variant(request: Request) -> Response:
+        """One of a gold query's generated databases, as a SQLite file."""
+        async with admission.admit_body(request, VariantRequest) as (wanted, ticket):
+            image = await service.variant(wanted, ticket.client)
+        name = f"variant-{wanted.number}.sqlite"
+        return Response(
+            image, 200, {"Content-Disposition": f"attachment; filename={name}"}, _SQLITE_FILE
+        )
+
+    @app.get("/databases", response_model=DatabaseList, **access.guarded())
+    async def databases(request: Request) -> Response:
+        """The names that `db_id` may take."""
+        async with admission.admit(request) as ticket:
+            return json_reply(await service.databases(ticket.client))
+
+    @app.get("/databases/{db_id:path}", response_model=DatabaseSchema, **access.guarded(404, 409))
+    async def schema(request: Request, db_id: Annotated[str, Path(examples=["shop"])]) -> Response:
+        """Tables, keys and sample values."""
+        async with admission.admit(request) as ticket:
+            return json_reply(await service.schema(db_id, ticket.client))

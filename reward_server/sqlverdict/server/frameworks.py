@@ -22,7 +22,7 @@ from sqlverdict.protocol.frameworks import (
 from sqlverdict.protocol.options import Options, batches, options_among, options_by_row
 from sqlverdict.server.access import Access
 from sqlverdict.server.admission import Admission, Ticket
-from sqlverdict.server.metrics import Metrics
+from sqlverdict.server.monitoring import Metrics
 from sqlverdict.server.replies import json_reply
 from sqlverdict.service import Service
 from sqlverdict.settings import FrameworkOptions

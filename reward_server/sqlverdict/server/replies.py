@@ -23,7 +23,7 @@ from sqlverdict.errors import (
     UnknownDatabaseError,
 )
 from sqlverdict.protocol import describe_problems
-from sqlverdict.server.metrics import Metrics
+from sqlverdict.server.monitoring import Metrics
 
 _PROBLEMS_LISTED = 20
 _LONGEST_FIELD_NAME = 100
