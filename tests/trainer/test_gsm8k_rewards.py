@@ -1,7 +1,6 @@
 import json
 import re
 from fractions import Fraction
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -11,6 +10,7 @@ from sqlverdict.errors import InputError
 from sqlverdict_train.kinds.sft_targets import sft_target
 from sqlverdict_train.rewards import gsm8k_accuracy, gsm8k_format, soft_length
 from sqlverdict_train.rewards.final_answer import final_number
+from tests.trainer.manual import manual_page
 
 
 def records(shared, name):
@@ -296,7 +296,7 @@ def test_runaway_output_is_survived(piece):
 
 
 def test_the_manuals_example():
-    page = (Path(__file__).parents[2] / "docs" / "gsm8k.md").read_text()
+    page = manual_page("training").partition("## GSM8K")[2]
     (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert "assert" in example
     exec(example, {})

@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import pytest
 
@@ -8,8 +7,7 @@ from sqlverdict_train.config.loading import bundled_names, load_recipe, recipe_k
 from sqlverdict_train.kinds.sources import database_paths, read_splits
 from sqlverdict_train.run_folder.claim import claim_folder
 from sqlverdict_train.run_folder.layout import RunFolder
-
-MANUAL = Path(__file__).parents[2] / "docs"
+from tests.trainer.manual import documented_keys
 
 
 @pytest.mark.parametrize("name", bundled_names())
@@ -24,9 +22,7 @@ def test_every_bundled_recipe_loads_and_trl_accepts_it(name, tmp_path):
 
 
 def test_the_manual_lists_exactly_the_recipe_keys():
-    text = "".join(page.read_text() for page in MANUAL.glob("*.md"))
-    tables = re.findall(r"^\| Key \| Default \|.*?\n\n", text + "\n", re.MULTILINE | re.DOTALL)
-    documented = re.findall(r"^\| `([\w.]+)` \|", "".join(tables), re.MULTILINE)
+    documented = [key for key, _ in documented_keys()]
     assert sorted(documented) == sorted(recipe_keys())
 
 

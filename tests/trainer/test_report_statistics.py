@@ -4,7 +4,6 @@ import re
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
 import pytest
 
@@ -16,9 +15,9 @@ from sqlverdict_train.reports import describe_stage
 from sqlverdict_train.run_folder.claim import claim_folder
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.state import logging_to
+from tests.trainer.manual import documented_keys, manual_page
 from tests.trainer.report_runs import TIME, finish, make_run, steps
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "reports.md").read_text()
 SHORTER = "the run is shorter than the steady window, steps 6 to 15"
 
 
@@ -225,11 +224,11 @@ def test_a_going_run_is_seen_without_a_lock_or_the_training_libraries(tmp_path):
 
 
 def test_the_manual_gives_the_settings_and_its_commands_run(tmp_path, monkeypatch, report):
-    rows = re.findall(r"^\| `report\.(\w+)` \| `(.*?)` \|", MANUAL, re.MULTILINE)
+    rows = documented_keys("report.")
     documented = tomllib.loads("\n".join(f"{key} = {value}" for key, value in rows))
-    assert documented == ReportSettings().model_dump()
+    assert documented == {"report": ReportSettings().model_dump()}
     monkeypatch.chdir(tmp_path)
     finish(make_run(tmp_path / "runs" / "shop", steps("sft", 1)))
-    commands = re.findall(r"^sqlverdict report (.*)", MANUAL, re.MULTILINE)
+    commands = re.findall(r"^sqlverdict report (.*)", manual_page("runs"), re.MULTILINE)
     assert [report(*command.split())[0] for command in commands] == [0, 0]
     assert "75.0% (6/8)" in report("runs/shop", "--no-html")[1]

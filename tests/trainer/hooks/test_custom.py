@@ -13,8 +13,9 @@ from sqlverdict_train.config.loading import load_recipe, recipe_keys
 from sqlverdict_train.hooks.runtime.selection import check_hooks
 from sqlverdict_train.run_folder.storage import read_jsonl
 from tests.trainer.hooks.training import custom, probe, same
+from tests.trainer.manual import documented_keys, manual_page
 
-MANUAL = (Path(__file__).parents[3] / "docs" / "hooks.md").read_text(encoding="utf-8")
+MANUAL = manual_page("hooks")
 
 
 def test_a_hook_gets_every_event_of_a_step_in_order(grpo, validated):
@@ -122,12 +123,12 @@ def test_a_mistake_is_explained_before_any_training(
 
 
 def test_the_manual_lists_every_key_with_its_default():
-    rows = dict(re.findall(r"^\| `hooks\.([\w.]+)` \| (.*?) \|", MANUAL, re.MULTILINE))
+    rows = {key.removeprefix("hooks."): default for key, default in documented_keys("hooks.")}
     assert set(rows) == set(recipe_keys(HookSettings))
     defaults = HookSettings().model_dump() | {"custom": CustomHook(path="a:A").model_dump()}
     for key in rows.keys() - {"custom.path"}:
         table, name = key.split(".")
-        assert tomllib.loads(f"value = {rows[key].strip('`')}")["value"] == defaults[table][name]
+        assert tomllib.loads(f"value = {rows[key] or '{}'}")["value"] == defaults[table][name]
 
 
 def test_the_manuals_examples_run(grpo, tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import tomllib
+from operator import attrgetter
 from pathlib import Path
 
 import psutil
@@ -34,9 +35,9 @@ from sqlverdict_train.supervisor.commands import (
 from sqlverdict_train.supervisor.nodes import Announcer, Listener, follow
 from sqlverdict_train.supervisor.processes import CrashError, run_child, running
 from tests.servers import free_port, run_cli, wait_for
+from tests.trainer.manual import documented_keys, manual_page
 from tests.trainer.runs.running import all_gone
 
-DOCS = Path(__file__).parents[3] / "docs"
 SERVER = ["launch.rollout.vllm=server", "launch.rollout.devices=2,3"]
 STAND_IN = json.dumps([sys.executable, str(Path(__file__).with_name("vllm_stand_in.py"))])
 
@@ -207,7 +208,7 @@ def test_a_dry_run_prints_a_recipe_with_its_commands_and_writes_nothing(tmp_path
 
 @pytest.mark.parametrize("page", ["runs", "devices"])
 def test_the_manuals_examples_pass_a_dry_run(page, tmp_path, monkeypatch):
-    text = (DOCS / f"{page}.md").read_text().replace("\\\n", "")
+    text = manual_page(page).replace("\\\n", "")
     monkeypatch.chdir(tmp_path)
     with claim_folder(RunFolder(Path("runs/smoke")), load_recipe("smoke")):
         pass
@@ -222,10 +223,10 @@ def test_the_manuals_examples_pass_a_dry_run(page, tmp_path, monkeypatch):
 
 
 def test_every_key_is_documented_with_its_default():
-    text = (DOCS / "runs.md").read_text() + (DOCS / "devices.md").read_text()
-    rows = dict(re.findall(r"^\| `((?:launch|retry)\.[\w.]+)` \| `(.*?)` \|", text, re.MULTILINE))
+    rows = dict(documented_keys("launch.", "retry."))
     assert rows.keys() == {key for key in recipe_keys() if key.startswith(("launch.", "retry."))}
-    given = load_recipe("smoke", [f"{key}={default}" for key, default in rows.items()])
+    assert all(default or attrgetter(key)(Recipe()) in ([], {}) for key, default in rows.items())
+    given = load_recipe("smoke", [f"{key}={default}" for key, default in rows.items() if default])
     assert (given.launch, given.retry) == (Recipe().launch, Recipe().retry)
 
 
