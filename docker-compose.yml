@@ -1,4 +1,4 @@
-# docs/deployment.md describes the profiles and the variables.
+# docs/serving.md describes the profiles and the variables.
 name: sqlverdict
 
 x-reward-server: &reward-server

@@ -15,11 +15,12 @@ from sqlverdict import Client, Status
 from sqlverdict.cli.main import build_app
 from sqlverdict.protocol import Item, Result, RewardRequest
 from sqlverdict.settings import ServerSettings
-from sqlverdict.verdict import CompareMode, Finding
+from sqlverdict.verdict import Cause, CompareMode, Finding
 from tests.databases import item
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TEXT_SUFFIXES = {".py", ".toml", ".js", ".html", ".cfg"}
 
 
 def page(name):
@@ -65,14 +66,18 @@ def test_every_setting_is_documented_with_its_default():
 
 def test_every_public_name_is_documented(sample_server):
     fields = [*RewardRequest.model_fields, *Item.model_fields, *Result.model_fields]
-    routes = httpx.get(f"{sample_server}/openapi.json").json()["paths"]
+    openapi = httpx.get(f"{sample_server}/openapi.json").json()
+    routes = openapi["paths"]
+    about_codes = openapi["components"]["schemas"]["Refusal"]["properties"]["code"]["description"]
+    codes = re.findall(r"\w+", about_codes.partition(":")[2])
+    assert "overloaded" in codes
     metrics = re.findall(r"# TYPE (sqlverdict_\w+)", httpx.get(f"{sample_server}/metrics").text)
     commands = [f"sqlverdict {command.name}" for command in build_app().registered_commands]
     for names, text in [
-        ([f"{name}`" for name in (*Status, *fields, *routes)], page("api")),
-        ([f"`{name}`" for name in Finding], page("audit")),
-        ([name for name in metrics if not name.endswith("_created")], page("deployment")),
-        (commands, "".join(path.read_text() for path in PAGES)),
+        ([f"{name}`" for name in (*Status, *Cause, *fields, *routes, *codes)], page("api")),
+        ([f"`{name}`" for name in Finding], page("scoring")),
+        ([name for name in metrics if not name.endswith("_created")], page("serving")),
+        (commands, page("commands")),
     ]:
         assert names
         assert [name for name in names if name not in text] == []
@@ -87,6 +92,23 @@ def test_links_lead_somewhere(path):
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
         assert anchor in ("", *anchors), f"{target}#{anchor}"
+
+
+def test_pages_that_the_code_names_exist():
+    files = [ROOT / "docker-compose.yml", *(ROOT / "scripts").iterdir()]
+    for folder in ("reward_server", "trainer", "benchmarks"):
+        files += [path for path in (ROOT / folder).rglob("*") if path.suffix in TEXT_SUFFIXES]
+    texts = [path.read_text() for path in files if path.is_file()]
+    named = {name for text in texts for name in re.findall(r"docs/([\w-]+\.md)", text)}
+    assert named
+    assert named <= {path.name for path in PAGES}
+
+
+def test_modules_that_the_manual_names_exist():
+    roots = [ROOT / "reward_server" / "sqlverdict", ROOT / "trainer" / "sqlverdict_train"]
+    named = re.findall(r"`(\w+/[\w/]+\.py)`", page("development") + page("verdicts"))
+    assert named
+    assert [name for name in named if not any((root / name).exists() for root in roots)] == []
 
 
 @pytest.mark.parametrize("path", [ROOT / "README.md", ROOT / "docs" / "variants.md"])
