@@ -130,7 +130,9 @@ def test_the_table_of_modes(sample_server):
             assert [result.status for result in results] == [row[at] for row in examples]
 
 
-def test_the_python_example():
-    (example,) = re.findall(r"```python\n(.*?)```", page("api"), re.DOTALL)
-    assert "assert" in example
-    exec(example, {})
+@pytest.mark.parametrize("name", ["python", "verdicts"])
+def test_the_python_examples(name):
+    examples = re.findall(r"```python\n(.*?)```", page(name), re.DOTALL)
+    assert "assert" in "".join(examples)
+    for example in examples:
+        exec(example, {})
