@@ -41,10 +41,12 @@ def train(
         from sqlverdict_train.config.loading import load_recipe
         from sqlverdict_train.kinds.scoring import describe_accuracy
         from sqlverdict_train.kinds.sources import needs_server
+        from sqlverdict_train.run_folder.layout import RunFolder
         from sqlverdict_train.supervisor.commands import describe_run
         from sqlverdict_train.supervisor.run import run_recipe
 
-        resolved = load_recipe(recipe, overrides or ())
+        # RECIPE may be the config.toml of another run than DIR.
+        resolved = RunFolder(Path(recipe).parent).relocated(load_recipe(recipe, overrides or ()))
         if dry_run:
             print_result(describe_run(resolved, out, server, fresh=fresh))
             for warning in resolved.warnings():

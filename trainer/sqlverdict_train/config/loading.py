@@ -1,4 +1,4 @@
-"""Typed defaults, then a TOML file, then `--set` overrides."""
+"""Reading a recipe: typed defaults, then a TOML file, then `--set` overrides. And saving one."""
 
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +16,8 @@ from sqlverdict_train.config.hooks import hook_tables
 from sqlverdict_train.config.launch import RolloutSettings
 
 _BUNDLED = Path(__file__).parent.with_name("recipes")
+#: Starts the saved name of a task file that lies beside the bundled recipes.
+_RECIPES = "recipes:"
 _SOURCE_KEYS = {
     "data": ("train", "sft", "validation", "test", "extra_tests"),
     "gsm8k": ("train", "validation", "test"),
@@ -51,6 +53,28 @@ def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe:
         raise InputError(f"bad recipe {source}: {problems}") from None
 
 
+def saved_tables(recipe: Recipe) -> dict[str, Any]:
+    """For a TOML file. A bundled file goes by name, since the package may move."""
+    names = {path: name for name, path in _bundled_files().items()}
+    return _map_sources(recipe.model_dump(mode="json"), lambda path: names.get(path, path))
+
+
+def from_saved_tables(tables: dict[str, Any]) -> Recipe:
+    paths = _bundled_files()
+    return Recipe.model_validate(_map_sources(tables, lambda name: paths.get(name, name)))
+
+
+def bundled_counterpart(path: Path) -> Path | None:
+    """Our file of that name, if `path` is where another installation would keep it."""
+    is_alike = path.parts[-3:-1] == _BUNDLED.parts[-2:]
+    ours = _bundled_files().get(_RECIPES + path.name)
+    return Path(ours) if is_alike and ours else None
+
+
+def _bundled_files() -> dict[str, str]:
+    return {_RECIPES + path.name: str(path.resolve()) for path in _BUNDLED.glob("*.jsonl")}
+
+
 def _apply(tree: dict[str, Any], override: str) -> None:
     key, equals, text = override.partition("=")
     *sections, name = parts = key.strip().split(".")
@@ -78,6 +102,7 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
             raise InputError(f"cannot use the path {path!r}: {error}") from None
 
     def source(name: str) -> str:
+        name = _bundled_files().get(name, name)
         # With the prefix, it names the same data set from any folder.
         return HUB + name.removeprefix(HUB) if is_hub_name(name, base) else absolute(name)
 
@@ -90,18 +115,24 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
         file, _, name = path.rpartition(":")
         return f"{absolute(file)}:{name}" if file.endswith(".py") else path
 
-    def anchor(table: object, keys: Sequence[str], change: Callable[[str], str]) -> None:
-        if isinstance(table, dict):
-            table.update({key: _map_text(table[key], change) for key in keys if key in table})
-
-    for section, keys in _SOURCE_KEYS.items():
-        anchor(tree.get(section), keys, source)
-    anchor(tree.get("data"), ("folder", "databases"), absolute)
-    anchor(tree.get("model"), ("name",), model)
+    _map_sources(tree, source)
+    _map_keys(tree.get("data"), ("folder", "databases"), absolute)
+    _map_keys(tree.get("model"), ("name",), model)
     if isinstance(hooks := tree.get("hooks"), dict) and "custom" in hooks:
         hooks["custom"] = hook_tables(hooks["custom"])
         for entry in hooks["custom"]:
-            anchor(entry, ("path",), hook)
+            _map_keys(entry, ("path",), hook)
+
+
+def _map_sources(tree: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    for section, keys in _SOURCE_KEYS.items():
+        _map_keys(tree.get(section), keys, change)
+    return tree
+
+
+def _map_keys(table: object, keys: Sequence[str], change: Callable[[str], str]) -> None:
+    if isinstance(table, dict):
+        table.update({key: _map_text(table[key], change) for key in keys if key in table})
 
 
 def _map_text(value: object, change: Callable[[str], str]) -> object:

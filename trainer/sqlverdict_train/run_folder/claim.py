@@ -15,6 +15,7 @@ import tomli_w
 
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import Recipe, Stage
+from sqlverdict_train.config.loading import saved_tables
 from sqlverdict_train.kinds.sources import SFT_SET
 from sqlverdict_train.run_folder.checkpoints import (
     last_checkpoint,
@@ -82,7 +83,7 @@ def check_folder(folder: RunFolder, recipe: Recipe, *, fresh: bool = False) -> N
     if fresh or not has_training(folder):
         _check_inputs_survive(folder, recipe)
     # A new RunFolder, so that the caller's does not remember a recipe that is about to change.
-    elif changes := describe_changes(RunFolder(folder.path).recipe, recipe):
+    elif changes := describe_changes(RunFolder(folder.path).recipe, folder.relocated(recipe)):
         resume = shlex.join(["sqlverdict", "train", str(folder.config), "--out", str(folder.path)])
         raise InputError(
             f"{folder.path} holds a run of a different recipe:\n{changes}\n"
@@ -125,10 +126,11 @@ def lock_folder(folder: RunFolder) -> Iterator[None]:
 
 def adopt_recipe(folder: RunFolder, recipe: Recipe) -> None:
     """Save the recipe for the stages to read, in a folder that we hold."""
+    recipe = folder.relocated(recipe)
     check_folder(folder, recipe)
     if has_training(folder):
         recipe = as_begun(RunFolder(folder.path).recipe, recipe)
-    tables = recipe.model_dump(mode="json")
+    tables = saved_tables(recipe)
     if not has_training(folder):
         remove(results(folder), below=folder.path)
         write_text(folder.metrics, "")

@@ -1,14 +1,17 @@
-"""Where everything lies in a run folder."""
+"""Where everything lies in a run folder, and the recipe that it holds."""
 
 import tomllib
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Recipe, Stage
+from sqlverdict_train.config.loading import bundled_counterpart, from_saved_tables
 from sqlverdict_train.kinds.examples import Example
-from sqlverdict_train.run_folder.storage import read_jsonl
+from sqlverdict_train.kinds.sources import SFT_SET
+from sqlverdict_train.run_folder.storage import DamagedFileError, read_jsonl
 
 #: The version of the folder's layout and files. Raise it when older code would misread them.
 FORMAT = 1
@@ -17,6 +20,16 @@ FORMAT = 1
 def holds_model(path: Path) -> bool:
     """The folder alone proves nothing: a user's file can keep it through `--fresh`."""
     return (path / "config.json").exists()
+
+
+def _sql_tasks(path: Path) -> set[str]:
+    """Alike for a bundled file, whose gold is text, and a run's examples, where it is a list."""
+    return {
+        repr((row["db_id"], row.get("question"), gold if isinstance(gold, list) else [gold]))
+        for row in read_jsonl(path)
+        if row.get("db_id")
+        for gold in [row.get("gold_sql")]
+    }
 
 
 @dataclass(frozen=True)
@@ -68,11 +81,40 @@ class RunFolder:
     @cached_property
     def recipe(self) -> Recipe:
         try:
-            return Recipe.model_validate(tomllib.loads(self.config.read_text(encoding="utf-8")))
+            saved = from_saved_tables(tomllib.loads(self.config.read_text(encoding="utf-8")))
         except (OSError, ValueError) as error:
             raise InputError(
                 f"cannot read {self.config}; restore it or choose another --out: {error}"
             ) from None
+        return self.relocated(saved)
+
+    def relocated(self, recipe: Recipe) -> Recipe:
+        """With our bundled task files in place of another installation's.
+
+        An earlier release saved their absolute paths, which a new environment does not have.
+        """
+        data = recipe.data
+        sets = {"train": "train", "sft": SFT_SET, "validation": "validation", "test": "test"}
+        keys: dict[str, object] = {
+            key: self._relocated(getattr(data, key), split) for key, split in sets.items()
+        }
+        keys["extra_tests"] = {
+            split: self._relocated(source, split) for split, source in data.extra_tests.items()
+        }
+        return recipe.model_copy(update={"data": data.model_copy(update=keys)})
+
+    def _relocated(self, source: str, split: str) -> str:
+        """A user's file can have such a path too, so what it holds, or held, decides."""
+        if ours := bundled_counterpart(Path(source)):
+            with suppress(OSError, DamagedFileError):
+                if Path(source).exists():
+                    is_ours = Path(source).read_bytes() == ours.read_bytes()
+                elif self.tasks(split).exists():
+                    is_ours = _sql_tasks(self.tasks(split)) <= _sql_tasks(ours)
+                else:  # The run ended before it had read them.
+                    is_ours = source in self.config.read_text(encoding="utf-8", errors="replace")
+                return str(ours) if is_ours else source
+        return source
 
     def tasks(self, split: str) -> Path:
         return self.path / "tasks" / f"{split}.jsonl"

@@ -19,7 +19,7 @@ from packaging.version import Version
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import FOLDER, Recipe, Stage
 from sqlverdict_train.config.launch import LaunchSettings
-from sqlverdict_train.config.loading import LOOPBACK
+from sqlverdict_train.config.loading import LOOPBACK, saved_tables
 from sqlverdict_train.kinds.sources import needs_server
 from sqlverdict_train.run_folder.claim import check_folder
 from sqlverdict_train.run_folder.layout import RunFolder
@@ -233,7 +233,7 @@ def describe_run(
     check_folder(folder, recipe, fresh=fresh)
     lines = "\n".join(_commands(recipe, folder, server)).splitlines()
     comments = "\n".join(f"# {line}".rstrip() for line in lines)
-    return f"{tomli_w.dumps(recipe.model_dump(mode='json'))}\n{comments}"
+    return f"{tomli_w.dumps(saved_tables(folder.relocated(recipe)))}\n{comments}"
 
 
 def _commands(recipe: Recipe, folder: RunFolder, server: str | None) -> Iterator[str]:

@@ -59,6 +59,7 @@ def run_recipe(
 ) -> Summary:
     """Start the run in `out`, or carry on with it. `fresh` discards what it has done so far."""
     folder = RunFolder(out.resolve())
+    recipe = folder.relocated(recipe)
     is_main = recipe.launch.node_rank == 0
     if is_main or (folder.summary.exists() and not fresh):
         check_folder(folder, recipe, fresh=fresh)
