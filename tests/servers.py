@@ -79,7 +79,7 @@ def wait_for(condition, limit_s=60):
     deadline = time.monotonic() + limit_s
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still waiting for {condition}"
-        time.sleep(0.02)
+        time.sleep(0.05)
     return value
 
 

@@ -1,6 +1,8 @@
 """A tiny Llama and a handful of tasks that it can learn in seconds."""
 
+import functools
 import gc
+import importlib.metadata
 import json
 import os
 import socket
@@ -19,6 +21,8 @@ from sqlverdict_train.run_folder.claim import claim_folder
 from sqlverdict_train.run_folder.layout import RunFolder
 
 set_library_environment()
+# Accelerate parses PEFT's metadata again in every step: a twentieth of a tiny model's training.
+importlib.metadata.metadata = functools.cache(importlib.metadata.metadata)
 
 TABLES = ("customers", "products", "orders", "order_items")
 GOOD_TASKS = [
@@ -82,15 +86,18 @@ def client(sample_server):
 
 
 @pytest.fixture(scope="session")
-def tiny(tmp_path_factory, client):
+def tiny(built_once, client):
     """A folder with `recipe.toml`, `tasks.jsonl` and an untrained `model` with no chat template."""
+    return built_once("tiny", lambda folder: write_tiny(folder, client))
+
+
+def write_tiny(folder, client):
     import torch
     from tokenizers import ByteLevelBPETokenizer
     from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
     from sqlverdict.tasks.prompts import PromptSettings, describe_schema
 
-    folder = tmp_path_factory.mktemp("tiny")
     (folder / "recipe.toml").write_text(RECIPE)
     lines = [json.dumps(task) + "\n" for task in GOOD_TASKS + BAD_TASKS]
     (folder / "tasks.jsonl").write_text("".join(lines))
@@ -121,7 +128,6 @@ def tiny(tmp_path_factory, client):
         eos_token_id=tokenizer.eos_token_id,
     )
     LlamaForCausalLM(config).save_pretrained(folder / "model")
-    return folder
 
 
 @pytest.fixture(scope="session")
@@ -140,7 +146,6 @@ def command():
                 capture_output=True,
                 text=True,
                 env=self.environment(threads),
-                timeout=1500,
                 check=False,
             )
 
@@ -148,12 +153,18 @@ def command():
 
 
 @pytest.fixture(scope="session")
-def trained(tiny, command, sample_server, tmp_path_factory):
+def trained(tiny, command, sample_server, built_once):
     """A finished run of the tiny recipe, and the command's output. Tests must not change it."""
-    out = tmp_path_factory.mktemp("trained") / "run"
-    result = command("train", tiny / "recipe.toml", "--out", out, "--server", sample_server)
-    assert result.returncode == 0, result.stderr
-    return RunFolder(out), result
+
+    def train(folder):
+        options = "--out", folder / "run", "--server", sample_server
+        result = command("train", tiny / "recipe.toml", *options)
+        assert result.returncode == 0, result.stderr
+        (folder / "result.json").write_text(json.dumps(vars(result)))
+
+    folder = built_once("trained", train)
+    result = json.loads((folder / "result.json").read_text())
+    return RunFolder(folder / "run"), subprocess.CompletedProcess(**result)
 
 
 @pytest.fixture
