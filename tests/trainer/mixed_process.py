@@ -10,7 +10,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from sqlverdict import Client
 from sqlverdict_train.config import Recipe
-from sqlverdict_train.rewards.selection import weighted_rewards
+from sqlverdict_train.kinds.grading import weighted_rewards
 
 PROBLEM = {"prompt": "Two and two?", "db_id": "", "gold_sql": [], "answer": "#### 4"}
 TASK = {"prompt": "How many?", "db_id": "shop", "gold_sql": ["SELECT 1"], "answer": None}

@@ -7,10 +7,14 @@ import pytest
 
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict.tasks.prompts import PromptBuilder
-from sqlverdict_train.cli.ask import ask
+from sqlverdict_train.cli.ask import ask, ask_generator
 from sqlverdict_train.cli.evaluate import evaluate
 from sqlverdict_train.config import EvalSettings
-from sqlverdict_train.modeling.generation import Answerer
+from sqlverdict_train.kinds import SQL
+from sqlverdict_train.kinds.base import Question
+from sqlverdict_train.modeling.generation import SavedModelGenerator
+from sqlverdict_train.run_folder.saved_models import saved_settings
+from tests.trainer.generators import Scripted
 
 pytestmark = pytest.mark.slow
 
@@ -35,20 +39,15 @@ def test_eval_defaults_to_the_samples(run, sample_server, capsys):
 
 
 def test_a_copied_model_is_asked_as_it_was_trained(
-    trained, sample_server, client, tmp_path, capsys, monkeypatch
+    trained, sample_server, client, tmp_path, capsys
 ):
     folder, _ = trained
     copy = shutil.copytree(folder.model, tmp_path / "copy")
-    prompts, answer = [], Answerer.answer
-
-    def spy(self, asked, label):
-        prompts.extend(asked)
-        return answer(self, asked, label)
-
-    monkeypatch.setattr(Answerer, "answer", spy)
     ask(str(copy), "How many customers?", server=sample_server, as_json=True)
     result = json.loads(capsys.readouterr().out)
-    assert prompts == [folder.examples("train")[0]["prompt"]]
+    seen, question = Scripted(lambda prompt: "No."), Question("How many customers?")
+    ask_generator(lambda: seen, saved_settings(str(copy)), SQL, question, sample_server)
+    assert seen.prompts == [folder.examples("train")[0]["prompt"]]
     assert result["sql"] == "SELECT count(*) FROM customers"
     assert result["rows"] == client.execute("shop", result["sql"]).rows
 
@@ -73,10 +72,12 @@ def test_batching_changes_neither_answers_nor_their_order(trained, client):
     builder = PromptBuilder(client.schema, folder.recipe.prompt)
     questions = ["How many orders?", "How many order_items?", "How many products?"]
     prompts = [builder.messages("shop", question) for question in questions]
-    answerer = Answerer(str(folder.model), folder.recipe.prompt, EvalSettings(max_new_tokens=24))
-    singly = [answerer.answer([prompt], "")[0] for prompt in prompts]
+    generator = SavedModelGenerator(
+        str(folder.model), folder.recipe.prompt, EvalSettings(max_new_tokens=24)
+    )
+    singly = [generator.answer([prompt], "")[0] for prompt in prompts]
     assert len(set(singly)) == 3
-    assert answerer.answer(prompts, "") == singly
+    assert generator.answer(prompts, "") == singly
 
 
 def test_mistakes_are_explained(run, sample_server, prepared, tmp_path):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sqlverdict.errors import InputError
-from sqlverdict_train.kinds.sft_targets import sft_target
+from sqlverdict_train.kinds.sets import sft_target
 from sqlverdict_train.rewards import gsm8k_accuracy, gsm8k_format, soft_length
 from sqlverdict_train.rewards.final_answer import final_number
 from tests.trainer.manual import manual_page

@@ -4,7 +4,7 @@ import pytest
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config.loading import bundled_names, load_recipe, recipe_keys
-from sqlverdict_train.kinds.sources import database_paths, read_splits
+from sqlverdict_train.kinds.sql import database_paths, read_splits
 from sqlverdict_train.run_folder.claim import claim_folder
 from sqlverdict_train.run_folder.layout import RunFolder
 from tests.trainer.manual import documented_keys

@@ -6,13 +6,13 @@ import logging
 import pytest
 
 from sqlverdict.errors import InputError
-from sqlverdict_train.cli.answers import run_completion
 from sqlverdict_train.cli.evaluate import evaluate
 from sqlverdict_train.cli.report import report
 from sqlverdict_train.cli.train import train
 from sqlverdict_train.config.loading import bundled_names, load_recipe
-from sqlverdict_train.kinds.scoring import describe_accuracy, held_out_options, judge, score
-from sqlverdict_train.kinds.sft_targets import taught
+from sqlverdict_train.kinds.grading import describe_accuracy, held_out_options, judge, score
+from sqlverdict_train.kinds.sets import taught
+from sqlverdict_train.kinds.sql import run_completion
 from sqlverdict_train.reports.charts import is_reported, stage_charts
 from sqlverdict_train.reports.run_report import RunReport as Run
 from sqlverdict_train.run_folder.claim import check_folder, claim_folder

@@ -7,9 +7,9 @@ import pytest
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config.loading import load_recipe
-from sqlverdict_train.kinds import sources
-from sqlverdict_train.kinds.problems import Problem, read_problems
-from sqlverdict_train.rewards.selection import weighted_rewards
+from sqlverdict_train.kinds import sets as sources
+from sqlverdict_train.kinds.grading import weighted_rewards
+from sqlverdict_train.kinds.gsm8k import Problem, read_problems
 
 ROWS = [{"question": f"Twice {n}?", "answer": f"2 * {n}\n#### {2 * n}"} for n in range(100)]
 

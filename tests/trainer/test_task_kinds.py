@@ -6,17 +6,21 @@ import shutil
 import pytest
 
 from sqlverdict.errors import InputError, SqlVerdictError
-from sqlverdict_train.cli.ask import ask
+from sqlverdict_train.cli.ask import ask, ask_generator
 from sqlverdict_train.cli.evaluate import evaluate as eval_command
 from sqlverdict_train.config.loading import load_recipe
+from sqlverdict_train.kinds import KINDS
 from sqlverdict_train.kinds import reward_server as service
-from sqlverdict_train.kinds.scoring import judge, score
+from sqlverdict_train.kinds.base import Question
+from sqlverdict_train.kinds.grading import judge, score
 from sqlverdict_train.modeling import generation
 from sqlverdict_train.run_folder.claim import claim_folder
 from sqlverdict_train.run_folder.integrity import summarise
 from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.saved_models import locate_model, saved_settings
 from sqlverdict_train.run_folder.storage import read_json, read_jsonl, write_jsonl
 from sqlverdict_train.stages import evaluate, grpo, prepare, sft
+from tests.trainer.generators import Scripted
 
 pytestmark = pytest.mark.slow
 
@@ -74,20 +78,16 @@ def test_a_gsm8k_run_learns_and_logs_each_reward(solved):
 
 
 @pytest.mark.parametrize("place", ["run", "copy", "checkpoint"])
-def test_ask_solves_a_problem_as_trained(solved, place, no_server, tmp_path, capsys, monkeypatch):
+def test_ask_solves_a_problem_as_trained(solved, place, no_server, tmp_path, capsys):
     model = solved.path if place == "run" else solved.stage("sft") / "checkpoint-30"
     if place == "copy":
         model = shutil.copytree(solved.model, tmp_path / "copy")
-    seen, answer = [], generation.Answerer.answer
-
-    def spy(self, prompts, label):
-        seen.extend(prompts)
-        return answer(self, prompts, label)
-
-    monkeypatch.setattr(generation.Answerer, "answer", spy)
     ask(str(model), "Twice 2?", as_json=True)
     assert json.loads(capsys.readouterr().out) == {"completion": "2*2=4\n#### 4", "number": "4"}
-    assert seen == [solved.examples("train")[0]["prompt"]]
+    trained = saved_settings(locate_model(str(model)))
+    seen = Scripted(lambda prompt: "4")
+    ask_generator(lambda: seen, trained, KINDS[trained.kinds[0]], Question("Twice 2?"))
+    assert seen.prompts == [solved.examples("train")[0]["prompt"]]
 
 
 def test_eval_takes_the_runs_problems_or_tells_a_files_kind(solved, tiny, files, no_server, capsys):
@@ -120,10 +120,11 @@ def test_the_runs_precision_is_used_where_it_can_be(solved, tmp_path, monkeypatc
     assert asked == ["fp32", "bf16", "auto"]
 
 
-def test_ask_fails_when_the_model_writes_no_number(solved, monkeypatch):
-    monkeypatch.setattr(generation.Answerer, "answer", lambda *_: ["No idea."])
+def test_ask_fails_when_the_model_writes_no_number(tiny, no_server, tmp_path):
+    copy = shutil.copytree(tiny / "model", tmp_path / "copy")
+    (copy / "sqlverdict.json").write_text('{"kinds": ["gsm8k"], "eval": {"max_new_tokens": 1}}')
     with pytest.raises(SqlVerdictError, match="holds no number"):
-        ask(str(solved.path), "Twice 2?")
+        ask(str(copy), "Twice 2?")
 
 
 def test_a_mixed_run_reports_each_kind_apart(prepared, problem_keys, tiny, client):
@@ -196,9 +197,30 @@ def test_a_run_folder_without_the_newer_columns_still_trains(prepared, client):
     for name in ("train", "test"):
         rows = folder.examples(name)
         for row in rows:
-            del row["answer"], row["gold_rows"]
+            del row["kind"], row["answer"], row["gold_rows"]
         write_jsonl(folder.tasks(name), rows)
     for stage in (sft, grpo, evaluate):
         stage.run(folder, client)
     assert read_jsonl(folder.metrics)[-1]["rewards/soft_length/mean"] == pytest.approx(0.1)
     assert summarise(folder)["scores"]["test"]["grpo"]["total"] == 5
+
+
+def test_a_mixed_folder_that_stores_no_kinds_is_judged_by_its_columns(
+    prepared, problem_keys, client
+):
+    folder = prepared(*problem_keys)
+    rows = folder.examples("test")
+    assert [row.pop("kind") for row in rows] == ["sql"] * 5 + ["gsm8k"] * 2
+    write_jsonl(folder.tasks("test"), rows)
+    replies = {"Twice 2?": "#### 4", "How many orders?": "SELECT count(*) FROM orders"}
+
+    def reply(prompt):
+        return next((a for q, a in replies.items() if prompt[-1]["content"].endswith(q)), "No.")
+
+    evaluate.run(folder, client, lambda name, recipe: Scripted(reply))
+    for model in folder.models():
+        records = read_jsonl(path := folder.predictions(model, "test"))
+        write_jsonl(path, [{k: v for k, v in one.items() if k != "kind"} for one in records])
+    scores = {name: by_model["sft"] for name, by_model in summarise(folder)["scores"].items()}
+    assert scores["test/sql"]["statuses"] == {"no_sql": 4, "match": 1}
+    assert scores["test/gsm8k"]["statuses"] == {"match": 1, "no_answer": 1}

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from sqlverdict.errors import InputError
-from sqlverdict_train.kinds.sft_targets import sft_target
+from sqlverdict_train.kinds.sets import sft_target
 from tests.trainer.hooks.training import custom, probe
 
 ON = ("hooks.gold_fallback={ enabled = true, advantage = 3.0 }", custom(probe("Watch")))

@@ -17,8 +17,8 @@ def sft(stage_of, validated):
 
 
 def test_accuracy_by_execution_is_on_its_steps_line_and_on_the_last(taught):
-    from sqlverdict_train.kinds.scoring import judge, score
-    from sqlverdict_train.modeling.generation import Answerer
+    from sqlverdict_train.kinds.grading import judge, score
+    from sqlverdict_train.modeling.generation import SavedModelGenerator
 
     accuracy = taught.column("validation/accuracy")
     assert list(accuracy) == [30, 60, 80]
@@ -26,8 +26,8 @@ def test_accuracy_by_execution_is_on_its_steps_line_and_on_the_last(taught):
     assert [step for step, time in taught.column("time/evaluation").items() if time] == [30, 60, 80]
 
     recipe, examples = taught.folder.recipe, taught.folder.examples("validation")
-    answerer = Answerer(str(taught.folder.model), recipe.prompt, recipe.eval, "fp32")
-    answers = answerer.answer([example["prompt"] for example in examples], "check")
+    generator = SavedModelGenerator(str(taught.folder.model), recipe.prompt, recipe.eval, "fp32")
+    answers = generator.answer([example["prompt"] for example in examples], "check")
     result = score(judge(taught.client, examples, answers, recipe.eval.compare))
     assert 0 < accuracy[80] == result["accuracy"]
 

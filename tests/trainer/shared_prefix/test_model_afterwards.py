@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from sqlverdict.tasks.prompts import PromptSettings
 from sqlverdict_train.config import EvalSettings
-from sqlverdict_train.modeling.generation import Answerer
+from sqlverdict_train.modeling.generation import SavedModelGenerator
 from sqlverdict_train.modeling.shared_prefix import attention
 from sqlverdict_train.modeling.shared_prefix.trainer import SharedPromptGRPOTrainer
 from tests.trainer.shared_prefix.rollouts import (
@@ -81,9 +81,9 @@ def test_cudnn_is_off_for_our_attention_alone(model, monkeypatch):
 @pytest.mark.cpu_only("a GPU holds the weights in bf16")
 def test_bf16_answers_cast_each_weight_once(tmp_path):
     path = save_model(tmp_path, "llama")
-    answerer = Answerer(path, PromptSettings(), EvalSettings(max_new_tokens=4), "bf16")
+    generator = SavedModelGenerator(path, PromptSettings(), EvalSettings(max_new_tokens=4), "bf16")
     with torch.profiler.profile(record_shapes=True) as profile:
-        [answer] = answerer.answer([[{"role": "user", "content": "w3 w2"}]], "eval")
+        [answer] = generator.answer([[{"role": "user", "content": "w3 w2"}]], "eval")
     assert len(answer.split()) > 1
     casts = [event.input_shapes[0] for event in profile.events() if event.name == "aten::_to_copy"]
     assert casts.count([32, 48]) == 2  # Each layer has one weight of this shape.

@@ -12,7 +12,7 @@ from trl import GRPOTrainer, SFTConfig, SFTTrainer
 from sqlverdict.tasks.prompts import PromptSettings
 from sqlverdict_train.config import EvalSettings
 from sqlverdict_train.config.loading import load_recipe
-from sqlverdict_train.modeling.generation import Answerer, greedy_answers
+from sqlverdict_train.modeling.generation import SavedModelGenerator, greedy_answers
 from sqlverdict_train.modeling.models import load_tokenizer
 from sqlverdict_train.modeling.shared_prefix.trainer import SharedPromptGRPOTrainer, share_scoring
 from tests.trainer.shared_prefix.rollouts import (
@@ -131,7 +131,7 @@ def test_a_call_with_other_arguments(tmp_path, said):
 def test_evaluation_says_so_once(tmp_path, said):
     model = save_model(tmp_path, "phi3", pad_token_id=0)
     for _ in range(2):
-        Answerer(model, PromptSettings(), EvalSettings(max_new_tokens=1), "fp32").answer(
+        SavedModelGenerator(model, PromptSettings(), EvalSettings(max_new_tokens=1), "fp32").answer(
             QUESTIONS[3:], "eval"
         )
     assert said.text.count("because phi3 is none of the architectures") == 1

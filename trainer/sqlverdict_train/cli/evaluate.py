@@ -1,8 +1,10 @@
 """`sqlverdict eval`."""
 
 import json
-from contextlib import ExitStack
-from typing import Annotated
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -17,7 +19,9 @@ from sqlverdict.cli.options import (
 )
 from sqlverdict.cli.output import print_result, print_table
 from sqlverdict.errors import InputError
+from sqlverdict.evaluation.generator import Generator
 from sqlverdict.protocol import MOST_VARIANTS
+from sqlverdict.tasks.prompts import asking_for
 from sqlverdict.verdict import CompareMode
 from sqlverdict_train.cli.startup import (
     AS_TRAINED,
@@ -26,9 +30,21 @@ from sqlverdict_train.cli.startup import (
     PrecisionOption,
     ServerOption,
     check_one_source,
-    open_answerer,
+    client_for,
+    open_generator,
     training_session,
 )
+from sqlverdict_train.kinds import KINDS, SQL
+from sqlverdict_train.kinds.base import TaskKind
+from sqlverdict_train.kinds.grading import (
+    Score,
+    answer_and_judge,
+    describe_accuracy,
+    held_out_options,
+    score,
+)
+from sqlverdict_train.kinds.sets import ExampleMaker
+from sqlverdict_train.run_folder.saved_models import TrainedWith, locate_model, saved_settings
 
 
 def evaluate(
@@ -36,8 +52,8 @@ def evaluate(
     tasks: Annotated[
         str | None,
         typer.Argument(
-            help=f"SQL tasks or GSM8K problems. {TASKS_HELP} Or bundled tasks, such as "
-            "samples:test_unseen. Default: samples:test, or for GSM8K the run's own test set."
+            help=f"SQL tasks or word problems. {TASKS_HELP} Or bundled tasks, such as "
+            "samples:test_unseen. Default: samples:test, or for word problems the run's test set."
         ),
     ] = None,
     server: ServerOption = None,
@@ -70,21 +86,9 @@ def evaluate(
 ) -> None:
     """Measure a model's accuracy.
 
-    SQL is scored by execution, and GSM8K by the final number.
+    SQL is scored by execution, and a word problem by its final number.
     """
-    with training_session(), ExitStack() as stack:
-        from sqlverdict.tasks.prompts import asking_for
-        from sqlverdict_train.kinds.examples import ExampleMaker
-        from sqlverdict_train.kinds.problems import read_problems
-        from sqlverdict_train.kinds.reward_server import connect
-        from sqlverdict_train.kinds.scoring import describe_accuracy, held_out_options, judge, score
-        from sqlverdict_train.kinds.sources import read_source
-        from sqlverdict_train.run_folder.saved_models import (
-            TrainedWith,
-            locate_model,
-            saved_settings,
-        )
-
+    with training_session():
         check_one_source(server, databases)
         name = locate_model(model)
         trained = saved_settings(name) or TrainedWith()
@@ -92,46 +96,57 @@ def evaluate(
         changes = {k: v for k, v in (given | {"variants": variants}).items() if v is not None}
         trained.eval = trained.eval.model_copy(update=changes)
         trained.prompt = asking_for(trained.prompt, answer_in)
-        options = held_out_options(trained.eval, answer_in or trained.answer_in)
-        kind = kind or (trained.kinds[0] if tasks is None else _kind_in(tasks, trained.kinds[0]))
-        client = None
-        if kind == "sql":
-            tasks = tasks or "samples:test"
-            sql_tasks = read_source(tasks, parse_columns(columns), "test")
-            client = stack.enter_context(connect(server, databases or ()))
-        elif columns:
-            raise InputError("--column is for SQL tasks: a GSM8K problem has question and answer")
-        elif variants or answer_in:
-            raise InputError("--variants and --answer-in are for SQL tasks, not GSM8K problems")
-        else:
-            tasks = tasks or trained.gsm8k_test or "hf:openai/gsm8k"
-            problems = read_problems(tasks, "test")
-
-        answerer = open_answerer(name, trained, precision)
-        maker = ExampleMaker(
-            client, trained.prompt, answerer.count_tokens, answerer.token_limit, databases or ()
-        )
-        examples, counts = (
-            maker.make(tasks, sql_tasks, "runnable", max_tasks=max_tasks, seed=seed)
-            if kind == "sql"
-            else maker.make_problems(
-                tasks, problems, trained.gsm8k_system, max_tasks=max_tasks, seed=seed
+        trained.answer_in = answer_in or trained.answer_in
+        chosen = KINDS[kind] if kind else _kind_in(tasks, KINDS[trained.kinds[0]])
+        if (variants or answer_in) and not chosen.needs_server:
+            raise InputError(
+                f"--variants and --answer-in are for SQL tasks, not {chosen.name} {chosen.noun}"
             )
+        result = evaluate_generator(
+            partial(open_generator, name, trained, precision),
+            trained,
+            chosen,
+            tasks or chosen.default_test(dict(trained)),
+            columns=parse_columns(columns),
+            server=server,
+            databases=databases or (),
+            max_tasks=max_tasks,
+            seed=seed,
         )
-        completions = answerer.answer([example["prompt"] for example in examples], "eval:")
-        result = score(judge(client, examples, completions, **options))
-    rule = trained.eval.compare if kind == "sql" else None
     if as_json:
-        print_result(json.dumps({**result, "compare": rule, "tasks": counts}))
+        print_result(json.dumps(result))
     else:
         print_table(["status", "tasks"], [[s, str(n)] for s, n in result["statuses"].items()])
-        title = f"Execution accuracy ({rule})" if rule else "Accuracy of the final number"
-        print_result(f"{title}: {describe_accuracy(result)}")
+        rule = f" ({result['compare']})" if result["compare"] else ""
+        print_result(f"{chosen.accuracy_title}{rule}: {describe_accuracy(result)}")
 
 
-def _kind_in(tasks: str, models_kind: KindName) -> KindName:
-    from sqlverdict_train.config import SAMPLES
-    from sqlverdict_train.kinds.problems import holds_problems
+def evaluate_generator(
+    open_model: Callable[[], Generator],
+    trained: TrainedWith,
+    kind: TaskKind[Any, Any],
+    source: str,
+    *,
+    columns: Mapping[str, str] | None = None,
+    server: str | None = None,
+    databases: Sequence[Path] = (),
+    **sample: int,
+) -> Score:
+    """What `eval --json` prints. The model is opened only once the tasks have been read."""
+    tasks = kind.read(source, "test", columns or {})
+    with client_for(kind, server, databases) as client:
+        generator = open_model()
+        limits = generator.count_tokens, generator.token_limit
+        maker = ExampleMaker(client, trained.prompt, *limits, databases, dict(trained))
+        examples, counts = maker.make(source, tasks, "runnable", kind=kind, **sample)
+        options = held_out_options(trained.eval, trained.answer_in)
+        result = score(answer_and_judge(generator, client, examples, "eval:", **options))
+    rule = trained.eval.compare if kind.needs_server else None
+    return {**result, "compare": rule, "tasks": counts}
 
-    holds = False if tasks.startswith(SAMPLES) else holds_problems(tasks, "test")
-    return models_kind if holds is None else "gsm8k" if holds else "sql"
+
+def _kind_in(source: str | None, models_kind: TaskKind[Any, Any]) -> TaskKind[Any, Any]:
+    """The kind that claims the source; else the model's, unless that disowns it; else SQL."""
+    holds = {kind: kind.holds(source) if source else None for kind in KINDS.values()}
+    fallback = models_kind if holds[models_kind] is None else SQL
+    return next((kind for kind in holds if holds[kind]), fallback)

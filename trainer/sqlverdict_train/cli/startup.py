@@ -2,31 +2,34 @@
 
 import logging
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from sqlverdict import Client
 from sqlverdict.cli.output import print_note
 from sqlverdict.errors import InputError
+from sqlverdict.evaluation.generator import Generator
+from sqlverdict_train.config import Precision
+from sqlverdict_train.kinds import KINDS
+from sqlverdict_train.kinds.base import TaskKind
 from sqlverdict_train.libraries import require_train_extra, set_library_environment
+from sqlverdict_train.run_folder.saved_models import TrainedWith
 from sqlverdict_train.run_folder.storage import file_errors_explained
 
 if TYPE_CHECKING:
-    from sqlverdict_train.modeling.generation import Answerer
-    from sqlverdict_train.run_folder.saved_models import TrainedWith
+    KindName = str
+else:
+    KindName = Literal[tuple(KINDS)]  # Typer makes the option's choices from it.
 
 AS_TRAINED = "Default: as in the model's recipe."
-KindName = Literal["sql", "gsm8k"]
 PrecisionOption = Annotated[
-    Literal["auto", "bf16", "fp16", "fp32"] | None,
-    typer.Option(help=f"The arithmetic to answer in. {AS_TRAINED}"),
+    Precision | None, typer.Option(help=f"The arithmetic to answer in. {AS_TRAINED}")
 ]
-
-
 ModelArgument = Annotated[
     str,
     typer.Argument(
@@ -81,12 +84,23 @@ def check_one_source(server: str | None, databases: list[Path] | None) -> None:
         raise InputError("give --server or --db, not both: a running server has its own databases")
 
 
-def open_answerer(name: str, trained: "TrainedWith", precision: PrecisionOption) -> "Answerer":
+def open_generator(name: str, trained: TrainedWith, precision: Precision | None) -> Generator:
+    """A saved model, set up as its run had it."""
     from sqlverdict_train.modeling.devices import choose_device
-    from sqlverdict_train.modeling.generation import Answerer
+    from sqlverdict_train.modeling.generation import SavedModelGenerator
 
     if precision is None:
         # A model from a GPU must still answer on a CPU, which has no fp16.
         unfit = trained.precision == "fp16" and choose_device().is_cpu
         precision = "auto" if unfit else trained.precision
-    return Answerer(name, trained.prompt, trained.eval, precision, trained.share_prompts)
+    return SavedModelGenerator(name, trained.prompt, trained.eval, precision, trained.share_prompts)
+
+
+def client_for(
+    kind: TaskKind[Any, Any], server: str | None, databases: Sequence[Path]
+) -> AbstractContextManager[Client | None]:
+    if not kind.needs_server:
+        return nullcontext()
+    from sqlverdict_train.kinds.reward_server import connect  # Slow: it loads the whole server.
+
+    return connect(server, databases)

@@ -39,8 +39,8 @@ def train(
     """
     with training_session():
         from sqlverdict_train.config.loading import load_recipe
-        from sqlverdict_train.kinds.scoring import describe_accuracy
-        from sqlverdict_train.kinds.sources import needs_server
+        from sqlverdict_train.kinds.grading import describe_accuracy
+        from sqlverdict_train.kinds.sets import needs_server
         from sqlverdict_train.run_folder.layout import RunFolder
         from sqlverdict_train.supervisor.commands import describe_run
         from sqlverdict_train.supervisor.run import run_recipe

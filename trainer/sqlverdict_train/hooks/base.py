@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from math import isfinite
 from statistics import fmean, stdev
 from typing import Any, ClassVar
@@ -14,7 +15,9 @@ import torch
 from transformers import Trainer, TrainerCallback
 
 from sqlverdict import Client
+from sqlverdict.evaluation.generator import Generator
 from sqlverdict_train.config import Stage
+from sqlverdict_train.modeling.generation import TrainerGenerator
 from sqlverdict_train.run_folder.layout import RunFolder
 
 log = logging.getLogger(__name__)
@@ -139,6 +142,11 @@ class Run:
         self.warned_at: dict[str, int] = {}
         self._values: defaultdict[str, list[float]] = defaultdict(list)
         self._counts: Counter[str] = Counter()
+
+    @cached_property
+    def generator(self) -> Generator:
+        """Completions from the model in training. Every process must ask for the same prompts."""
+        return TrainerGenerator(self.trainer, self.folder.recipe)
 
     @property
     def is_main_process(self) -> bool:

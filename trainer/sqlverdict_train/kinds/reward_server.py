@@ -11,7 +11,8 @@ from sqlverdict import Client
 from sqlverdict.errors import ServiceError
 from sqlverdict.server.local import local_server
 from sqlverdict_train.config import Recipe
-from sqlverdict_train.kinds.sources import database_paths, needs_server
+from sqlverdict_train.kinds.sets import needs_server
+from sqlverdict_train.kinds.sql import database_paths
 
 log = logging.getLogger(__name__)
 

@@ -1,16 +1,21 @@
-"""Greedy answers from a saved model, or from one in training."""
+"""The local `Generator`s: a saved model, and the model that a trainer is training."""
 
 import logging
+import random
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 from peft import PeftModel
-from transformers import GenerationConfig, Trainer
+from torch import Tensor
+from transformers import GenerationConfig, LogitsProcessorList, Trainer
+from trl.distributed import DistributedBackend
 
 from sqlverdict.errors import SqlVerdictError
+from sqlverdict.evaluation.generator import Generator
 from sqlverdict.tasks.prompts import Messages, PromptSettings
 from sqlverdict_train.config import EvalSettings, Precision, Recipe
 from sqlverdict_train.modeling.devices import choose_device
@@ -22,14 +27,20 @@ from sqlverdict_train.modeling.models import (
     prompt_limit,
 )
 from sqlverdict_train.modeling.shared_prefix.attention import has_tree_attention, obstacle
-from sqlverdict_train.modeling.shared_prefix.decoding import generate, greedy
+from sqlverdict_train.modeling.shared_prefix.decoding import Chooser, generate, greedy
 from sqlverdict_train.progress import Progress
 
 log = logging.getLogger(__name__)
 
+#: Under this, logits divided by the temperature can overflow. The result is greedy in any case.
+_LEAST_TEMPERATURE = 1e-6
 
-class Answerer:
-    """Loads the weights on first use, so that prompts can be checked before that."""
+
+class SavedModelGenerator(Generator):
+    """Loads the weights on first use, so that prompts can be checked before that.
+
+    Each call draws new samples, and the same calls with the same `seed` draw the same ones.
+    """
 
     def __init__(
         self,
@@ -38,11 +49,13 @@ class Answerer:
         settings: EvalSettings,
         precision: Precision = "auto",
         share_prompts: bool = True,
+        seed: int = 0,
     ) -> None:
         self._share_prompts = share_prompts
         self._name = name
         self._prompt = prompt
         self._settings = settings
+        self._seeds = random.Random(seed)
         self._device = choose_device(precision)
         self.token_limit = prompt_limit(load_config(name), prompt, settings.max_new_tokens)
         self._tokenizer = load_tokenizer(name)
@@ -50,18 +63,20 @@ class Answerer:
     def count_tokens(self, prompt: Messages) -> int:
         return len(encode(self._tokenizer, prompt, self._prompt))
 
-    def answer(self, prompts: Sequence[Messages], label: str) -> list[str]:
-        model = self._model
-        encoded = [encode(self._tokenizer, prompt, self._prompt) for prompt in prompts]
+    def complete(
+        self, prompts: Sequence[Messages], n: int, temperature: float, label: str
+    ) -> list[list[str]]:
+        model, tokenizer = self._model, self._tokenizer
+        encoded = [encode(tokenizer, prompt, self._prompt) for prompt in prompts]
         shares = self._share_prompts
         if shares and (reason := obstacle(model.config)):
             shares = False
             _say_once(f"Answers do not share prompts, because {reason}")
-        progress = Progress(label, len(encoded))
+        choose = _chooser(temperature, self._seeds, model.device)
         cpu_bf16 = self._device.is_cpu and self._device.precision == "bf16"
         # In inference mode, autocast would cast every weight again for each token.
         with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=cpu_bf16):
-            return _answer_all(model, self._tokenizer, encoded, self._settings, shares, progress)
+            return _complete(model, tokenizer, encoded, self._settings, shares, n, choose, label)
 
     @cached_property
     def _model(self) -> Any:
@@ -70,80 +85,51 @@ class Answerer:
         return model.to(self._device.type).eval()
 
 
-@cache
-def _say_once(message: str) -> None:
-    log.info("%s", message)
+class TrainerGenerator(Generator):
+    """The model in training, whose modes and random state are left as they were.
+
+    Every process calls with the same prompts and gets every completion. Samples depend on the
+    seed, the step and the calls made so far in that step, so a resumed run draws the same ones.
+    """
+
+    def __init__(self, trainer: Trainer, recipe: Recipe) -> None:
+        self._trainer = trainer
+        self._recipe = recipe
+        self._seeded_at: int | None = None
+
+    def complete(
+        self, prompts: Sequence[Messages], n: int, temperature: float, label: str
+    ) -> list[list[str]]:
+        trainer, accelerator = self._trainer, self._trainer.accelerator
+        # With sharded weights all processes must make the same passes, so each answers everything.
+        sharded = trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
+        rank, ranks = (0, 1) if sharded else (accelerator.process_index, accelerator.num_processes)
+        if self._seeded_at != (step := trainer.state.global_step):
+            self._seeded_at, self._seeds = step, random.Random(f"{trainer.args.seed}:{step}:{rank}")
+        choose = _chooser(temperature, self._seeds, accelerator.device)
+        label = label if trainer.is_world_process_zero() else ""
+        backend: Any = DistributedBackend(accelerator)  # type: ignore[no-untyped-call]
+        with eval_mode(trainer), backend.summon_full_params(trainer.model_wrapped, recurse=False):
+            model, tokenizer = accelerator.unwrap_model(trainer.model), trainer.processing_class
+            with accelerator.autocast():
+                mine = _complete_in_training(
+                    model, tokenizer, prompts[rank::ranks], self._recipe, n, choose, label
+                )
+        parts = [mine] if sharded else gather_object([mine])
+        return [parts[at % ranks][at // ranks] for at in range(len(prompts))]
 
 
 def greedy_answers(
     model: Any, tokenizer: Any, prompts: Sequence[Messages], recipe: Recipe
 ) -> list[str]:
-    """Answers from a model in training, which is left in the mode that it was in."""
-    encoded = [encode(tokenizer, prompt, recipe.prompt) for prompt in prompts]
-    # The trainer has weighed every obstacle. Sharing here alone would change its attention.
-    shares = has_tree_attention(model.config)
+    """Answers from a model in memory, which is left in the mode that it was in."""
     training = model.training
     try:
         with torch.no_grad():
-            return _answer_all(model.eval(), tokenizer, encoded, recipe.eval, shares)
+            texts = _complete_in_training(model.eval(), tokenizer, prompts, recipe, 1, greedy, "")
     finally:
         model.train(training)
-
-
-def _answer_all(
-    model: Any,
-    tokenizer: Any,
-    prompts: list[list[int]],
-    settings: EvalSettings,
-    shares: bool,
-    progress: Progress | None = None,
-) -> list[str]:
-    declared = model.generation_config.eos_token_id
-    named = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
-    ends = [token for token in named if token is not None]
-    # Neighbours share a schema. Without sharing, like lengths waste little padding.
-    order = sorted(range(len(prompts)), key=lambda at: prompts[at] if shares else -len(prompts[at]))
-    answers: dict[int, str] = {}
-    for start in range(0, len(order), settings.batch_size):
-        rows = order[start : start + settings.batch_size]
-        batch = [prompts[row] for row in rows]
-        try:
-            if shares:
-                tokens = generate(model, batch, greedy, ends, settings.max_new_tokens)
-            else:
-                tokens = _generate_padded(model, tokenizer, batch, ends, settings.max_new_tokens)
-        except torch.OutOfMemoryError:
-            raise SqlVerdictError(
-                "evaluation ran out of memory: run `sqlverdict eval` with a smaller --batch-size"
-            ) from None
-        texts = tokenizer.batch_decode(tokens, skip_special_tokens=True)
-        answers.update(zip(rows, texts, strict=True))
-        if progress:
-            progress.reach(len(answers))
-    return [answers[row] for row in range(len(order))]
-
-
-def _generate_padded(
-    model: Any, tokenizer: Any, prompts: list[list[int]], ends: list[int], limit: int
-) -> Any:
-    inputs = tokenizer.pad(
-        {"input_ids": prompts}, padding_side="left", return_attention_mask=True, return_tensors="pt"
-    ).to(model.device)
-    # Replaced whole: a model's own sampling or repetition penalty would skew a comparison.
-    owner = model.get_base_model() if isinstance(model, PeftModel) else model
-    own = owner.generation_config
-    owner.generation_config = GenerationConfig(  # type: ignore[no-untyped-call]
-        do_sample=False,
-        use_cache=True,
-        max_new_tokens=limit,
-        eos_token_id=ends,
-        pad_token_id=tokenizer.pad_token_id,
-    )
-    try:
-        # Not the owner's: under FSDP, only the outermost model gathers the embeddings.
-        return model.generate(**inputs)[:, inputs["input_ids"].shape[1] :]
-    finally:
-        owner.generation_config = own
+    return [text for (text,) in texts]
 
 
 @contextmanager
@@ -159,3 +145,101 @@ def eval_mode(trainer: Trainer) -> Iterator[None]:
     finally:
         for module, training in modes:
             module.training = training
+
+
+@cache
+def _say_once(message: str) -> None:
+    log.info("%s", message)
+
+
+def _chooser(temperature: float, seeds: random.Random, device: torch.device) -> Chooser:
+    """Samples from the whole vocabulary, with a random state of its own."""
+    if temperature < _LEAST_TEMPERATURE:
+        return greedy
+    state = torch.Generator(device).manual_seed(seeds.getrandbits(63))
+
+    def sample(logits: Tensor, count: int) -> Tensor:
+        chances = (logits / temperature).softmax(dim=1)
+        return torch.multinomial(chances, count, replacement=True, generator=state)
+
+    return sample
+
+
+def _complete_in_training(
+    model: Any, tokenizer: Any, prompts: Sequence[Messages], recipe: Recipe, *how: Any
+) -> list[list[str]]:
+    encoded = [encode(tokenizer, prompt, recipe.prompt) for prompt in prompts]
+    # The trainer has weighed every obstacle. Sharing here alone would change its attention.
+    return _complete(model, tokenizer, encoded, recipe.eval, has_tree_attention(model.config), *how)
+
+
+def _complete(
+    model: Any,
+    tokenizer: Any,
+    prompts: list[list[int]],
+    settings: EvalSettings,
+    shares: bool,
+    n: int,
+    choose: Chooser,
+    label: str,
+) -> list[list[str]]:
+    declared = model.generation_config.eos_token_id
+    named = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
+    ends, limit = [token for token in named if token is not None], settings.max_new_tokens
+    # Neighbours share a schema. Without sharing, like lengths waste little padding.
+    order = sorted(range(len(prompts)), key=lambda at: prompts[at] if shares else -len(prompts[at]))
+    order = [at for at in order for _ in range(n)]
+    texts: list[list[str]] = [[] for _ in prompts]
+    progress = Progress(label, len(order))
+    for start in range(0, len(order), settings.batch_size):
+        rows = order[start : start + settings.batch_size]
+        batch = [prompts[row] for row in rows]
+        try:
+            if shares:
+                tokens = generate(model, batch, choose, ends, limit)
+            else:
+                tokens = _generate_padded(model, tokenizer, batch, choose, ends, limit)
+        except torch.OutOfMemoryError:
+            raise SqlVerdictError(
+                "evaluation ran out of memory: run `sqlverdict eval` with a smaller --batch-size"
+            ) from None
+        decoded = tokenizer.batch_decode(tokens, skip_special_tokens=True)
+        for row, text in zip(rows, decoded, strict=True):
+            texts[row].append(text)
+        if label:
+            progress.reach(start + len(rows))
+    return texts
+
+
+def _generate_padded(
+    model: Any,
+    tokenizer: Any,
+    prompts: list[list[int]],
+    choose: Chooser,
+    ends: list[int],
+    limit: int,
+) -> Any:
+    inputs = tokenizer.pad(
+        {"input_ids": prompts}, padding_side="left", return_attention_mask=True, return_tensors="pt"
+    ).to(model.device)
+
+    def only_the_chosen(history: Tensor, logits: Tensor) -> Tensor:
+        """Transformers' own sampling would draw from the random state that training uses."""
+        return torch.zeros_like(logits).scatter(1, choose(logits, 1), 1.0)
+
+    # Replaced whole: a model's own sampling or repetition penalty would skew a comparison.
+    owner = model.get_base_model() if isinstance(model, PeftModel) else model
+    own = owner.generation_config
+    owner.generation_config = GenerationConfig(  # type: ignore[no-untyped-call]
+        do_sample=False,
+        use_cache=True,
+        max_new_tokens=limit,
+        eos_token_id=ends,
+        pad_token_id=tokenizer.pad_token_id,
+    )
+    try:
+        # Not the owner's: under FSDP, only the outermost model gathers the embeddings.
+        output = model.generate(**inputs, logits_processor=LogitsProcessorList([only_the_chosen]))
+        return output[:, inputs["input_ids"].shape[1] :]
+    finally:
+        owner.generation_config = own

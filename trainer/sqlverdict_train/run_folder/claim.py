@@ -16,7 +16,7 @@ import tomli_w
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import Recipe, Stage
 from sqlverdict_train.config.loading import saved_tables
-from sqlverdict_train.kinds.sources import SFT_SET
+from sqlverdict_train.kinds.base import SFT_SET
 from sqlverdict_train.run_folder.checkpoints import (
     last_checkpoint,
     model_card,

@@ -7,9 +7,9 @@ from typing import Any, TypedDict
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
 
 from sqlverdict.verdict import Status
-from sqlverdict_train.kinds.examples import TaskCounts
-from sqlverdict_train.kinds.scoring import Score, score, score_by_kind
-from sqlverdict_train.kinds.sources import held_out_sets, set_names
+from sqlverdict_train.kinds.base import TaskCounts
+from sqlverdict_train.kinds.grading import Score, score, score_by_kind
+from sqlverdict_train.kinds.sets import held_out_sets, set_names
 from sqlverdict_train.rewards.gsm8k import NO_ANSWER
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
 from sqlverdict_train.run_folder.storage import damaged, read_json, read_jsonl

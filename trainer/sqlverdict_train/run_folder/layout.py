@@ -9,8 +9,7 @@ from pathlib import Path
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Recipe, Stage
 from sqlverdict_train.config.loading import bundled_counterpart, from_saved_tables
-from sqlverdict_train.kinds.examples import Example
-from sqlverdict_train.kinds.sources import SFT_SET
+from sqlverdict_train.kinds.base import SFT_SET, Example
 from sqlverdict_train.run_folder.storage import DamagedFileError, read_jsonl
 
 #: The version of the folder's layout and files. Raise it when older code would misread them.

@@ -9,8 +9,8 @@ from sqlverdict.protocol.requests import AnswerIn
 from sqlverdict.tasks.prompts import PromptSettings
 from sqlverdict_train.config import EvalSettings, Precision, Recipe
 from sqlverdict_train.config.sections import Gsm8kSettings
-from sqlverdict_train.kinds.examples import Kind
-from sqlverdict_train.kinds.sources import expand_folder
+from sqlverdict_train.kinds import Kind
+from sqlverdict_train.kinds.base import expand_folder
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder, holds_model
 from sqlverdict_train.run_folder.storage import write_json
 

@@ -1,24 +1,32 @@
 """The last stage: the base model and each trained one answer the same held-out tasks."""
 
+from collections.abc import Callable
+
 from sqlverdict import Client
-from sqlverdict_train.kinds.scoring import held_out_options, judge
-from sqlverdict_train.kinds.sources import held_out_sets
-from sqlverdict_train.modeling.generation import Answerer
+from sqlverdict.evaluation.generator import Generator
+from sqlverdict_train.config import Recipe
+from sqlverdict_train.kinds.grading import answer_and_judge, held_out_options
+from sqlverdict_train.kinds.sets import held_out_sets
+from sqlverdict_train.modeling.generation import SavedModelGenerator
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.storage import write_jsonl
 
 
-def run(folder: RunFolder, client: Client | None) -> None:
+def _saved_model(name: str, recipe: Recipe) -> Generator:
+    precision = recipe.model.precision
+    return SavedModelGenerator(name, recipe.prompt, recipe.eval, precision, recipe.share_prompts)
+
+
+def run(
+    folder: RunFolder,
+    client: Client | None,
+    open_generator: Callable[[str, Recipe], Generator] = _saved_model,
+) -> None:
     recipe = folder.recipe
     options = held_out_options(recipe.eval, recipe.reward.answer_in)
     for model, name in folder.models().items():
-        answerer = Answerer(
-            name, recipe.prompt, recipe.eval, recipe.model.precision, recipe.share_prompts
-        )
+        generator = open_generator(name, recipe)
         for split in held_out_sets(recipe):
-            if (path := folder.predictions(model, split)).exists():
-                continue
-            examples = folder.examples(split)
-            prompts = [example["prompt"] for example in examples]
-            completions = answerer.answer(prompts, f"eval: {model} on {split}")
-            write_jsonl(path, judge(client, examples, completions, **options))
+            if not (path := folder.predictions(model, split)).exists():
+                examples, label = folder.examples(split), f"eval: {model} on {split}"
+                write_jsonl(path, answer_and_judge(generator, client, examples, label, **options))

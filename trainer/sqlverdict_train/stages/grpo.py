@@ -17,9 +17,9 @@ from trl.trainer.utils import pad
 from sqlverdict import Client
 from sqlverdict_train.hooks.base import ForcedCompletion, Group, Rollouts, Sample
 from sqlverdict_train.hooks.runtime.runner import HookRunner
+from sqlverdict_train.kinds.grading import weighted_rewards
 from sqlverdict_train.modeling.models import load_tokenizer
 from sqlverdict_train.modeling.shared_prefix.trainer import SharedPromptGRPOTrainer
-from sqlverdict_train.rewards.selection import weighted_rewards
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
 from sqlverdict_train.stages.options import grpo_config

@@ -11,12 +11,21 @@ from sqlverdict.errors import InputError
 from sqlverdict.tasks.prompts import names_mark
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.hooks.runtime.selection import check_hooks
-from sqlverdict_train.kinds.examples import Example, ExampleMaker, TaskCounts, add_counts, kind_of
-from sqlverdict_train.kinds.sft_targets import taught
-from sqlverdict_train.kinds.sources import SFT_SET, TaskSet, local_databases, read_sets, sft_set
+from sqlverdict_train.kinds import KINDS, SQL, kind_of
+from sqlverdict_train.kinds.base import SFT_SET, Example, TaskCounts
+from sqlverdict_train.kinds.grading import check_rewards
+from sqlverdict_train.kinds.sets import (
+    ExampleMaker,
+    TaskSet,
+    add_counts,
+    kind_settings,
+    read_sets,
+    sft_set,
+    taught,
+)
+from sqlverdict_train.kinds.sql import local_databases
 from sqlverdict_train.modeling.devices import choose_device
 from sqlverdict_train.modeling.models import encode, load_config, load_tokenizer, prompt_limit
-from sqlverdict_train.rewards.selection import check_rewards
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.saved_models import locate_model, saved_settings
 from sqlverdict_train.run_folder.storage import write_json, write_jsonl
@@ -49,6 +58,7 @@ def run(folder: RunFolder, client: Client | None) -> None:
         lambda messages: len(encode(tokenizer, messages, recipe.prompt)),
         prompt_limit(config, recipe.prompt, new_tokens),
         local_databases(recipe.data),
+        kind_settings(recipe),
     )
     counts = {}
     for split, tasks in read_sets(recipe).items():
@@ -74,24 +84,20 @@ def _examples(
     trains = split in ("train", SFT_SET)
     # Of each kind, so that a large set cannot crowd a small one out of the sample.
     max_tasks = 0 if trains else recipe.eval.max_tasks
-    parts = []
-    if source.tasks:
-        # Held out, only `runnable`: published accuracies include what the audit dislikes.
-        keep = recipe.data.keep if trains else "runnable"
-        variants = recipe.reward.variants if trains else 0
-        options = {"max_tasks": max_tasks, "seed": recipe.seed, "variants": variants}
-        parts.append(maker.make(source.key, source.tasks, keep, **options))
-    if source.problems:
-        key, system = f"gsm8k.{'train' if trains else split}", recipe.gsm8k.system
-        parts.append(
-            maker.make_problems(key, source.problems, system, max_tasks=max_tasks, seed=recipe.seed)
-        )
+    # Held out, only `runnable`: published accuracies include what the audit dislikes.
+    keep = recipe.data.keep if trains else "runnable"
+    variants = recipe.reward.variants if trains else 0
+    options = {"max_tasks": max_tasks, "seed": recipe.seed, "variants": variants}
+    parts = [
+        maker.make(KINDS[name].key(split), tasks, keep, kind=KINDS[name], **options)
+        for name, tasks in source.by_kind.items()
+    ]
     return [row for rows, _ in parts for row in rows], add_counts([part for _, part in parts])
 
 
 def _check_mark(examples: list[Example], answer_in: str | None, split: str) -> None:
     """A task's own system message or whole prompt replaces the recipe's words."""
-    prompts = (one["prompt"] for one in examples if kind_of(one) == "sql")
+    prompts = (one["prompt"] for one in examples if kind_of(one) == SQL.name)
     texts = ("\n".join(message["content"] for message in prompt) for prompt in prompts)
     if answer_in and (silent := sum(not names_mark(text, answer_in) for text in texts)):
         log.warning(

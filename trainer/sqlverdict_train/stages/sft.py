@@ -7,8 +7,7 @@ from trl import SFTTrainer
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError
-from sqlverdict_train.kinds.sft_targets import taught
-from sqlverdict_train.kinds.sources import sft_set
+from sqlverdict_train.kinds.sets import sft_set, taught
 from sqlverdict_train.modeling.models import context_length, encode, load_config, load_tokenizer
 from sqlverdict_train.modeling.shared_prefix.trainer import share_scoring
 from sqlverdict_train.run_folder.layout import RunFolder

@@ -20,7 +20,7 @@ from sqlverdict.errors import InputError
 from sqlverdict_train.config import FOLDER, Recipe, Stage
 from sqlverdict_train.config.launch import LaunchSettings
 from sqlverdict_train.config.loading import LOOPBACK, saved_tables
-from sqlverdict_train.kinds.sources import needs_server
+from sqlverdict_train.kinds.sets import needs_server
 from sqlverdict_train.run_folder.claim import check_folder
 from sqlverdict_train.run_folder.layout import RunFolder
 

@@ -14,7 +14,7 @@ from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
 from sqlverdict_train import reports
 from sqlverdict_train.config import Recipe, Stage
 from sqlverdict_train.kinds.reward_server import RewardService
-from sqlverdict_train.kinds.sources import read_sets, set_names
+from sqlverdict_train.kinds.sets import read_sets, set_names
 from sqlverdict_train.run_folder.checkpoints import remove, remove_incomplete, remove_weights
 from sqlverdict_train.run_folder.claim import (
     adopt_recipe,

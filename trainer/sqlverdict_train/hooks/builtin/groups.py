@@ -6,7 +6,7 @@ from typing import Any
 from sqlverdict.verdict import Status
 from sqlverdict_train.config.hooks import FilterSettings, GoldFallbackSettings
 from sqlverdict_train.hooks.base import Group, Hook, Rollouts
-from sqlverdict_train.kinds.sft_targets import sft_target
+from sqlverdict_train.kinds.sets import sft_target
 
 
 def select_groups(spreads: Sequence[float], settings: FilterSettings) -> set[int]:

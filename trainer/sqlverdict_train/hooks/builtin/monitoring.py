@@ -12,6 +12,7 @@ from sqlverdict.errors import SqlVerdictError
 from sqlverdict.verdict import Status
 from sqlverdict_train.config.hooks import DeadRunSettings, SampleSettings, WarningSettings
 from sqlverdict_train.hooks.base import Group, Hook, Rollouts, Sample
+from sqlverdict_train.kinds import KINDS
 from sqlverdict_train.run_folder.metrics import append_lines, rewind
 
 log = logging.getLogger(__name__)
@@ -49,15 +50,16 @@ class Warnings(Hook):
                 f"({limits.max_grad_norm:g}). If that lasts, lower {self.run.stage}.learning_rate",
             )
 
-        reward = logs.get("rewards/gsm8k_format/mean")
         late = step > limits.format_after_step
-        if late and reward is not None and reward < limits.min_format_reward:
-            self.run.warn(
-                "format",
-                f"the format reward is {reward:.3g}, under hooks.warnings.min_format_reward "
-                f"({limits.min_format_reward:g}): answers may be cut short. Raise "
-                "grpo.max_completion_length or gsm8k.format_weight",
-            )
+        for kind in KINDS.values():
+            reward = logs.get(kind.format_metric)
+            if late and reward is not None and reward < limits.min_format_reward:
+                self.run.warn(
+                    "format",
+                    f"the format reward is {reward:.3g}, under hooks.warnings.min_format_reward "
+                    f"({limits.min_format_reward:g}): answers may be cut short. Raise "
+                    f"grpo.max_completion_length or {kind.table}.format_weight",
+                )
 
 
 class DeadRun(Hook):

@@ -6,13 +6,11 @@ from typing import Any
 
 from accelerate.utils import gather_object
 from transformers import TrainerControl, TrainerState, TrainingArguments
-from trl.distributed import DistributedBackend
 
 from sqlverdict_train.config.hooks import ValidationSettings
 from sqlverdict_train.hooks.base import Hook, Run
-from sqlverdict_train.kinds.scoring import describe_accuracy, held_out_options, judge, score
-from sqlverdict_train.kinds.sources import has_validation
-from sqlverdict_train.modeling.generation import eval_mode, greedy_answers
+from sqlverdict_train.kinds.grading import describe_accuracy, held_out_options, judge, score
+from sqlverdict_train.kinds.sets import has_validation
 
 log = logging.getLogger(__name__)
 
@@ -39,19 +37,10 @@ def validate(run: Run) -> dict[str, float] | None:
         run.warn("validation", "a hook asked for a validation: set data.validation to allow one")
         return None
     examples = run.folder.examples("validation")
-    accelerator = trainer.accelerator
-    mine = slice(accelerator.process_index, None, accelerator.num_processes)
-    # With sharded weights all processes must make the same passes, so each answers everything.
-    sharded = trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
-    prompts = [example["prompt"] for example in (examples if sharded else examples[mine])]
-    backend: Any = DistributedBackend(accelerator)  # type: ignore[no-untyped-call]
-    with eval_mode(trainer), backend.summon_full_params(trainer.model_wrapped, recurse=False):
-        model = accelerator.unwrap_model(trainer.model)
-        with accelerator.autocast():
-            answers = greedy_answers(model, trainer.processing_class, prompts, recipe)
-    answers = answers[mine] if sharded else answers
+    answers = run.generator.answer([example["prompt"] for example in examples])
+    mine = slice(trainer.accelerator.process_index, None, trainer.accelerator.num_processes)
     options = held_out_options(recipe.eval, recipe.reward.answer_in)
-    records = judge(run.client, examples[mine], answers, **options)
+    records = judge(run.client, examples[mine], answers[mine], **options)
     result = score(gather_object(records))
     if run.is_main_process:
         step = trainer.state.global_step

@@ -7,15 +7,11 @@ from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
 
 from sqlverdict_train.config import Stage
 from sqlverdict_train.hooks.base import Rollouts, Run
+from sqlverdict_train.kinds import KINDS
 from sqlverdict_train.progress import Progress
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.metrics import UNCHECKED_COUNT, amend_step, append_step
 from sqlverdict_train.run_folder.saved_models import save_settings
-
-_SHOWN = {
-    "sft": ("loss",),
-    "grpo": ("reward", "sql/match", "rewards/gsm8k_accuracy/mean", "entropy"),
-}
 
 _SEGMENTS = {
     "sft": ("update", "evaluation", "checkpoint"),
@@ -35,6 +31,8 @@ class Recording(TrainerCallback):
     def __init__(self, folder: RunFolder, stage: Stage) -> None:
         self._folder = folder
         self._stage = stage
+        of_kinds = [kind.progress_metric for kind in KINDS.values()]
+        self._shown = ["loss"] if stage == "sft" else ["reward", *of_kinds, "entropy"]
 
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
@@ -49,7 +47,7 @@ class Recording(TrainerCallback):
         if not state.is_world_process_zero or "train_runtime" in logs:
             return
         append_step(self._folder.metrics, self._stage, state.global_step, logs)
-        shown = [f"{n} {logs[n]:.3f}" for n in _SHOWN[self._stage] if logs.get(n) is not None]
+        shown = [f"{n} {logs[n]:.3f}" for n in self._shown if logs.get(n) is not None]
         if unchecked := logs.get(UNCHECKED_COUNT):
             shown.append(f"unchecked matches {unchecked}")
         self._progress.reach(state.global_step, "  ".join(shown))

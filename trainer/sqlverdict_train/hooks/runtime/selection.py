@@ -28,7 +28,7 @@ from sqlverdict_train.hooks.builtin.validation import (
     validate,
 )
 from sqlverdict_train.hooks.runtime.runner import HookRunner, snapshot_hooks
-from sqlverdict_train.kinds.sources import has_validation
+from sqlverdict_train.kinds.sets import has_validation, keys_for
 from sqlverdict_train.run_folder.layout import RunFolder
 
 
@@ -41,8 +41,7 @@ def check_hooks(recipe: Recipe) -> None:
     """Raise `InputError` for a hook that cannot be imported or built. Loads no weights."""
     if recipe.hooks.validation.enabled and not has_validation(recipe):
         raise InputError(
-            "bad recipe: hooks.validation has no tasks to score: set data.validation or "
-            "gsm8k.validation"
+            f"bad recipe: hooks.validation has no tasks to score: set {keys_for('validation')}"
         )
     if recipe.hooks.entropy.milestones and recipe.grpo.get("use_adaptive_entropy"):
         raise InputError(

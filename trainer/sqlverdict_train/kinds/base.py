@@ -1,0 +1,207 @@
+"""What a kind of task has to say, and the types that it says it in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Literal, NotRequired, TypedDict, TypeVar
+
+from sqlverdict import Client
+from sqlverdict.errors import InputError
+from sqlverdict.tasks.files import local_path
+from sqlverdict.tasks.prompts import Messages, PromptBuilder, PromptSettings
+from sqlverdict_train.config import FOLDER, DataSettings, Recipe
+
+#: The set that SFT takes in place of `train`. No name in `data.extra_tests` has a dot.
+SFT_SET = "train.sft"
+SPLITS = ("train", "validation", "test")
+
+Keep = Literal["usable", "runnable"]
+Reward = Callable[..., list[float | None]]
+#: A judged example: its task, the model's completion and the verdict.
+Record = dict[str, Any]
+
+
+class Example(TypedDict):
+    """A dataset row. Each kind's subclass adds the columns that its rewards read."""
+
+    #: Set by `ExampleMaker`, and absent from older run folders: read it with `kind_of`.
+    kind: NotRequired[str]
+    prompt: Messages
+    question: str
+    #: Empty for a task that has no database.
+    db_id: str
+
+
+class TaskCounts(TypedDict):
+    read: int
+    #: What the audit saw. A task can have several findings, and not every finding drops it.
+    findings: dict[str, int]
+    dropped: int
+    too_long: int
+    used: int
+
+
+@dataclass(frozen=True)
+class PromptContext:
+    """What prompts are written from: a recipe's settings, or those saved with a model."""
+
+    client: Client | None
+    settings: PromptSettings
+    #: Column descriptions are looked for beside these.
+    databases: Sequence[Path] = ()
+    #: What each kind's `saved_settings` gave.
+    saved: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def builder(self) -> PromptBuilder:
+        return PromptBuilder(required(self.client).schema, self.settings, self.databases)
+
+
+@dataclass(frozen=True)
+class Question:
+    """What `sqlverdict ask` was given."""
+
+    text: str
+    db_id: str | None = None
+    evidence: str | None = None
+    max_rows: int = 20
+    answer_in: str | None = None
+
+
+@dataclass(frozen=True)
+class ShownAnswer:
+    """What `sqlverdict ask` prints: `fields` as JSON, or else the text, the table and the note."""
+
+    fields: dict[str, Any]
+    text: str
+    #: Headers and rows.
+    table: tuple[Sequence[str], Sequence[Sequence[str]]] | None = None
+    note: str | None = None
+    #: Why the command fails after printing, if it does.
+    failure: str | None = None
+
+
+TaskT = TypeVar("TaskT")
+ExampleT = TypeVar("ExampleT", bound=Example)
+
+
+class TaskKind(ABC, Generic[TaskT, ExampleT]):
+    """How one kind of task is read, prompted, taught, rewarded and judged."""
+
+    name: ClassVar[str]
+    #: Its recipe table, which has the keys `train`, `validation` and `test`.
+    table: ClassVar[str]
+    #: Its columns, as a row of another kind holds them. Its rewards give such a row None.
+    blank: ClassVar[Mapping[str, object]]
+    #: What progress lines call its tasks, and `eval` its figure.
+    noun: ClassVar[str] = "tasks"
+    accuracy_title: ClassVar[str] = "Accuracy"
+    #: Whether the reward server audits and judges it, so that the server's options apply.
+    needs_server: ClassVar[bool] = False
+    #: Statuses that the server lacks. Each counts as a wrong answer.
+    own_statuses: ClassVar[tuple[str, ...]] = ()
+    #: The metric for GRPO's progress line, and that of the format reward, if there is one.
+    progress_metric: ClassVar[str]
+    format_metric: ClassVar[str | None] = None
+
+    def sources(self, recipe: Recipe) -> dict[str, str]:
+        """Where each set's tasks are, for the sets that have some of this kind."""
+        table = getattr(recipe, self.table)
+        return {split: source for split in SPLITS if (source := getattr(table, split))}
+
+    def key(self, set_name: str) -> str:
+        """The recipe key that names a set's tasks."""
+        return f"{self.table}.{'train' if set_name == SFT_SET else set_name}"
+
+    def read_sets(self, recipe: Recipe) -> dict[str, list[TaskT]]:
+        return {
+            name: self.read(existing_path(recipe.data, source, self.key(name)), name, {})
+            for name, source in self.sources(recipe).items()
+        }
+
+    @abstractmethod
+    def read(self, source: str, split: str, columns: Mapping[str, str]) -> list[TaskT]:
+        """The tasks of a file, or of `split` in a data set whose name gives no other."""
+
+    def holds(self, source: str) -> bool | None:
+        """Whether a source has tasks of this kind, or None if that cannot be told."""
+        return None
+
+    def saved_settings(self, recipe: Recipe) -> dict[str, str]:
+        """What prompts and `eval` need of the recipe. A model keeps it beside its weights."""
+        return {}
+
+    def default_test(self, saved: Mapping[str, Any]) -> str:
+        """The source that `eval` takes when it is given none."""
+        raise InputError(f"{self.name} has no default tasks: name a file after the model")
+
+    def audit(
+        self, name: str, tasks: Sequence[TaskT], client: Client | None, keep: Keep, variants: int
+    ) -> tuple[Sequence[TaskT], dict[str, int]]:
+        """The tasks to keep, and how many have each finding."""
+        return tasks, {}
+
+    @abstractmethod
+    def example(self, task: TaskT, context: PromptContext) -> ExampleT:
+        """The task with its prompt."""
+
+    @abstractmethod
+    def sft_target(self, example: ExampleT, answer_in: str | None) -> Messages | None:
+        """The reply that SFT teaches, or None if the task has none."""
+
+    @abstractmethod
+    def rewards(self, recipe: Recipe, client: Client | None) -> list[tuple[Reward, float]]:
+        """TRL reward functions and their weights. The first says whether an answer is right."""
+
+    def earns_length_reward(self, recipe: Recipe) -> bool:
+        return True
+
+    @abstractmethod
+    def judge(
+        self,
+        examples: Sequence[ExampleT],
+        completions: Sequence[str],
+        client: Client | None,
+        options: Mapping[str, Any],
+    ) -> list[Record]:
+        """Each has `status`, `reward`, `detail` and the gold. `options` are the server's."""
+
+    @abstractmethod
+    def gold(self, record: Record) -> object:
+        """The right answer in a record, for the report to show."""
+
+    @abstractmethod
+    def ask(
+        self, question: Question, context: PromptContext, reply: Callable[[Messages], str]
+    ) -> ShownAnswer:
+        """Write the prompt, get the model's `reply` to it, and say how to show that."""
+
+
+def required(client: Client | None) -> Client:
+    if client is None:
+        raise InputError("SQL tasks need a reward server, and none was started: give --server")
+    return client
+
+
+def expand_folder(data: DataSettings, path: str) -> str:
+    """With `data.folder` in place of `{folder}`, whether or not the result exists."""
+    return str(Path(data.folder) / within_folder(path)) if path.startswith(FOLDER) else path
+
+
+def existing_path(data: DataSettings, path: str, wanted: str) -> str:
+    """As `expand_folder`, but the result must exist. The error says that it holds `wanted`."""
+    if not path.startswith(FOLDER):
+        return path
+    cure = f"add --set data.folder=PATH, naming the folder that holds {wanted}"
+    if not data.folder:
+        raise InputError(f"data.folder is not set: {cure}")
+    expanded = expand_folder(data, path)
+    if not local_path(expanded).exists():
+        raise InputError(f"{expanded} does not exist: {cure}")
+    return expanded
+
+
+def within_folder(path: str) -> str:
+    return path.removeprefix(FOLDER).lstrip("/")

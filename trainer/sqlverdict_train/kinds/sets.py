@@ -1,0 +1,197 @@
+"""A run's sets of tasks, of all kinds: read, made into examples, and given their SFT targets."""
+
+import logging
+import random
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlverdict import Client
+from sqlverdict.errors import InputError
+from sqlverdict.tasks.prompts import Messages, PromptSettings
+from sqlverdict.verdict import Finding
+from sqlverdict_train.config import Recipe
+from sqlverdict_train.kinds import KINDS, SQL, kind_of
+from sqlverdict_train.kinds.base import SFT_SET, Example, Keep, PromptContext, TaskCounts, TaskKind
+from sqlverdict_train.progress import working_on
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TaskSet:
+    """One set of a run, such as `train`: the tasks of each kind that it has."""
+
+    by_kind: dict[str, list[Any]]
+
+    @property
+    def tasks(self) -> list[Any]:
+        """Those of SQL."""
+        return self.by_kind.get(SQL.name, [])
+
+    @property
+    def problems(self) -> list[Any]:
+        """Those of the other kinds."""
+        return [one for name, some in self.by_kind.items() if name != SQL.name for one in some]
+
+
+def needs_server(recipe: Recipe) -> bool:
+    return any(kind.needs_server and kind.sources(recipe) for kind in KINDS.values())
+
+
+def has_validation(recipe: Recipe) -> bool:
+    """Whether the run has `tasks/validation.jsonl`."""
+    return "validation" in set_names(recipe)
+
+
+def held_out_sets(recipe: Recipe) -> list[str]:
+    """The sets that the last stage evaluates on: `test`, then `data.extra_tests`."""
+    return ["test", *recipe.data.extra_tests]
+
+
+def set_names(recipe: Recipe) -> list[str]:
+    """Every set that `prepare` writes, each as `tasks/NAME.jsonl`."""
+    return list(dict.fromkeys(name for kind in KINDS.values() for name in kind.sources(recipe)))
+
+
+def sft_set(recipe: Recipe) -> str:
+    return SFT_SET if SFT_SET in set_names(recipe) else "train"
+
+
+def kinds_in(recipe: Recipe, *sets: str) -> list[TaskKind[Any, Any]]:
+    """The kinds that any of these sets has."""
+    return [kind for kind in KINDS.values() if kind.sources(recipe).keys() & sets]
+
+
+def keys_for(set_name: str) -> str:
+    """The recipe keys that could name a set, for a message."""
+    return " or ".join(kind.key(set_name) for kind in KINDS.values())
+
+
+def kind_settings(recipe: Recipe) -> dict[str, str]:
+    """The `saved_settings` of every kind."""
+    return {k: v for kind in KINDS.values() for k, v in kind.saved_settings(recipe).items()}
+
+
+def read_sets(recipe: Recipe) -> dict[str, TaskSet]:
+    """Every set of the recipe. It needs neither a server nor torch."""
+    sets = {name: TaskSet({}) for name in set_names(recipe)}
+    for name in ("train", "test"):
+        if name not in sets:
+            raise InputError(f"bad recipe: no {name} set: set {keys_for(name)}")
+    for kind in KINDS.values():
+        own = kind.read_sets(recipe)
+        own.setdefault(SFT_SET, own.get("train", []))
+        for name, task_set in sets.items():
+            if own.get(name):
+                task_set.by_kind[kind.name] = own[name]
+    return sets
+
+
+def add_counts(parts: Sequence[TaskCounts]) -> TaskCounts:
+    return TaskCounts(
+        read=sum(part["read"] for part in parts),
+        findings=dict(sum((Counter(part["findings"]) for part in parts), Counter())),
+        dropped=sum(part["dropped"] for part in parts),
+        too_long=sum(part["too_long"] for part in parts),
+        used=sum(part["used"] for part in parts),
+    )
+
+
+class ExampleMaker:
+    """Audits tasks, writes their prompts, and leaves out and counts those over `token_limit`."""
+
+    def __init__(
+        self,
+        client: Client | None,
+        settings: PromptSettings,
+        count_tokens: Callable[[Messages], int],
+        token_limit: int,
+        databases: Sequence[Path] = (),
+        saved: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._context = PromptContext(client, settings, databases, saved or {})
+        self._count_tokens = count_tokens
+        self._token_limit = token_limit
+
+    def make(
+        self,
+        name: str,
+        tasks: Sequence[Any],
+        keep: Keep,
+        *,
+        kind: TaskKind[Any, Any] = SQL,
+        max_tasks: int = 0,
+        seed: int = 0,
+        variants: int = 0,
+    ) -> tuple[list[Example], TaskCounts]:
+        kept, findings = kind.audit(name, tasks, self._context.client, keep, variants)
+        if not kept:
+            raise InputError(_nothing_left(name, keep, findings))
+        examples = self._fitting(name, kind, kept)
+        dropped, too_long = len(tasks) - len(kept), len(kept) - len(examples)
+        if 0 < max_tasks < len(examples):
+            # Task files are often sorted by database, so a prefix would be a biased sample.
+            examples = random.Random(seed).sample(examples, max_tasks)
+        audited = f"{dropped} not {keep}, " if kind.needs_server else ""
+        log.info(
+            "%s: using %d of %d %s; %s%d with a prompt over %d tokens%s",
+            *(name, len(examples), len(tasks), kind.noun, audited),
+            *(too_long, self._token_limit, _list_findings(findings)),
+        )
+        return examples, TaskCounts(
+            read=len(tasks),
+            findings=findings,
+            dropped=dropped,
+            too_long=too_long,
+            used=len(examples),
+        )
+
+    def _fitting(self, name: str, kind: TaskKind[Any, Any], tasks: Sequence[Any]) -> list[Example]:
+        # A dataset takes its columns from its first row, so every row has those of every kind.
+        blank = {column: value for one in KINDS.values() for column, value in one.blank.items()}
+        with working_on(f"Measuring the {len(tasks)} prompts of {name}"):
+            rows = [blank | kind.example(t, self._context) | {"kind": kind.name} for t in tasks]
+            sizes = [self._count_tokens(row["prompt"]) for row in rows]
+        if min(sizes) > self._token_limit:
+            raise InputError(
+                f"every prompt of {name} is over the limit of {self._token_limit} tokens (the "
+                f"shortest has {min(sizes)}): raise prompt.max_tokens, choose a shorter "
+                "prompt.schema_style, or use a model with a longer context"
+            )
+        return [row for row, size in zip(rows, sizes, strict=True) if size <= self._token_limit]
+
+
+def sft_target(example: Example, answer_in: str | None = None) -> Messages | None:
+    """None for a task that has only its result, such as the expected rows."""
+    return KINDS[kind_of(example)].sft_target(example, answer_in)
+
+
+def taught(
+    examples: Sequence[Example], answer_in: str | None = None
+) -> list[tuple[Messages, Messages]]:
+    """The prompt and the target of each example that has one."""
+    pairs = [(one["prompt"], target) for one in examples if (target := sft_target(one, answer_in))]
+    if not pairs:
+        raise InputError(
+            "SFT has nothing to teach, because no training task has gold SQL or a worked solution: "
+            "add --set stages=grpo, or name tasks that have gold SQL in data.sft"
+        )
+    return pairs
+
+
+def _list_findings(findings: dict[str, int]) -> str:
+    listed = ", ".join(f"{finding} {count}" for finding, count in findings.items())
+    return f" (audit: {listed})" if listed else ""
+
+
+def _nothing_left(name: str, keep: str, findings: dict[str, int]) -> str:
+    if Finding.UNKNOWN_DB in findings:
+        cure = "give the server their databases (data.databases in a recipe, --db elsewhere)"
+    elif keep == "usable":
+        cure = "see `sqlverdict audit`; data.keep=runnable keeps every task whose gold runs"
+    else:
+        cure = "see `sqlverdict audit`"
+    return f"no task of {name} is {keep}{_list_findings(findings)}: {cure}"

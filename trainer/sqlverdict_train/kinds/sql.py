@@ -1,0 +1,220 @@
+"""Text-to-SQL tasks, which the reward server audits, rewards and judges."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, NotRequired
+
+from sqlverdict import Client
+from sqlverdict.answer import printable
+from sqlverdict.errors import InputError
+from sqlverdict.protocol import ExecuteResponse
+from sqlverdict.samples import sample_tasks
+from sqlverdict.sql.extraction.extract import extract_sql
+from sqlverdict.tasks.audit import audit_tasks
+from sqlverdict.tasks.files import read_tasks, with_database
+from sqlverdict.tasks.prompts import Messages, answer_messages
+from sqlverdict.tasks.records import Task
+from sqlverdict.verdict import Finding
+from sqlverdict_train.config import FOLDER, SAMPLES, DataSettings, Recipe
+from sqlverdict_train.kinds.base import (
+    SFT_SET,
+    Example,
+    Keep,
+    PromptContext,
+    Question,
+    Record,
+    Reward,
+    ShownAnswer,
+    TaskKind,
+    existing_path,
+    required,
+    within_folder,
+)
+from sqlverdict_train.progress import working_on
+from sqlverdict_train.rewards.sql import SqlReward
+
+_SPLIT_OF_SET = {"train": "train", SFT_SET: "train", "validation": "validation", "test": "test"}
+
+
+class SqlExample(Example):
+    gold_sql: list[str]
+    ordered: bool | None
+    #: Expected rows in place of `gold_sql`, as JSON text: Arrow cannot hold rows of mixed types.
+    #: Older run folders lack it.
+    gold_rows: NotRequired[str | None]
+
+
+class SqlKind(TaskKind[Task, SqlExample]):
+    name = "sql"
+    table = "data"
+    blank: ClassVar[Mapping[str, object]] = {"gold_sql": [], "ordered": None, "gold_rows": None}
+    accuracy_title = "Execution accuracy"
+    needs_server = True
+    progress_metric = "sql/match"
+
+    def sources(self, recipe: Recipe) -> dict[str, str]:
+        return _sources(recipe.data)
+
+    def key(self, set_name: str) -> str:
+        table = "data" if set_name in _SPLIT_OF_SET else "data.extra_tests"
+        return f"{table}.{set_name.removeprefix('train.')}"
+
+    def read_sets(self, recipe: Recipe) -> dict[str, list[Task]]:
+        return read_splits(recipe.data)
+
+    def read(self, source: str, split: str, columns: Mapping[str, str]) -> list[Task]:
+        return read_source(source, columns, split)
+
+    def default_test(self, saved: Mapping[str, Any]) -> str:
+        return f"{SAMPLES}test"
+
+    def audit(
+        self, name: str, tasks: Sequence[Task], client: Client | None, keep: Keep, variants: int
+    ) -> tuple[Sequence[Task], dict[str, int]]:
+        client = required(client)
+        if not all(task.db_id for task in tasks):
+            tasks = with_database(tasks, client.databases())
+        with working_on(f"Checking the {len(tasks)} tasks of {name}"):
+            report = audit_tasks(tasks, client, variants=variants)
+            kept = report.usable() if keep == "usable" else report.runnable()
+            mixed = {task.golds for task, _ in report.examples(Finding.BROKEN_ALTERNATIVE)}
+            kept = [_broken_golds_last(t, client) if t.golds in mixed else t for t in kept]
+        return kept, {finding.value: count for finding, count in report.counts().items() if count}
+
+    def example(self, task: Task, context: PromptContext) -> SqlExample:
+        return SqlExample(
+            prompt=context.builder.for_task(task),
+            question=printable(task.question),
+            db_id=task.db_id,
+            gold_sql=list(task.golds),
+            ordered=task.ordered,
+            gold_rows=None if task.gold_rows is None else json.dumps(task.gold_rows),
+        )
+
+    def sft_target(self, example: SqlExample, answer_in: str | None) -> Messages | None:
+        return answer_messages(example["gold_sql"][0], answer_in) if example["gold_sql"] else None
+
+    def rewards(self, recipe: Recipe, client: Client | None) -> list[tuple[Reward, float]]:
+        reward = SqlReward(client, fill_nulls=False, **recipe.reward.model_dump())
+        return [(reward, float(recipe.grpo.get("reward_weights", [1.0])[0]))]
+
+    def earns_length_reward(self, recipe: Recipe) -> bool:
+        return recipe.length.sql
+
+    def judge(
+        self,
+        examples: Sequence[SqlExample],
+        completions: Sequence[str],
+        client: Client | None,
+        options: Mapping[str, Any],
+    ) -> list[Record]:
+        items = list(map(_item, examples, completions))
+        results = required(client).reward(items, **options).results
+        pairs = zip(items, results, strict=True)
+        return [item | result.model_dump(mode="json") for item, result in pairs]
+
+    def gold(self, record: Record) -> object:
+        rows = record.get("gold_rows")
+        return record.get("gold_sql") if rows is None else json.dumps(rows, ensure_ascii=False)
+
+    def ask(
+        self, question: Question, context: PromptContext, reply: Callable[[Messages], str]
+    ) -> ShownAnswer:
+        client, limit = required(context.client), question.max_rows
+        db_id = question.db_id or _only_database(client.databases())
+        completion = reply(context.builder.messages(db_id, question.text, question.evidence))
+        sql, result = run_completion(client, db_id, completion, limit, question.answer_in)
+        fields = {"db_id": db_id, "completion": completion, "sql": sql, **result.model_dump()}
+        if result.status != "ok":
+            failure = f"the model's answer gave no rows ({result.status}): {result.detail}"
+            return ShownAnswer(fields, sql or completion, failure=failure)
+        rows = [["NULL" if cell is None else str(cell) for cell in row] for row in result.rows]
+        note = f"Only the first {limit} rows are shown; --max-rows shows more."
+        return ShownAnswer(
+            fields, sql or completion, (result.columns, rows), note if result.truncated else None
+        )
+
+
+def task_file(source: str) -> Path:
+    """A path, or the bundled file that `samples:SPLIT` names."""
+    return (
+        sample_tasks(source.removeprefix(SAMPLES)) if source.startswith(SAMPLES) else Path(source)
+    )
+
+
+def read_splits(data: DataSettings) -> dict[str, list[Task]]:
+    """The SQL tasks for training under `train`, and each other set under its name."""
+    return {
+        name: read_source(_existing(data, source), data.columns, _SPLIT_OF_SET.get(name, "test"))
+        for name, source in _sources(data).items()
+    }
+
+
+def read_source(source: str, columns: Mapping[str, str], split: str) -> list[Task]:
+    """`split` is taken from a data set that has several, unless `source` names another."""
+    if source.startswith(SAMPLES):
+        return read_tasks(task_file(source))  # The user's columns are not the samples'.
+    return read_tasks(source, columns, default_split=split)
+
+
+def database_paths(data: DataSettings) -> list[Path]:
+    return [Path(_existing(data, path)) for path in data.databases]
+
+
+def local_databases(data: DataSettings) -> list[Path]:
+    """Where to look for column descriptions. With `--server`, the databases may be elsewhere."""
+    with suppress(InputError):
+        return database_paths(data)
+    return []
+
+
+def run_completion(
+    client: Client, db_id: str, completion: str, max_rows: int, answer_in: str | None = None
+) -> tuple[str | None, ExecuteResponse]:
+    """The reply's query, if it has one, and the result of running it."""
+    # A model may have been taught a tag that `/execute` does not look in.
+    if answer_in and (sql := extract_sql(completion, answer_in)):
+        return sql, client.execute(db_id, sql, max_rows)
+    result = client.execute(db_id, completion=completion, max_rows=max_rows)
+    return result.sql, result
+
+
+def _sources(data: DataSettings) -> dict[str, str]:
+    sources = {"train": data.train, SFT_SET: data.sft, "validation": data.validation}
+    return {name: source for name, source in (sources | data.held_out()).items() if source}
+
+
+def _existing(data: DataSettings, path: str) -> str:
+    paths = [*_sources(data).values(), *data.databases]
+    wanted = ", ".join(within_folder(one) for one in paths if one.startswith(FOLDER))
+    return existing_path(data, path, wanted)
+
+
+def _broken_golds_last(task: Task, client: Client) -> Task:
+    """SFT teaches the first gold, so that one has to run."""
+    found = client.audit([{"db_id": task.db_id, "gold_sql": sql} for sql in task.golds])
+    broken = {sql: Finding.GOLD_ERROR in of for sql, of in zip(task.golds, found, strict=True)}
+    return replace(task, golds=tuple(sorted(task.golds, key=broken.__getitem__)))
+
+
+def _item(example: SqlExample, completion: str) -> dict[str, Any]:
+    rows = example.get("gold_rows")
+    gold = {"gold_sql": example["gold_sql"]} if rows is None else {"gold_rows": json.loads(rows)}
+    return {
+        "db_id": example["db_id"],
+        **gold,
+        "ordered": example["ordered"],
+        "completion": completion,
+    }
+
+
+def _only_database(names: list[str]) -> str:
+    if not names:
+        raise InputError("the server has no database: give it a SQLite file or folder with --db")
+    if len(names) > 1:
+        shown = ", ".join(names[:10]) + (", ..." if len(names) > 10 else "")
+        raise InputError(f"the server has {len(names)} databases: choose with --db-id ({shown})")
+    return names[0]
