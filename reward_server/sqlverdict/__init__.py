@@ -4,26 +4,30 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
-from sqlverdict.verdict import Status
+from sqlverdict.verdict import Cause, Status
 
 if TYPE_CHECKING:
     from sqlverdict.client import Client
     from sqlverdict.client.verifier import Verifier
+    from sqlverdict.compare.modes import compare_rows
     from sqlverdict.sql.extraction.extract import extract_sql
 
 __all__ = [
+    "Cause",
     "Client",
     "InputError",
     "ServiceError",
     "SqlVerdictError",
     "Status",
     "Verifier",
+    "compare_rows",
     "extract_sql",
 ]
 
 _LOADED_ON_USE = {
     "Client": "sqlverdict.client",
     "Verifier": "sqlverdict.client.verifier",
+    "compare_rows": "sqlverdict.compare.modes",
     "extract_sql": "sqlverdict.sql.extraction.extract",
 }
 

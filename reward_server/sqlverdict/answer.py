@@ -1,21 +1,41 @@
-"""Why a query gave no rows to compare."""
+"""What a query gave: its rows, or the reason why it has none."""
 
 import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sqlverdict.verdict import Status
+from sqlverdict.verdict import Cause, Status
 
 OUT_OF_TIME = "over its budget of CPU time"
 
 Row = tuple[Any, ...]
+#: Chooses which rows to keep and when to stop fetching.
+RowFilter = Callable[[Iterator[Row]], Iterable[Row]]
+
+
+@dataclass(slots=True)
+class Answer:
+    """What a query returned and what it cost."""
+
+    columns: list[str]
+    rows: list[Row]
+    size_bytes: int = 0
+    steps: int = 0
+    cpu_s: float = 0.0
+    read_clock: bool = False
+
+    @property
+    def width(self) -> int:
+        return len(self.columns)
 
 
 class QueryError(Exception):
-    def __init__(self, status: Status, detail: str) -> None:
+    def __init__(self, status: Status, detail: str, cause: Cause | None = None) -> None:
         super().__init__(detail)
         self.status = status
         self.detail = detail
+        self.cause = Cause.BUDGET if status is Status.TIMEOUT else cause
 
 
 class GivenRowsError(Exception):
@@ -27,25 +47,14 @@ def describe_gold_failure(status: Status, detail: str) -> str:
     return f"the gold query {verb}: {detail}"
 
 
+def says_something(rows: Iterable[Row], aggregates: bool = True) -> bool:
+    """No rows, NULL and a count of 0 are what any wrong query returns. A stored 0 is not."""
+    return any(cell is not None and (cell != 0 or not aggregates) for row in rows for cell in row)
+
+
 def printable(text: str) -> str:
     """Lone surrogates replaced, since most JSON readers refuse a whole reply for one."""
     return text if text.isascii() else text.encode(errors="replace").decode()
-
-
-@dataclass(slots=True)
-class Answer:
-    """What a query returned and what it cost."""
-
-    columns: list[str]
-    rows: list[Row]
-    size_bytes: int
-    steps: int
-    cpu_s: float
-    read_clock: bool
-
-    @property
-    def width(self) -> int:
-        return len(self.columns)
 
 
 def as_json(value: Any) -> Any:

@@ -1,8 +1,4 @@
-"""A cache that drops the least recently used entries to stay within a number of bytes.
-
-It takes no locks, since a worker can be killed at any moment. Entries are written round a ring,
-and each carries its key and a checksum: one that was torn or overwritten is merely absent.
-"""
+"""Caches with a bound in bytes: one for a worker alone, and one that all workers share."""
 
 import mmap
 import struct
@@ -23,7 +19,7 @@ _SLOTS_A_KEY = 4
 
 
 class SizedCache(Generic[T]):
-    """None is never a value: it means that the key is not here."""
+    """Drops the least recently used. None is never a value: it means that the key is not here."""
 
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
@@ -41,6 +37,12 @@ class SizedCache(Generic[T]):
 
 
 class SharedCache:
+    """It outlives each worker, and takes no locks, since a worker can be killed at any moment.
+
+    Entries are written round a ring, and each carries its key and a checksum: one that was torn or
+    overwritten is merely absent.
+    """
+
     def __init__(self, memory: mmap.mmap) -> None:
         """`memory` is all zeros before its first use."""
         self._memory = memory

@@ -5,15 +5,33 @@ The server's routes and `Verifier` both end here. It runs no SQL and no parser i
 
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from sqlverdict.answer import OUT_OF_TIME, printable
+from sqlverdict import messages
+from sqlverdict.answer import printable
 from sqlverdict.engines.sqlite.catalog import Catalog
 from sqlverdict.errors import DatabaseError, UnknownDatabaseError
+from sqlverdict.messages import (
+    Audited,
+    AuditOptions,
+    Case,
+    Executed,
+    ExecuteOptions,
+    Fault,
+    Item,
+    Judged,
+    NoOptions,
+    Operation,
+    Options,
+    Reply,
+    Rules,
+    Task,
+    task_of,
+)
 from sqlverdict.protocol import (
     AuditRequest,
     ExecuteRequest,
-    ExecuteResponse,
+    GoldItem,
     RewardRequest,
     VariantRequest,
     is_unchecked,
@@ -22,11 +40,10 @@ from sqlverdict.protocol import (
 from sqlverdict.protocol.scores import Scores
 from sqlverdict.samples import sample_databases
 from sqlverdict.settings import VerifierSettings
-from sqlverdict.verdict import Finding, Status
-from sqlverdict.workers.messages import Operation
+from sqlverdict.verdict import TASK_FAULTS, Cause, Finding, Status
 from sqlverdict.workers.pool import Pool
 
-Reply = dict[str, Any]
+Json = dict[str, Any]
 
 
 class Service:
@@ -39,95 +56,106 @@ class Service:
             roots, settings.limits(), workers=settings.workers, stall_limit_s=settings.stall_limit_s
         )
 
-    async def reward(self, request: RewardRequest, client: Hashable) -> Reply:
+    async def reward(self, request: RewardRequest, client: Hashable) -> Json:
         cases = [
-            (item.db_id, item.golds(), item.ordered, item.candidate(), item.sql is None)
+            Case(*_task(item), item.ordered, item.candidate(), item.sql is None)
             for item in request.items
         ]
-        rules = (
+        rules = Rules(
             request.compare.value,
             request.keep_distinct,
             request.partial_credit > 0,
             request.variants,
             request.answer_in,
         )
-        answers = await self._run_distinct(Operation.JUDGE, rules, cases, client)
-
+        replies = await self._run_distinct(messages.JUDGE, rules, cases, client)
         scores = Scores(request.scores, request.partial_credit)
         results = []
-        for item, answer in zip(request.items, answers, strict=True):
-            if isinstance(answer, list):
-                answer = (answer[0], item.sql and printable(item.sql), answer[1], 0.0, 0, None)
-            status, sql, detail, overlap, checked, counterexample = answer
-            reward = scores.reward(status, overlap)
-            results.append({"status": status, "reward": reward, "sql": sql, "detail": detail})
+        for item, judged in zip(request.items, replies, strict=True):
+            if isinstance(judged, Fault):
+                sql = item.sql and printable(item.sql)
+                judged = Judged(judged.status, sql, judged.detail, judged.cause)
+            result: Json = {
+                "status": judged.status,
+                "reward": scores.reward(cast(Status, judged.status), judged.overlap),
+                "sql": judged.sql,
+                "detail": judged.detail,
+            }
             if request.variants:
-                results[-1] |= {"variants_checked": checked, "counterexample": counterexample}
-                if is_unchecked(results[-1]):
-                    results[-1]["reward"] = scores.unchecked
+                result["variants_checked"] = judged.variants_checked
+                result["counterexample"] = judged.counterexample
+                if is_unchecked(result):
+                    result["reward"] = scores.unchecked
+            if request.explain:
+                gave = judged.variant_results
+                result["cause"] = judged.cause
+                result["variant_results"] = gave and {"gold": gave[0], "candidate": gave[1]}
+            results.append(result)
         reply = {"rewards": [result["reward"] for result in results], "results": results}
         return reply | {"warnings": warnings} if (warnings := request.warnings()) else reply
 
-    async def audit(self, request: AuditRequest, client: Hashable) -> Reply:
-        tasks = [(item.db_id, item.golds()) for item in request.items]
-        options = (request.slow_s, request.variants)
-        answers = await self._run_distinct(Operation.AUDIT, options, tasks, client)
-        return {"findings": [_as_findings(answer) for answer in answers]}
+    async def audit(self, request: AuditRequest, client: Hashable) -> Json:
+        tasks = [Task(*_task(item)) for item in request.items]
+        options = AuditOptions(request.slow_s, request.variants)
+        replies = await self._run_distinct(messages.AUDIT, options, tasks, client)
+        return {"findings": list(map(_findings, replies))}
 
     async def variant(self, request: VariantRequest, client: Hashable) -> bytes:
-        rules = (request.compare.value, request.keep_distinct, False, request.number)
-        item = (request.db_id, (request.gold_sql,))
-        (answer,) = await self.pool.run(Operation.VARIANT, rules, [item], client)
-        if isinstance(answer, bytes):
-            return answer
-        raise _database_error(*answer) if isinstance(answer, list) else DatabaseError(answer)
+        rules = Rules(request.compare.value, request.keep_distinct, False, request.number)
+        task = Task(request.db_id, (request.gold_sql,))
+        return _sound(*await self.pool.run(messages.VARIANT, rules, [task], client)).file
 
-    async def execute(self, request: ExecuteRequest, client: Hashable) -> Reply:
-        item = (request.db_id, text_of(request.sql, request.completion), request.sql is None)
-        options = (request.max_rows, self._max_execute_mb)
-        (answer,) = await self.pool.run(Operation.EXECUTE, options, [item], client)
-        reply = ExecuteResponse(status="ok").model_dump()
-        if isinstance(answer, dict):
-            return reply | answer
-        if answer[0] in (Status.UNKNOWN_DB, Status.GOLD_ERROR):
-            raise _database_error(*answer)
-        return reply | {"status": answer[0], "detail": answer[1]}
+    async def execute(self, request: ExecuteRequest, client: Hashable) -> Json:
+        text = text_of(request.sql, request.completion)
+        case = Case(request.db_id, (), "", None, text, request.sql is None)
+        options = ExecuteOptions(request.max_rows, self._max_execute_mb)
+        (reply,) = await self.pool.run(messages.EXECUTE, options, [case], client)
+        if isinstance(reply, Fault) and reply.status not in TASK_FAULTS:
+            reply = Executed(reply.status, detail=reply.detail)
+        fields = _sound(reply)._asdict()
+        if fields["sql"] is None:
+            del fields["sql"]
+        return fields
 
-    async def databases(self, client: Hashable) -> Reply:
-        (names,) = await self.pool.run(Operation.NAMES, None, [("",)], client)
-        if isinstance(names, list):
-            raise DatabaseError(f"the databases cannot be listed: {names[1]}")
-        return {"databases": list(names)}
+    async def databases(self, client: Hashable) -> Json:
+        (reply,) = await self.pool.run(messages.NAMES, NoOptions(), [Task("")], client)
+        if isinstance(reply, Fault):
+            raise DatabaseError(f"the databases cannot be listed: {reply.detail}")
+        return {"databases": reply.databases}
 
-    async def schema(self, db_id: str, client: Hashable) -> Reply:
-        (answer,) = await self.pool.run(Operation.SCHEMA, None, [(db_id,)], client)
-        if isinstance(answer, dict):
-            return answer
-        raise _database_error(*answer)
+    async def schema(self, db_id: str, client: Hashable) -> Json:
+        (reply,) = await self.pool.run(messages.SCHEMA, NoOptions(), [Task(db_id)], client)
+        return {"db_id": db_id, "tables": _sound(reply).tables}
 
     async def _run_distinct(
-        self, operation: Operation, options: object, items: list[Any], client: Hashable
-    ) -> list[Any]:
+        self,
+        operation: Operation[Options, Item, Reply],
+        options: Options,
+        items: list[Item],
+        client: Hashable,
+    ) -> list[Reply | Fault]:
         """Run each distinct item once, beside the others of its database and its gold."""
-        distinct = sorted(dict.fromkeys(items), key=_by_gold)
-        answers = await self.pool.run(operation, options, distinct, client)
-        return list(map(dict(zip(distinct, answers, strict=True)).get, items))
+        distinct = sorted(dict.fromkeys(items), key=task_of)
+        replies = await self.pool.run(operation, options, distinct, client)
+        return list(map(dict(zip(distinct, replies, strict=True)).__getitem__, items))
 
 
-def _by_gold(item: tuple[Any, ...]) -> tuple[Any, ...]:
-    # Queries and rows cannot be compared with each other.
-    return item[0], type(item[1]) is str, item[1]
+def _task(item: GoldItem) -> tuple[str, tuple[str, ...], str]:
+    golds = item.golds()
+    return (item.db_id, (), golds) if isinstance(golds, str) else (item.db_id, golds, "")
 
 
-def _as_findings(answer: dict[str, str] | list[str]) -> dict[str, str]:
-    if isinstance(answer, dict):
-        return answer
-    status, detail = answer
-    if status == Status.UNKNOWN_DB:
-        return {Finding.UNKNOWN_DB.value: detail}
-    slow = {Finding.GOLD_TOO_SLOW.value: detail} if detail.endswith(OUT_OF_TIME) else {}
-    return {Finding.GOLD_ERROR.value: detail} | slow
+def _findings(reply: Audited | Fault) -> dict[str, str]:
+    if not isinstance(reply, Fault):
+        return reply.findings
+    if reply.status == Status.UNKNOWN_DB:
+        return {Finding.UNKNOWN_DB.value: reply.detail}
+    slow = {Finding.GOLD_TOO_SLOW.value: reply.detail} if reply.cause == Cause.BUDGET else {}
+    return {Finding.GOLD_ERROR.value: reply.detail} | slow
 
 
-def _database_error(status: str, detail: str) -> DatabaseError:
-    return UnknownDatabaseError(detail) if status == Status.UNKNOWN_DB else DatabaseError(detail)
+def _sound(reply: Reply | Fault) -> Reply:
+    if not isinstance(reply, Fault):
+        return reply
+    kind = UnknownDatabaseError if reply.status == Status.UNKNOWN_DB else DatabaseError
+    raise kind(reply.detail)

@@ -1,4 +1,4 @@
-"""Bipartite matching, for columns and for rows that are only nearly equal.
+"""Proposes which candidate column stands for which gold column, without trying every order.
 
 Each row carries a label: a hash of its cells in the columns paired so far. Two columns can pair
 only if they hold the same values under the same labels, so every pairing narrows the rest. Hashes

@@ -1,15 +1,24 @@
-"""The `fair` and `loose` rules."""
+"""The `fair` and `loose` rules: first on rows alone, then with the queries that gave them."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from sqlverdict.answer import Answer, Row
+from sqlverdict.compare.credit import ONE_SLIP, credit, for_width
+from sqlverdict.compare.guesses import guesses_in
+from sqlverdict.compare.noise import find_noise, is_small
 from sqlverdict.compare.numbers import roundings
 from sqlverdict.compare.rows import Expected, fitting_columns
-from sqlverdict.compare.wording import OTHER_ORDER, other_count, other_values
+from sqlverdict.compare.ties import Ties
+from sqlverdict.compare.wording import OTHER_ORDER, Difference, other_count, other_values
+from sqlverdict.sql.outline import Outline
+from sqlverdict.sql.projections import Kind, Projection, projections_of
+from sqlverdict.sql.wrappers import NamedQueries
+from sqlverdict.verdict import Cause
 
 
-def width_difference(gold: Answer, candidate: Answer, *, loose: bool) -> str | None:
+def width_difference(gold: Answer, candidate: Answer, *, loose: bool) -> Difference | None:
     if candidate.width == gold.width or (loose and candidate.width > gold.width):
         return None
     return other_count(candidate.width, gold.width, "column")
@@ -17,7 +26,7 @@ def width_difference(gold: Answer, candidate: Answer, *, loose: bool) -> str | N
 
 class Fit(NamedTuple):
     #: None for a match.
-    difference: str | None
+    difference: Difference | None
     #: The candidate's column for each of gold's, if the rows are right apart from their order.
     columns: list[int] | None = None
 
@@ -61,16 +70,122 @@ def fit_rows(
     return Fit(other_values(gold, rows, tolerant=True))
 
 
-def row_difference(
-    gold: Sequence[Row],
-    rows: Sequence[Row],
-    *,
-    loose: bool,
-    ordered: bool,
-    limited: bool,
-    tied_results: Callable[[], list[Expected]],
-) -> str | None:
-    """None for a match."""
-    return fit_rows(
-        gold, rows, loose=loose, ordered=ordered, limited=limited, tied_results=tied_results
-    ).difference
+def row_difference(gold: Sequence[Row], rows: Sequence[Row], **options: Any) -> Difference | None:
+    """None for a match. The options are those of `fit_rows`."""
+    return fit_rows(gold, rows, **options).difference
+
+
+class Ran(NamedTuple):
+    """A query and its result."""
+
+    #: Empty for rows that the item gave.
+    sql: str
+    answer: Answer
+
+
+class Database(NamedTuple):
+    """The one that both queries ran on. Its functions raise QueryError."""
+
+    run: Callable[[str], list[Row]]
+    column_names: Callable[[str], list[str]]
+    views: NamedQueries
+    #: As sqlglot names it.
+    dialect: str
+
+
+@dataclass(frozen=True)
+class Pair:
+    gold: Ran
+    candidate: Ran
+    database: Database
+    outline: Outline
+    ties: Callable[[], Ties | None]
+
+    def difference(self, ordered: bool | None, *, loose: bool) -> Difference | None:
+        """Under `fair` or `loose`. None for a match."""
+        wanted, got = self.gold.answer, self.candidate.answer
+        if difference := width_difference(wanted, got, loose=loose):
+            return difference
+        if got.rows == wanted.rows:
+            return None
+        fit = self._fit(ordered, loose=loose)
+        if fit.difference or not fit.columns:
+            return fit.difference
+        guesses = self._guesses(got.rows, fit.columns)
+        return Difference(Cause.GUESSES, f"a list of guesses: {guesses}") if guesses else None
+
+    def share(self, wanted: Sequence[Row], rows: Sequence[Row]) -> float:
+        """The partial credit of a mismatch, for the rows of each side that count."""
+        share, columns = credit(wanted, rows)
+        width = self.candidate.answer.width
+        if wanted and rows and share < ONE_SLIP and width >= self.gold.answer.width:
+            # Rows that are rounded, or from the other side of a tie, are as good as right.
+            fit = self._fit(ordered=False, loose=True)
+            if fit.columns:
+                share, columns = min(for_width(wanted, width), ONE_SLIP), fit.columns
+        if not share or self.selects_constants() or self._guesses(rows, columns):
+            return 0.0
+        return share
+
+    def _fit(self, ordered: bool | None, *, loose: bool) -> Fit:
+        wanted, rows = self.gold.answer.rows, self.candidate.answer.rows
+
+        def fit(gold_zeros: set[float], zeros: set[float]) -> Fit:
+            def tied_results() -> list[Expected]:
+                # An item that asks for an order that gold does not name means gold's own.
+                ties = self.ties() if self.outline.ordered or not ordered else None
+                tied = ties.accepting(len(rows)) if ties else []
+                return [one._replace(rows=_zeroed(one.rows, gold_zeros)) for one in tied]
+
+            return fit_rows(
+                _zeroed(wanted, gold_zeros),
+                _zeroed(rows, zeros),
+                loose=loose,
+                ordered=self.outline.ordered if ordered is None else ordered,
+                limited=self.outline.limited,
+                tied_results=tied_results,
+            )
+
+        exact = fit(set(), set())
+        if not exact.difference or (len(rows) != len(wanted) and not self.outline.limited):
+            return exact
+        small = {
+            cell for table in (wanted, rows) for row in table for cell in row if is_small(cell)
+        }
+        # Finding noise costs queries, so first see whether it could make a difference.
+        if not small or fit(small, small).difference:
+            return exact
+        forgiving = fit(self._noise(self.gold), self._noise(self.candidate))
+        return exact if forgiving.difference else forgiving
+
+    def _noise(self, ran: Ran) -> set[float]:
+        on = self.database
+        return find_noise(ran.sql, ran.answer.rows, on.views, on.run, on.dialect)
+
+    def _guesses(self, rows: Sequence[Row], answering: list[int]) -> str | None:
+        if self.candidate.answer.width <= self.gold.answer.width:
+            return None
+        return guesses_in(
+            rows,
+            answering,
+            self._projections(self.candidate),
+            gold_has_constants=Kind.CONSTANT in self._kinds(self.gold),
+        )
+
+    def selects_constants(self) -> bool:
+        """Whether the candidate spells out its values, where gold finds them in the data."""
+        only_constants = {Kind.CONSTANT}
+        return self._kinds(self.candidate) == only_constants != self._kinds(self.gold)
+
+    def _kinds(self, ran: Ran) -> set[Kind]:
+        return {projection.kind for projection in self._projections(ran) or []}
+
+    def _projections(self, ran: Ran) -> list[Projection] | None:
+        on = self.database
+        return projections_of(ran.sql, ran.answer.width, on.column_names, on.dialect)
+
+
+def _zeroed(rows: Sequence[Row], noise: set[float]) -> Sequence[Row]:
+    if not noise:
+        return rows
+    return [tuple(0.0 if cell in noise else cell for cell in row) for row in rows]

@@ -31,14 +31,18 @@ def is_small(cell: object) -> bool:
 
 
 def find_noise(
-    sql: str, rows: Sequence[Row], views: NamedQueries, run: Callable[[str], list[Row]]
+    sql: str,
+    rows: Sequence[Row],
+    views: NamedQueries,
+    run: Callable[[str], list[Row]],
+    dialect: str,
 ) -> set[float]:
     """The values in `rows` that are noise. `sql` returned them, or is empty if they were given."""
     small = {cell for row in rows for cell in row if is_small(cell)}
     if not small:
         return set()
     try:
-        flushed = run(_flushing(_with_views(sql, views))) if sql else None
+        flushed = run(_flushing(_with_views(sql, views), dialect)) if sql else None
     except (QueryError, SqlglotError, RecursionError):
         flushed = None
     if flushed is None or list(map(len, flushed)) != list(map(len, rows)):
@@ -66,10 +70,10 @@ def _with_views(sql: str, views: NamedQueries) -> str:
     return f"WITH {', '.join(ctes.values())} SELECT * FROM ({sql})" if ctes else sql
 
 
-def _flushing(sql: str) -> str:
+def _flushing(sql: str, dialect: str) -> str:
     if len(sql) > _LONGEST_QUERY:
         raise SqlglotError("too long to rewrite")
-    tree = sqlglot.parse_one(sql, dialect="sqlite")
+    tree = sqlglot.parse_one(sql, dialect=dialect)
     nodes = 0
     # Breadth first and reversed: a term is rewritten before the sum that holds it.
     for node in reversed([node for node in tree.walk() if _can_cancel(node)]):
@@ -85,7 +89,7 @@ def _flushing(sql: str) -> str:
         if nodes > _MOST_NODES:
             raise SqlglotError("too deeply nested to rewrite")
         node.replace(flushed)
-    return tree.sql("sqlite", unsupported_level=ErrorLevel.IGNORE)
+    return tree.sql(dialect, unsupported_level=ErrorLevel.IGNORE)
 
 
 def _is_sum(node: exp.Expr) -> bool:

@@ -4,16 +4,20 @@ import re
 from collections.abc import Sequence
 from itertools import chain
 
-from sqlverdict.answer import Answer, Row
+from sqlverdict.answer import Answer, QueryError, Row
 from sqlverdict.compare.rows import Expected, fits
-from sqlverdict.compare.wording import OTHER_ORDER, other_count, other_values
+from sqlverdict.compare.wording import OTHER_ORDER, Difference, other_count, other_values
 from sqlverdict.sql.statement import COMMENT, QUOTED, without_comments
+from sqlverdict.verdict import Cause
 
 _SPLIT_OPERATOR = re.compile(r"([<>!]) =")
 _DISTINCT = re.compile(rf"({QUOTED}|{COMMENT})|(?<![\w$])distinct(?![\w$])", re.IGNORECASE)
 _THIS_YEAR = re.compile(r"year\s*+\(\s*+curdate\s*+\(\s*+\)\s*+\)\s*+", re.IGNORECASE)
 _IS_DISTINCT = re.compile(r"\bis\s+(?:not\s+)?distinct\s+from\b", re.IGNORECASE)
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_OTHER_TYPE = Difference(
+    Cause.NUMBER_TYPE, "an integer for a float, which Spider's evaluator refuses in this row"
+)
 
 
 def rewrite(sql: str, *, keep_distinct: bool) -> str:
@@ -24,21 +28,23 @@ def rewrite(sql: str, *, keep_distinct: bool) -> str:
     return _THIS_YEAR.sub("2020", sql)
 
 
-def explain_error(sql: str, detail: str) -> str:
+def explain_error(sql: str, error: QueryError) -> str:
     """Adds the cause if `rewrite` has broken `sql` by taking DISTINCT out of an operator."""
-    if "syntax error" in detail and _IS_DISTINCT.search(re.sub(QUOTED, "", without_comments(sql))):
+    if error.cause is Cause.SYNTAX and _IS_DISTINCT.search(
+        re.sub(QUOTED, "", without_comments(sql))
+    ):
         return (
-            f"{detail}; `spider` mode removes DISTINCT even from IS DISTINCT FROM, "
+            f"{error.detail}; `spider` mode removes DISTINCT even from IS DISTINCT FROM, "
             "as the original does, unless keep_distinct is set"
         )
-    return detail
+    return error.detail
 
 
 def is_ordered(gold_sql: str) -> bool:
     return "order by" in gold_sql.lower()
 
 
-def difference(gold: Answer, candidate: Answer, *, ordered: bool) -> str | None:
+def difference(gold: Answer, candidate: Answer, *, ordered: bool) -> Difference | None:
     """None for a match."""
     if not gold.rows and not candidate.rows:
         return None
@@ -51,7 +57,7 @@ def difference(gold: Answer, candidate: Answer, *, ordered: bool) -> str | None:
     if fits(expected, rows, ordered=ordered, tolerant=False):
         if _print_alike(wanted, rows, ordered):
             return None
-        return "an integer for a float, which Spider's evaluator refuses in this row"
+        return _OTHER_TYPE
     if ordered and fits(expected, rows, ordered=False, tolerant=False):
         return OTHER_ORDER
     return other_values(wanted, rows, tolerant=False)

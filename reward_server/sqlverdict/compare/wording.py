@@ -1,25 +1,39 @@
-"""Says to a person how a result differs from gold's."""
+"""Says how a result differs from gold's."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from sqlverdict.answer import Row
 from sqlverdict.compare.numbers import cluster_numbers
-
-OTHER_ORDER = "same rows, other order"
+from sqlverdict.verdict import Cause
 
 _ROWS_SHOWN = 3
 _CELLS_SHOWN = 6
 _CHARS_SHOWN = 40
 
 
-def other_count(count: int, expected: int, noun: str, *, at_least: bool = False) -> str:
+class Difference(str):
+    """A sentence for a person, with its cause for a program."""
+
+    cause: Cause
+
+    def __new__(cls, cause: Cause, sentence: str) -> Self:
+        difference = super().__new__(cls, sentence)
+        difference.cause = cause
+        return difference
+
+
+OTHER_ORDER = Difference(Cause.ROW_ORDER, "same rows, other order")
+
+
+def other_count(count: int, expected: int, noun: str, *, at_least: bool = False) -> Difference:
     plural = "" if count == 1 else "s"
-    return f"{'at least ' if at_least else ''}{count:,} {noun}{plural}, expected {expected:,}"
+    sentence = f"{'at least ' if at_least else ''}{count:,} {noun}{plural}, expected {expected:,}"
+    return Difference(Cause.COLUMN_COUNT if noun == "column" else Cause.ROW_COUNT, sentence)
 
 
-def other_values(gold: Sequence[Row], rows: Sequence[Row], *, tolerant: bool) -> str:
+def other_values(gold: Sequence[Row], rows: Sequence[Row], *, tolerant: bool) -> Difference:
     """Names a row that only the candidate has and one that only gold has."""
     if tolerant and (clusters := cluster_numbers(*gold, *rows)).tight:
         gold, rows = clusters.apply(gold), clusters.apply(rows)
@@ -29,8 +43,9 @@ def other_values(gold: Sequence[Row], rows: Sequence[Row], *, tolerant: bool) ->
         extra = next((row for row in rows if got[key(row)] > wanted[key(row)]), None)
         missing = next((row for row in gold if wanted[key(row)] > got[key(row)]), None)
         if extra and missing:
-            return f"other values: returned {show_row(extra)}, expected {show_row(missing)}"
-    return "other values"
+            example = f"returned {show_row(extra)}, expected {show_row(missing)}"
+            return Difference(Cause.VALUES, f"other values: {example}")
+    return Difference(Cause.VALUES, "other values")
 
 
 def show_rows(rows: Sequence[Row]) -> str:

@@ -18,7 +18,7 @@ class Phase(IntEnum):
     CANDIDATE = 1
 
 
-class Fuse:
+class CpuTimer:
     def __init__(self, note: mmap.mmap, longest_s: float) -> None:
         self._note = memoryview(note).cast("q")
         self._longest_s = longest_s
@@ -30,10 +30,10 @@ class Fuse:
         self._note[1] = phase
         signal.setitimer(signal.ITIMER_PROF, cpu_s)
 
-    def put_out(self) -> None:
+    def disarm(self) -> None:
         """For the operator's own work, which has no bound in time and is no candidate's doing."""
         self.arm(Phase.GOLD, 0)
 
     def relax(self) -> None:
-        """Between queries the fuse stays lit, only longer: extraction and comparison are timed."""
+        """It keeps running between queries, only longer: extraction and comparison are timed."""
         self.arm(Phase.CANDIDATE, self._longest_s)

@@ -1,4 +1,4 @@
-"""The settings that a worker needs, without pydantic, which would double its start-up time."""
+"""What a query may spend. Without pydantic, which would double a worker's start-up time."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

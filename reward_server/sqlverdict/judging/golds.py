@@ -1,55 +1,54 @@
 """Gold results and their ties, worked out once per version of a database.
 
-JSON has no blobs, infinities or stray bytes, and its spellings of them are also valid text. So
-they are never read back: the candidate's cells are spelt the same way before the comparison.
+`gold_rows` come as JSON, which has no blobs, infinities or stray bytes, and whose spellings of them
+are also valid text. So they are never read back: a candidate's cells are spelt the same way.
 """
 
 import json
 from collections.abc import Iterator
 from typing import Any
 
+from sqlglot import exp
+
 from sqlverdict.answer import Answer, GivenRowsError, QueryError, Row, as_json
 from sqlverdict.caches import SizedCache
 from sqlverdict.compare.ties import Ties, find_ties
+from sqlverdict.engines.base import Contents, Engine, Version
 from sqlverdict.engines.cpu_timer import Phase
 from sqlverdict.engines.limits import MEGABYTE, Budget, Limits, collect
-from sqlverdict.engines.sqlite.sandbox import Sandbox
-from sqlverdict.engines.sqlite.schema import Contents, read_contents
-from sqlverdict.engines.sqlite.snapshot import Snapshot
 from sqlverdict.sql.outline import Outline, outline_of, outline_through
-from sqlverdict.sql.statement import quote_name
 
 _ENTRY_BYTES = 1000
 _NO_TIES = object()
 
 
 class Golds:
-    def __init__(self, sandbox: Sandbox, limits: Limits, cache_bytes: int) -> None:
-        self._sandbox = sandbox
+    def __init__(self, engine: Engine[Any], limits: Limits, cache_bytes: int) -> None:
+        self._engine = engine
         self._limits = limits
         self._cache: SizedCache[object] = SizedCache(cache_bytes)
         # What is too big for the cache still serves the rest of its prompt's group.
         self._oversized: dict[object, object] = {}
         self._oversized_bytes = 0
 
-    def answer(self, snapshot: Snapshot, sql: str) -> Answer:
+    def answer(self, version: Version, sql: str) -> Answer:
         """Raises QueryError if the gold cannot run."""
-        key = (snapshot, sql)
+        key = (version, sql)
         known = self._recall(key)
         if known is None:
             try:
-                known = self._sandbox.run(snapshot, sql, self._limits.gold_budget, Phase.GOLD)
+                known = self._engine.run(version, sql, self._limits.gold_budget, Phase.GOLD)
                 size = known.size_bytes + 60 * known.width
             except QueryError as error:
-                known, size = (error.status, error.detail), len(error.detail)
+                known, size = (error.status, error.detail, error.cause), len(error.detail)
             self._remember(key, known, size + len(sql))
         if isinstance(known, Answer):
             return known
         raise QueryError(*known)
 
-    def given(self, snapshot: Snapshot, rows_json: str) -> Answer:
+    def given(self, version: Version, rows_json: str) -> Answer:
         """Raises GivenRowsError for unsound rows, and DatabaseError as a gold query would."""
-        self.answer(snapshot, "SELECT 1")
+        self.answer(version, "SELECT 1")
         # By their text, which unlike Python's tuples tells 1 from 1.0.
         known: Answer | None = self._recall(rows_json)
         if known is None:
@@ -57,35 +56,33 @@ class Golds:
             self._remember(rows_json, known, known.size_bytes + len(rows_json))
         return known
 
-    def contents(self, snapshot: Snapshot) -> Contents:
-        known: Contents | None = self._recall(snapshot)
+    def contents(self, version: Version) -> Contents:
+        known: Contents | None = self._recall(version)
         if known is None:
-            budget = self._limits.gold_budget
-            known = read_contents(
-                lambda sql: self._sandbox.run(snapshot, sql, budget, Phase.GOLD).rows
-            )
-            self._remember(snapshot, known, sum(len(view.body) for view in known.views.values()))
+            known = self._engine.contents(version)
+            self._remember(version, known, sum(len(view.body) for view in known.views.values()))
         return known
 
-    def column_names(self, snapshot: Snapshot, table: str) -> list[str]:
+    def column_names(self, version: Version, table: str) -> list[str]:
         """Raises QueryError if there is no such table."""
-        return self.answer(snapshot, f"SELECT * FROM {quote_name(table)} LIMIT 0").columns
+        name = exp.to_identifier(table, quoted=True).sql(self._engine.dialect)
+        return self.answer(version, f"SELECT * FROM {name} LIMIT 0").columns
 
-    def outline(self, snapshot: Snapshot, sql: str) -> Outline:
+    def outline(self, version: Version, sql: str) -> Outline:
         """With the order that a view gives. `sql` is empty for rows that the item gave."""
         if not sql:
             return Outline(ordered=False)
-        if not (views := self.contents(snapshot).views):
+        if not (views := self.contents(version).views):
             return outline_of(sql)
-        key = (snapshot, sql, "outline")
+        key = (version, sql, "outline")
         known: Outline | None = self._recall(key)
         if known is None:
             known = outline_through(sql, views)
             self._remember(key, known, len(sql) + 3 * len(known.uncut or ""))
         return known
 
-    def ties(self, snapshot: Snapshot, sql: str, answer: Answer) -> Ties | None:
-        key = (snapshot, sql, "ties")
+    def ties(self, version: Version, sql: str, answer: Answer) -> Ties | None:
+        key = (version, sql, "ties")
         if (known := self._recall(key)) is not None:
             return known if isinstance(known, Ties) else None
         steps = self._limits.budget_beside(answer.steps, answer.cpu_s).steps
@@ -94,11 +91,11 @@ class Golds:
 
         def run(probe: str) -> list[Row]:
             nonlocal size
-            found = self._sandbox.run(snapshot, probe, budget, Phase.GOLD)
+            found = self._engine.run(version, probe, budget, Phase.GOLD)
             size = max(size, found.size_bytes + 80 * len(found.rows))
             return found.rows
 
-        ties = find_ties(self.outline(snapshot, sql), answer, run)
+        ties = find_ties(self.outline(version, sql), answer, run)
         self._remember(key, ties or _NO_TIES, (size if ties else 0) + len(sql))
         return ties
 
@@ -137,7 +134,7 @@ def read_rows(text: str, limits: Limits) -> Answer:
         rows, size = collect(as_spelt_in_json(iter(table)), width, limits)
     except QueryError as error:
         raise GivenRowsError(f"gold_rows is too big: {error.detail}") from None
-    return Answer([""] * width, rows, size, steps=0, cpu_s=0.0, read_clock=False)
+    return Answer([""] * width, rows, size)
 
 
 def as_spelt_in_json(rows: Iterator[Row]) -> Iterator[Row]:

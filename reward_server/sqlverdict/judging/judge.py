@@ -1,40 +1,30 @@
 """One candidate's way from text to verdict: extract, run, compare."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import apsw
-
-from sqlverdict.answer import Answer, QueryError, Row, describe_gold_failure
+from sqlverdict.answer import Answer, QueryError, RowFilter, describe_gold_failure
 from sqlverdict.caches import SizedCache
-from sqlverdict.compare import bird, fair, spider
 from sqlverdict.compare.credit import for_coincidence
-from sqlverdict.compare.pair import Database, Pair, Ran
+from sqlverdict.compare.fair import Database, Pair, Ran
+from sqlverdict.compare.modes import MODES, Candidate, with_width
 from sqlverdict.compare.rows import Expected, fits
-from sqlverdict.compare.wording import other_count
+from sqlverdict.engines.base import Engine, Gold, OnVariant, Version
 from sqlverdict.engines.cpu_timer import Phase
 from sqlverdict.engines.limits import Budget, Limits
-from sqlverdict.engines.sqlite.sandbox import RowFilter, Sandbox
-from sqlverdict.engines.sqlite.snapshot import Snapshot
-from sqlverdict.engines.sqlite.variants.building import NoVariantsError, ReadsNothingError
-from sqlverdict.engines.sqlite.variants.check import UNCHECKED, Checker, passed
-from sqlverdict.engines.sqlite.variants.constants import is_a_spelt_figure, is_constant
-from sqlverdict.engines.sqlite.variants.search import Variant
-from sqlverdict.engines.sqlite.variants.store import Variants
 from sqlverdict.judging.golds import Golds, as_spelt_in_json
+from sqlverdict.messages import Case, Rules
 from sqlverdict.sql.extraction.extract import extract_sql
 from sqlverdict.sql.outline import outline_of
-from sqlverdict.verdict import CompareMode, Status
-from sqlverdict.workers.messages import Case, Rules
+from sqlverdict.verdict import Cause, Status
 
 # Rows fetched beyond the most that could match, so that `detail` can usually give the count.
 _SPARE_ROWS = 100
 # A result this many times the size of gold's would earn next to no credit.
 _CREDIT_HORIZON = 10
 _VERDICT_BYTES = 600
+UNCHECKED = "not checked on variants"
 
 
 class Verdict(NamedTuple):
@@ -43,52 +33,45 @@ class Verdict(NamedTuple):
     overlap: float = 0.0
     variants_checked: int = 0
     counterexample: int | None = None
-
-
-class _Gold(NamedTuple):
-    snapshot: Snapshot
-    #: Empty for rows that the item gave.
-    sql: str
-    answer: Answer
+    cause: Cause | None = None
+    #: What gold and the candidate gave on the counterexample.
+    variant_results: tuple[str, str] | None = None
 
 
 _MATCH = Verdict(Status.MATCH)
 NO_SQL = Verdict(Status.NO_SQL, "the completion holds no SQL")
-_UNCHECKED = Verdict(Status.MATCH, f"{UNCHECKED}: they need a gold query")
-_CONSTANT = "its answer does not depend on the data"
+_CONSTANT = Verdict(
+    Status.COINCIDENCE, "its answer does not depend on the data", cause=Cause.CONSTANT
+)
 
 
 class Judge:
-    def __init__(
-        self, sandbox: Sandbox, golds: Golds, variants: Variants, limits: Limits, cache_bytes: int
-    ) -> None:
-        self._variants = variants
-        self._checker = Checker(sandbox, variants)
-        self._sandbox = sandbox
+    def __init__(self, engine: Engine[Any], golds: Golds, limits: Limits, cache_bytes: int) -> None:
+        self._engine = engine
         self._golds = golds
         self._limits = limits
         self._verdicts: SizedCache[Verdict] = SizedCache(cache_bytes)
 
     def judge(
-        self, snapshots: tuple[Snapshot, ...], case: Case, rules: Rules
+        self, versions: tuple[Version, ...], case: Case, rules: Rules
     ) -> tuple[str | None, Verdict]:
-        """The SQL that was judged, and the verdict. It must pass on every snapshot."""
+        """The SQL that was judged, and the verdict. It must pass on each of the databases."""
         sql = extract_sql(case.text, rules.answer_in) if case.is_completion else case.text
-        key = (snapshots, case.golds, case.ordered, sql, rules)
+        key = (versions, case.gold_queries, case.gold_rows, case.ordered, sql, rules)
         if known := self._verdicts.get(key):
             return sql, known
-        if isinstance(case.golds, str):
-            gold = _Gold(snapshots[0], "", self._golds.given(snapshots[0], case.golds))
+        if case.gold_rows:
+            gold = Gold(versions[0], "", self._golds.given(versions[0], case.gold_rows))
             verdict = self._against_rows(gold, sql, bool(case.ordered), rules)
-            size = len(case.golds)
         else:
-            verdict = self._against_queries(snapshots, case, sql, rules)
-            size = sum(map(len, case.golds))
-        size += _VERDICT_BYTES + len(sql or "") + len(verdict.detail or "") + 8 * len(snapshots)
-        self._verdicts.put(key, verdict, size)
+            verdict = self._against_queries(versions, case, sql, rules)
+        texts = (*case.gold_queries, case.gold_rows, sql or "", verdict.detail or "")
+        self._verdicts.put(key, verdict, _VERDICT_BYTES + sum(map(len, texts)) + 8 * len(versions))
         return sql, verdict
 
-    def _against_rows(self, gold: _Gold, sql: str | None, ordered: bool, rules: Rules) -> Verdict:
+    def _against_rows(
+        self, gold: Gold[Any], sql: str | None, ordered: bool, rules: Rules
+    ) -> Verdict:
         if sql is None:
             return NO_SQL
         try:
@@ -99,59 +82,51 @@ class Judge:
             if verdict is _MATCH and rules.variants:
                 return self._unless_constant(gold, sql, rules)
         except QueryError as error:
-            return Verdict(error.status, error.detail)
+            return Verdict(error.status, error.detail, cause=error.cause)
         return verdict
 
-    def _unless_constant(self, gold: _Gold, sql: str, rules: Rules) -> Verdict:
+    def _unless_constant(self, gold: Gold[Any], sql: str, rules: Rules) -> Verdict:
         """With no query to run beside it, variants can show only whether its answer moves."""
-        real = self._sandbox.run(gold.snapshot, sql, self._limits.lone_budget, Phase.CANDIDATE)
-        is_written_out = self._pair(gold, sql, real, self._limits.lone_budget).selects_constants()
-
-        def matches(got: Answer) -> bool:
-            # Only `loose` lets a column vary beside a constant answer.
-            expected = Expected.of_rows(gold.answer.rows)
-            return _is_loose(rules) and fits(expected, got.rows, ordered=False, tolerant=True)
-
-        tried = 0
-        try:
-            with self._variants.workshop(gold.snapshot, sql, real, Phase.CANDIDATE) as workshop:
-                is_refuted, tried = is_constant(workshop, sql, real, is_written_out, matches)
-        except NoVariantsError as error:
-            is_refuted = is_written_out or isinstance(error, ReadsNothingError)
-            is_refuted = is_refuted or is_a_spelt_figure(sql, real.rows)
-        if is_refuted:
-            return Verdict(
-                Status.COINCIDENCE, _CONSTANT, variants_checked=min(tried, rules.variants)
-            )
-        return _UNCHECKED
+        budget = self._limits.lone_budget
+        real = self._engine.run(gold.version, sql, budget, Phase.CANDIDATE)
+        is_written_out = self._pair(gold, sql, budget, real).selects_constants()
+        # Only `loose` lets a column vary beside a constant answer.
+        is_loose, expected = MODES[rules.compare].is_loose, Expected.of_rows(gold.answer.rows)
+        is_constant, tried = self._engine.variants.is_constant(
+            Gold(gold.version, sql, real),
+            is_written_out,
+            lambda got: is_loose and fits(expected, got.rows, ordered=False, tolerant=True),
+        )
+        if is_constant:
+            return _CONSTANT._replace(variants_checked=min(tried, rules.variants))
+        return Verdict(Status.MATCH, f"{UNCHECKED}: they need a gold query")
 
     def _against_queries(
-        self, snapshots: Sequence[Snapshot], case: Case, sql: str | None, rules: Rules
+        self, versions: Sequence[Version], case: Case, sql: str | None, rules: Rules
     ) -> Verdict:
         # Gold comes first, so that a broken task is null for every candidate of its group.
-        accepted: list[list[_Gold]] = []
+        accepted: list[list[Gold[Any]]] = []
         failures = []
-        for written in case.golds:
+        for written in case.gold_queries:
             gold_sql = as_run(written, rules)
             try:
                 accepted.append(
-                    [_Gold(on, gold_sql, self._golds.answer(on, gold_sql)) for on in snapshots]
+                    [Gold(on, gold_sql, self._golds.answer(on, gold_sql)) for on in versions]
                 )
             except QueryError as error:
-                failures.append(
-                    describe_gold_failure(error.status, cause_of(error, written, rules))
-                )
+                detail = describe_gold_failure(error.status, explained(error, written, rules))
+                failures.append(Verdict(Status.GOLD_ERROR, detail, cause=error.cause))
         if not accepted:
-            return Verdict(Status.GOLD_ERROR, failures[0])
+            return failures[0]
         if sql is None:
             return NO_SQL
 
         costs = [(gold.answer.steps, gold.answer.cpu_s) for golds in accepted for gold in golds]
-        budget = self._budget(snapshots[0], *map(max, zip(*costs, strict=True)))
+        budget = self._budget(versions[0], *map(max, zip(*costs, strict=True)))
         misses = []
         written = sql
         try:
-            if sql not in case.golds:
+            if sql not in case.gold_queries:
                 self._limits.check_length(sql)
             sql = as_run(sql, rules)
             for golds in sorted(accepted, key=lambda golds: golds[0].sql != sql):
@@ -162,151 +137,94 @@ class Judge:
                     return verdict
                 misses.append(verdict)
         except QueryError as error:
-            return Verdict(error.status, cause_of(error, written, rules))
+            return Verdict(error.status, explained(error, written, rules), cause=error.cause)
         return max(misses, key=lambda miss: (miss.status is Status.COINCIDENCE, miss.overlap))
 
-    def _budget(self, snapshot: Snapshot, gold_steps: int, gold_cpu_s: float) -> Budget:
-        is_large = self._golds.contents(snapshot).is_large
-        return self._limits.budget_beside(gold_steps, gold_cpu_s, overtime=is_large)
-
-    def _database(
-        self, real: Snapshot, source: Callable[[], Snapshot | apsw.Connection], budget: Budget
-    ) -> Database:
-        """`source` gives the real database or a variant of it."""
-        return Database(
-            lambda sql: self._sandbox.run(source(), sql, budget, Phase.CANDIDATE).rows,
-            partial(self._golds.column_names, real),
-            self._golds.contents(real).views,
-        )
-
-    def _on_variants(self, gold: _Gold, sql: str, ordered: bool | None, rules: Rules) -> Verdict:
-        budget = self._budget(gold.snapshot, 0, 0)
-
-        def difference(variant: Variant, got: Answer) -> str | None:
-            on = self._database(gold.snapshot, lambda: self._variants.connection(variant), budget)
-            # Without views, like the outline from which the variant's ties were found.
-            outline = outline_of(gold.sql)
-            pair = Pair(
-                Ran(gold.sql, variant.gold), Ran(sql, got), on, outline, lambda: variant.ties
-            )
-            # Whatever `fair` accepts is no coincidence: the published rules punish mere ties.
-            how = pair.difference(ordered, loose=_is_loose(rules))
-            if how and rules.compare == CompareMode.BIRD:
-                return how if set(got.rows) != set(variant.gold.rows) else None
-            if how and rules.compare == CompareMode.SPIDER and not got.rows:
-                return how if variant.gold.rows else None
-            return how
-
-        if ordered is None and outline_of(gold.sql).limited:
-            ordered = False  # the ORDER BY of a top three is there to choose them
-        built = self._variants.of(*gold, rules.variants)
-        outcome = (
-            passed(built)
-            if sql == gold.sql
-            else self._checker.check(built, sql, budget, difference)
-        )
-        status, share = Status.MATCH, 0.0
-        if outcome.counterexample:
-            status = Status.COINCIDENCE
-            if rules.partial_credit:
-                share = for_coincidence(self._checker.results(built, sql, budget))
-        return Verdict(status, outcome.detail, share, outcome.checked, outcome.counterexample)
-
     def _on_every_database(
-        self, golds: list[_Gold], sql: str, budget: Budget, ordered: bool | None, rules: Rules
+        self, golds: list[Gold[Any]], sql: str, budget: Budget, ordered: bool | None, rules: Rules
     ) -> Verdict:
         if sql and sql == golds[0].sql:
             return _MATCH
+        mode = MODES[rules.compare]
         for gold in golds:
-            got, difference = self._compare(gold, sql, budget, ordered, rules)
+            wanted = gold.answer.rows
+            cap = len(wanted) * (_CREDIT_HORIZON if rules.partial_credit else 1) + _SPARE_ROWS
+            pair = partial(self._pair, gold, sql, budget)
+            candidate = Candidate(partial(self._fetch, gold, sql, budget), pair, cap, ordered)
+            got, difference = mode.compare(Ran(gold.sql, gold.answer), candidate)
             if difference is None:
                 continue
-            if gold is not golds[0]:
-                difference += f" (on {gold.snapshot.name} of the test suite)"
-            if not rules.partial_credit:
-                return Verdict(Status.MISMATCH, difference)
-            wanted = gold.answer.rows
-            if rules.compare == CompareMode.BIRD:
-                wanted = list(dict.fromkeys(wanted))
-            share = self._pair(gold, sql, got, budget).share(wanted, got.rows) if got else 0.0
-            return Verdict(Status.MISMATCH, difference, share)
+            share = 0.0
+            if rules.partial_credit and len(got.rows) < cap:
+                share = pair(got).share(mode.counted(wanted), got.rows)
+            if gold is golds[0]:
+                return Verdict(Status.MISMATCH, difference, share, cause=difference.cause)
+            detail = f"{difference} (on {gold.version.name} of the test suite)"
+            return Verdict(Status.MISMATCH, detail, share, cause=Cause.TEST_SUITE)
         return _MATCH
 
-    def _pair(self, gold: _Gold, sql: str, got: Answer, budget: Budget) -> Pair:
+    def _on_variants(
+        self, gold: Gold[Any], sql: str, ordered: bool | None, rules: Rules
+    ) -> Verdict:
+        # Without views, like the outline from which a variant's ties were found.
+        outline = outline_of(gold.sql)
+        if ordered is None and outline.limited:
+            ordered = False  # the ORDER BY of a top three is there to choose them
+
+        def difference(variant: OnVariant, got: Answer) -> str | None:
+            on = self._database(gold.version, variant.run)
+            pair = Pair(
+                Ran(gold.sql, variant.gold), Ran(sql, got), on, outline, lambda: variant.ties
+            )
+            return MODES[rules.compare].on_variant(pair, ordered)
+
+        variants, budget = self._engine.variants, self._budget(gold.version, 0, 0)
+        found = variants.check(gold, rules.variants, sql, budget, difference)
+        if not found.counterexample:
+            detail = found.why_unchecked and f"{UNCHECKED}: {found.why_unchecked}"
+            return Verdict(Status.MATCH, detail, variants_checked=found.checked)
+        share = 0.0
+        if rules.partial_credit:
+            share = for_coincidence(variants.results(gold, rules.variants, sql, budget))
+        gave = f"{'failed: ' * found.candidate_failed}{found.candidate_gave}"
+        detail = (
+            f"on variant {found.counterexample}, gold returned {found.gold_gave} "
+            f"and the candidate {'' if found.candidate_failed else 'returned '}{gave}"
+        )
+        evidence = (found.checked, found.counterexample, Cause.VARIANT, (found.gold_gave, gave))
+        return Verdict(Status.COINCIDENCE, detail, share, *evidence)
+
+    def _budget(self, version: Version, gold_steps: int, gold_cpu_s: float) -> Budget:
+        is_large = self._golds.contents(version).is_large
+        return self._limits.budget_beside(gold_steps, gold_cpu_s, overtime=is_large)
+
+    def _fetch(self, gold: Gold[Any], sql: str, budget: Budget, keep: RowFilter) -> Answer:
+        kept = keep if gold.sql else lambda rows: keep(as_spelt_in_json(rows))
+        return self._engine.run(gold.version, sql, budget, Phase.CANDIDATE, kept)
+
+    def _pair(self, gold: Gold[Any], sql: str, budget: Budget, got: Answer) -> Pair:
+        run = partial(self._engine.run, gold.version, budget=budget, phase=Phase.CANDIDATE)
         return Pair(
-            Ran(gold.sql, _with_width(gold.answer, got)),
+            Ran(gold.sql, with_width(gold.answer, got)),
             Ran(sql, got),
-            self._database(gold.snapshot, lambda: gold.snapshot, budget),
-            self._golds.outline(gold.snapshot, gold.sql),
+            self._database(gold.version, run),
+            self._golds.outline(gold.version, gold.sql),
             partial(self._golds.ties, *gold),
         )
 
-    def _compare(
-        self, gold: _Gold, sql: str, budget: Budget, ordered: bool | None, rules: Rules
-    ) -> tuple[Answer | None, str | None]:
-        """The result if it can earn credit, and how it differs from gold's (None for a match)."""
-
-        def fetch(keep: RowFilter) -> Answer:
-            kept = keep if gold.sql else lambda rows: keep(as_spelt_in_json(rows))
-            return self._sandbox.run(gold.snapshot, sql, budget, Phase.CANDIDATE, kept)
-
-        wanted = gold.answer
-        cap = len(wanted.rows) * (_CREDIT_HORIZON if rules.partial_credit else 1) + _SPARE_ROWS
-        if rules.compare == CompareMode.BIRD:
-            got = fetch(lambda rows: islice(_distinct(rows), cap))
-            wanted = _with_width(wanted, got)
-            complete = len(got.rows) < cap
-            return got if complete else None, bird.difference(wanted, got, complete=complete)
-
-        got = fetch(lambda rows: islice(rows, cap))
-        if got.rows == wanted.rows and got.rows and rules.compare != CompareMode.SPIDER:
-            return None, None
-        wanted = _with_width(wanted, got)
-        credited = got if len(got.rows) < cap else None
-        too_many = partial(other_count, cap, len(wanted.rows), "row", at_least=True)
-        if rules.compare == CompareMode.SPIDER:
-            if len(got.rows) == cap:
-                return credited, too_many()
-            ordered = spider.is_ordered(gold.sql) if ordered is None else ordered
-            return credited, spider.difference(wanted, got, ordered=ordered)
-
-        is_wide_enough = not fair.width_difference(wanted, got, loose=_is_loose(rules))
-        if len(got.rows) == cap and is_wide_enough:
-            is_limited = self._golds.outline(gold.snapshot, gold.sql).limited
-            tied = self._golds.ties(*gold) if is_limited else None
-            if not tied or tied.most_rows < cap:
-                return credited, too_many()
-            got = fetch(lambda rows: islice(rows, tied.most_rows + 1))
-            if len(got.rows) > tied.most_rows:
-                return credited, too_many()
-        pair = self._pair(gold, sql, got, budget)
-        return credited, pair.difference(ordered, loose=_is_loose(rules))
+    def _database(self, real: Version, run: Callable[[str], Answer]) -> Database:
+        """`run` reaches the real database or a variant of it."""
+        return Database(
+            lambda sql: run(sql).rows,
+            partial(self._golds.column_names, real),
+            self._golds.contents(real).views,
+            self._engine.dialect,
+        )
 
 
-def _with_width(wanted: Answer, got: Answer) -> Answer:
-    """An empty `gold_rows` has no number of columns, so the candidate's is right."""
-    return wanted if wanted.columns else replace(wanted, columns=got.columns)
-
-
-def _is_loose(rules: Rules) -> bool:
-    return rules.compare == CompareMode.LOOSE
-
-
-def cause_of(error: QueryError, written: str, rules: Rules) -> str:
-    if rules.compare == CompareMode.SPIDER and not rules.keep_distinct:
-        return spider.explain_error(written, error.detail)
-    return error.detail
+def explained(error: QueryError, written: str, rules: Rules) -> str:
+    return MODES[rules.compare].explain(error, written, keep_distinct=rules.keep_distinct)
 
 
 def as_run(sql: str, rules: Rules) -> str:
-    if rules.compare == CompareMode.SPIDER:
-        return spider.rewrite(sql, keep_distinct=rules.keep_distinct)
-    return sql
-
-
-def _distinct(rows: Iterator[Row]) -> Iterator[Row]:
-    seen: set[Row] = set()
-    for row in rows:
-        if row not in seen:
-            seen.add(row)
-            yield row
+    return MODES[rules.compare].rewrite(sql, keep_distinct=rules.keep_distinct)

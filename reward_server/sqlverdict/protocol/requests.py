@@ -23,7 +23,7 @@ from sqlverdict.protocol.items import (
     settle_query,
 )
 from sqlverdict.protocol.scores import ScoreName, Scores, is_unchecked
-from sqlverdict.verdict import TASK_FAULTS, CompareMode, Finding, Status
+from sqlverdict.verdict import TASK_FAULTS, Cause, CompareMode, Finding, Status
 
 #: Requests that carry the same value here share one turn in the server's queue.
 CLIENT_HEADER = "X-Sqlverdict-Client"
@@ -35,6 +35,10 @@ _ANSWER_IN = r"^(<[A-Za-z][A-Za-z0-9_-]*>|```[A-Za-z][A-Za-z0-9_-]*)$"
 _SCORE_NAMES = (
     f"unchecked or a status: {', '.join(one for one in Status if one not in TASK_FAULTS)}"
 )
+
+
+def _is_none(value: object) -> bool:
+    return value is None
 
 
 def check_answer_in(mark: str | None) -> str | None:
@@ -82,7 +86,7 @@ class RewardOptions(StrictRequest):
         description="Take a completion's query from this tag or fence and nowhere else.",
         examples=["<answer>", "```sql"],
         json_schema_extra={"pattern": _ANSWER_IN},
-        exclude_if=lambda mark: mark is None,  # A recipe is saved as TOML, which has no null.
+        exclude_if=_is_none,  # A recipe is saved as TOML, which has no null.
     )
 
     @field_validator("scores")
@@ -113,8 +117,13 @@ class RewardOptions(StrictRequest):
 
 class RewardRequest(RewardOptions):
     items: list[Item]
+    explain: StrictBool = Field(
+        False,
+        description="Add `cause` and `variant_results` to each result.",
+        exclude_if=lambda explain: not explain,  # An older server would refuse the field.
+    )
 
-    url_options = tuple(RewardOptions.model_fields)
+    url_options = (*RewardOptions.model_fields, "explain")
 
     model_config = ConfigDict(
         json_schema_extra={
@@ -134,6 +143,13 @@ class RewardRequest(RewardOptions):
     )
 
 
+class VariantResults(BaseModel):
+    """What each query gave on a counterexample, as text to show."""
+
+    gold: str
+    candidate: str
+
+
 class Result(BaseModel):
     status: Status
     reward: float | None = Field(description="Null when the task is at fault.")
@@ -144,6 +160,12 @@ class Result(BaseModel):
     )
     counterexample: int | None = Field(
         None, description="For a coincidence, the variant's number, which POST /variant takes."
+    )
+    cause: Cause | None = Field(
+        None, description="With `explain`, the reason as a code.", exclude_if=_is_none
+    )
+    variant_results: VariantResults | None = Field(
+        None, description="With `explain`, for a coincidence on a variant.", exclude_if=_is_none
     )
 
     @property
@@ -221,7 +243,7 @@ class ExecuteResponse(BaseModel):
     sql: str | None = Field(
         None,
         description="For a `completion`, the query that was extracted.",
-        exclude_if=lambda sql: sql is None,
+        exclude_if=_is_none,
     )
     detail: str | None = None
     columns: list[str] = []

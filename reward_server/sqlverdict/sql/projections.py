@@ -48,21 +48,21 @@ _CONSTANT = Projection(Kind.CONSTANT)
 
 
 def projections_of(
-    sql: str, width: int, columns_of: Callable[[str], list[str]]
+    sql: str, width: int, columns_of: Callable[[str], list[str]], dialect: str
 ) -> list[Projection] | None:
     """None if the query cannot be read. `columns_of` lists a table's, or raises QueryError."""
     if len(sql) > _LONGEST_QUERY:
         return None
     try:
-        columns = _Reader(columns_of).query(_parsed(sql), _Scope({}, []))
+        columns = _Reader(columns_of).query(_parsed(sql, dialect), _Scope({}, []))
     except (SqlglotError, QueryError, RecursionError):
         return None
     return [column.projection for column in columns] if len(columns) == width else None
 
 
 @lru_cache(maxsize=8)  # the same pair of queries is compared on each variant
-def _parsed(sql: str) -> exp.Expr:
-    return sqlglot.parse_one(without_comments(single_query(sql)), dialect="sqlite")
+def _parsed(sql: str, dialect: str) -> exp.Expr:
+    return sqlglot.parse_one(without_comments(single_query(sql)), dialect=dialect)
 
 
 class _Reader:

@@ -1,4 +1,4 @@
-"""A query as sqlglot's tokens, for taking it apart into pieces of its own text.
+"""Follows a query through those that merely pass rows on, down to the one that sorts them.
 
 A wrapper reads one subquery, CTE or view, and may choose columns, filter and cut. It does not join,
 group, aggregate, remove duplicates or use a window.
@@ -77,7 +77,7 @@ class NamedQuery(NamedTuple):
 NamedQueries = Mapping[str, NamedQuery]
 
 
-def _view(create: str) -> NamedQuery:
+def view_of(create: str) -> NamedQuery:
     sql = without_comments(first_statement(create))
     outer = outermost(tokenize(sql))
     keyword = next(token for token in outer if token.token_type == TokenType.ALIAS)

@@ -9,16 +9,15 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from sqlverdict.answer import OUT_OF_TIME, describe_gold_failure
 from sqlverdict.engines.cpu_timer import Phase
 from sqlverdict.engines.limits import MEGABYTE, Limits
 from sqlverdict.errors import ServiceError
-from sqlverdict.verdict import Status
-from sqlverdict.workers.messages import Operation
+from sqlverdict.messages import Fault, Item, Operation, Options, Reply, Turn
+from sqlverdict.verdict import Cause, Status
 from sqlverdict.workers.process import WorkerProcess, shared_file
-from sqlverdict.workers.scheduler import Backlog, Entry, Job
+from sqlverdict.workers.scheduler import Entry, Job, Scheduler
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +45,7 @@ class Pool:
         self._limits = limits
         self._size = workers
         self._stall_limit_s = stall_limit_s
-        self._backlog = Backlog(workers)
+        self._scheduler = Scheduler(workers)
         self._workers: dict[WorkerProcess, _Assignment | None] = {}
         self._tasks: list[asyncio.Task[None]] = []
         self._cache_fd = _NOT_OPEN
@@ -87,24 +86,28 @@ class Pool:
         if self._cache_fd != _NOT_OPEN:
             os.close(self._cache_fd)
             self._cache_fd = _NOT_OPEN
-        for job in self._backlog.jobs():
+        for job in self._scheduler.jobs():
             job.fail(ServiceError("the verifier is shutting down"))
 
     async def run(
-        self, operation: Operation, options: Any, items: list[tuple[Any, ...]], client: Hashable
-    ) -> list[Any]:
-        """An answer or a Fault for each item. Cancelling it drops the work that is left."""
+        self,
+        operation: Operation[Options, Item, Reply],
+        options: Options,
+        items: Sequence[Item],
+        client: Hashable,
+    ) -> list[Reply | Fault]:
+        """A reply or a Fault for each item. Cancelling it drops the work that is left."""
         if not self._tasks:
             raise ServiceError("the verifier is not running")
         if not items:
             return []
         done = asyncio.get_running_loop().create_future()
-        job = Job(operation.value, options, items, client, done)
-        self._backlog.add(job)
+        job = Job(operation, options, items, client, done)
+        self._scheduler.add(job)
         try:
             return await job.done
         finally:
-            self._backlog.remove(job)
+            self._scheduler.remove(job)
 
     async def _keep(self, seat: int, worker: WorkerProcess) -> None:
         """Feed one worker, and each that takes its place."""
@@ -116,7 +119,7 @@ class Pool:
                 feeding.cancel()
             await asyncio.wait([feeding])
             if assignment := self._workers.pop(worker):
-                self._settle(assignment, status, *worker.last_words())
+                self._settle(assignment, status, *worker.position())
             self._last_death_at = time.monotonic()
             self.restarts["cpu_limit" if status == -signal.SIGPROF else "other"] += 1
             await worker.close()
@@ -137,49 +140,50 @@ class Pool:
                 # By time and not by count: a burst of kills also hits workers that are starting.
                 waited_s = time.monotonic() - self._last_death_at
                 if not self._workers and waited_s > self._stall_limit_s:
-                    for job in self._backlog.jobs():
+                    for job in self._scheduler.jobs():
                         job.fail(ServiceError(str(error)))
                 await asyncio.sleep(_RESTART_PAUSE_S)
 
     async def _feed(self, seat: int, worker: WorkerProcess) -> None:
         while True:
-            entries = await self._backlog.take(seat)
+            entries = await self._scheduler.take(seat)
             first = entries[0][0]
             assignment = _Assignment(dict(enumerate(entries)), time.monotonic())
             self._workers[worker] = assignment
             items = [job.items[index] for job, index in entries]
             try:
-                answers = await worker.ask((first.operation, first.options, items))
+                turn = Turn(*await worker.ask(first.operation.pack_request(first.options, items)))
             except (EOFError, OSError):
                 return  # `_keep` learns how it died
             self._workers[worker] = None
             # A turn ends with its slowest item, if one was slow.
-            at, _ = worker.last_words()
-            self._backlog.charge(entries[at][0], time.monotonic() - assignment.started)
-            if isinstance(answers, str):
-                log.error("a worker failed:\n%s", answers)
-                entries[at][0].fail(ServiceError(f"internal error: {answers.splitlines()[-1]!a}"))
-                answers = []
-            for position, answer in enumerate(answers):
+            at, _ = worker.position()
+            self._scheduler.charge(entries[at][0], time.monotonic() - assignment.started)
+            if turn.traceback:
+                log.error("a worker failed:\n%s", turn.traceback)
+                error = turn.traceback.splitlines()[-1]
+                entries[at][0].fail(ServiceError(f"internal error: {error!a}"))
+            for position, answer in enumerate(first.operation.unpack_replies(turn.replies)):
                 if entry := assignment.entries.pop(position, None):
                     entry[0].answer(entry[1], answer)
-            self._backlog.put_back(list(assignment.entries.values()))
+            self._scheduler.put_back(list(assignment.entries.values()))
 
     def _settle(self, assignment: _Assignment, status: int, at: int, phase: Phase) -> None:
         """Charge the death to the one item that caused it, if any did, and redo the others."""
-        self._backlog.put_back(list(assignment.entries.values()))
+        self._scheduler.put_back(list(assignment.entries.values()))
         if at not in assignment.entries:
             return
         job, culprit = assignment.entries[at]
-        self._backlog.charge(job, time.monotonic() - assignment.started)
+        self._scheduler.charge(job, time.monotonic() - assignment.started)
         if job.done.done():
             return
         job.deaths[culprit, status] += 1
         deaths = job.deaths[culprit, status]
         if status == -signal.SIGPROF:
-            verdict, detail = Status.TIMEOUT, OUT_OF_TIME
+            verdict, detail, cause = Status.TIMEOUT, OUT_OF_TIME, Cause.BUDGET.value
         elif status in _CRASHES and deaths >= _CRASHES_TO_BLAME:
             verdict, detail = Status.ERROR, f"it crashes SQLite ({signal.Signals(-status).name})"
+            cause = None
         else:
             log.warning("a worker ended with status %d; its work will be redone", status)
             if deaths >= _DEATHS_TO_GIVE_UP:
@@ -191,7 +195,7 @@ class Pool:
         else:
             charged = job.withdraw(lambda index: index == culprit)
         for index in charged:
-            job.answer(index, [verdict.value, detail])
+            job.answer(index, Fault(verdict.value, detail, cause))
 
     async def _watch(self) -> None:
         while True:
@@ -202,7 +206,7 @@ class Pool:
 
     def _look_after(self, worker: WorkerProcess, assignment: _Assignment) -> None:
         """For a worker that is long on one item."""
-        at, _ = worker.last_words()
+        at, _ = worker.position()
         if at in assignment.entries:
             # What waits behind it goes to the others, except what needs the same gold.
             job, index = assignment.entries[at]
@@ -211,7 +215,7 @@ class Pool:
                 for position, (other, other_index) in assignment.entries.items()
                 if other is not job or not job.share_gold(index, other_index)
             ]
-            self._backlog.put_back([assignment.entries.pop(position) for position in behind])
+            self._scheduler.put_back([assignment.entries.pop(position) for position in behind])
         unwanted = all(job.done.done() for job, _ in assignment.entries.values())
         if worker.stalled_s() > self._stall_limit_s:
             log.warning("a worker used no CPU for %g s; killing it", self._stall_limit_s)

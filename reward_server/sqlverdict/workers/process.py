@@ -18,7 +18,7 @@ import psutil
 from sqlverdict.engines.cpu_timer import NO_ITEM, NOTE, Phase
 from sqlverdict.engines.limits import Limits
 from sqlverdict.errors import ServiceError
-from sqlverdict.workers.messages import LENGTH, decode, encode
+from sqlverdict.messages import LENGTH, decode, encode
 
 _START_LIMIT_S = 120
 
@@ -85,7 +85,7 @@ class WorkerProcess:
         self._progressed_at = None
         return reply
 
-    def last_words(self) -> tuple[int, Phase]:
+    def position(self) -> tuple[int, Phase]:
         """The item of its chunk that it was on, or NO_ITEM, and whose query it was running."""
         index, phase = NOTE.unpack_from(self._note)
         return index, Phase(phase)

@@ -6,12 +6,12 @@ of its own to do takes from another's.
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import filterfalse, islice
 from typing import Any
 
-from sqlverdict.workers.messages import Operation
+from sqlverdict.messages import JUDGE, AnyOperation, Case, Task, task_of
 
 _CHUNK_ITEMS = 256
 _CHUNK_CHARS = 1 << 20
@@ -24,9 +24,9 @@ _VISIT_COST_S = 0.05
 class Job:
     """One request's distinct items, those that share a gold side by side."""
 
-    operation: str
+    operation: AnyOperation
     options: Any
-    items: list[tuple[Any, ...]]
+    items: Sequence[Task | Case]
     client: Hashable
     done: asyncio.Future[list[Any]]
     answers: dict[int, Any] = field(default_factory=dict)
@@ -45,7 +45,7 @@ class Job:
             self.done.set_exception(error)
 
     def share_gold(self, one: int, other: int) -> bool:
-        return self.items[one][:2] == self.items[other][:2]
+        return task_of(self.items[one]) == task_of(self.items[other])
 
     def withdraw(self, chosen: Callable[[int], bool]) -> list[int]:
         """Take the chosen items off the waiting lists."""
@@ -90,7 +90,7 @@ class _Account:
     served_s: float
 
 
-class Backlog:
+class Scheduler:
     def __init__(self, workers: int) -> None:
         self._workers = workers
         self._accounts: dict[Hashable, _Account] = {}
@@ -116,7 +116,7 @@ class Backlog:
     def put_back(self, entries: list[Entry]) -> None:
         homes = set()
         for job, index in reversed(entries):
-            homes.add(home := hash(job.items[index][:2]) % self._workers)
+            homes.add(home := hash(task_of(job.items[index])) % self._workers)
             job.waiting.setdefault(home, deque()).appendleft(index)
         for worker in sorted(self._idle, key=lambda worker: worker not in homes) if homes else ():
             if not (waker := self._idle.pop(worker)).done():
@@ -133,7 +133,7 @@ class Backlog:
             self._idle[worker] = asyncio.get_running_loop().create_future()
             await self._idle[worker]
         entries = [(job, index) for index in job.take_chunk(worker, self._workers)]
-        if len(job.items) == 1 and job.operation == Operation.JUDGE:
+        if len(job.items) == 1 and job.operation is JUDGE:
             for other in list(islice(self._companions(job, worker), _REQUESTS_A_TRIP)):
                 entries += [(other, index) for index in other.take_chunk(worker, self._workers)]
         return entries

@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from sqlverdict.caches import SharedCache
-from sqlverdict.engines.cpu_timer import NOTE, Fuse
+from sqlverdict.engines.cpu_timer import NOTE, CpuTimer
 from sqlverdict.engines.limits import Limits
+from sqlverdict.engines.sqlite.engine import SqliteEngine
+from sqlverdict.messages import LENGTH, Turn, decode, encode, pack_replies, unpack_request
 from sqlverdict.parent_death import die_when_stdin_closes
-from sqlverdict.workers.messages import LENGTH, decode, encode
 from sqlverdict.workers.operations import Operations
 
 
@@ -27,9 +28,10 @@ def main(socket_fd: int, note_fd: int, cache_fd: int) -> None:
     incoming = pool.makefile("rb")
     roots, settings = _receive(incoming)
     limits = Limits(**settings)
-    fuse = Fuse(mmap.mmap(note_fd, NOTE.size), limits.max_cpu_s)
+    timer = CpuTimer(mmap.mmap(note_fd, NOTE.size), limits.max_cpu_s)
     shared = SharedCache(mmap.mmap(cache_fd, 0))
-    operations = Operations([Path(root) for root in roots], limits, fuse, shared)
+    engine = SqliteEngine([Path(root) for root in roots], limits, timer, shared)
+    operations = Operations(engine, limits, timer)
     # Rows hold no cycles, and the collector would walk every cached one again and again.
     gc.freeze()
     gc.set_threshold(100_000)
@@ -37,10 +39,10 @@ def main(socket_fd: int, note_fd: int, cache_fd: int) -> None:
     while True:
         request = _receive(incoming)
         try:
-            reply = encode(operations.perform(*request))
+            reply = encode(tuple(Turn(pack_replies(operations.perform(*unpack_request(request))))))
         except Exception:
-            # Our own bug: text in place of answers makes it a 5xx and not a reward.
-            reply = encode(traceback.format_exc())
+            # Our own bug, which must become a 5xx and not a reward.
+            reply = encode(tuple(Turn([], traceback.format_exc())))
         pool.sendall(reply)
 
 

@@ -7,6 +7,7 @@ import os
 import shutil
 import stat
 import tempfile
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from cachetools import LRUCache
 from sqlverdict.engines.sqlite.scripts import ScriptError, decode, run_script
 from sqlverdict.engines.sqlite.snapshot import Snapshot, take_snapshot
 from sqlverdict.errors import DatabaseError
+from sqlverdict.files import atomic_write
 
 log = logging.getLogger(__name__)
 
@@ -83,15 +85,11 @@ def _build(script: Path, text: str, mode: int, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     log.info("building a database from %s", script)
     try:
-        # Built aside and renamed, so that servers starting together never see half a file.
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            draft = Path(scratch, "draft")
+        # Servers that start together each have a draft of their own, and never see half a file.
+        with atomic_write(target, target.with_name(uuid.uuid4().hex)) as draft:
+            draft.touch(0o600)
             run_script(script, text, draft)
-            with draft.open("rb") as file:
-                os.fsync(file.fileno())
             draft.chmod(mode & 0o044 | 0o600)  # no more public than the script
-            if not target.is_file():
-                draft.replace(target)
     finally:
         with contextlib.suppress(OSError):
             target.parent.rmdir()  # if nothing came of it

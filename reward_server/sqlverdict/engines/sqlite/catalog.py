@@ -1,12 +1,15 @@
 """Which file a `db_id` names. The disk is asked afresh, so databases can come and go."""
 
 import difflib
+import heapq
 import logging
 import os
-import time
-from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from os.path import commonprefix
 from pathlib import Path
+
+from cachetools import TTLCache
+from cachetools.func import ttl_cache
 
 from sqlverdict.engines.sqlite.builds import Builds
 from sqlverdict.engines.sqlite.scripts import creates_tables, is_script
@@ -21,7 +24,7 @@ _LEADS_OUT = (
     "is a link that leads out of the served folders; serve with --follow-symlinks to allow that"
 )
 
-_NEIGHBOURS = 20
+_MOST_NAMES_COMPARED = 1000
 _SUGGESTIONS_LAST_S = 2.0
 
 
@@ -32,7 +35,9 @@ class Catalog:
         self._folders = [root for root in roots if root.is_dir()]
         self._files = [root for root in roots if not root.is_dir()]
         self._follow_symlinks = follow_symlinks
-        self._spellings: Spellings | None = None
+        # A batch may name one unknown database thousands of times.
+        self._recent_names = ttl_cache(1, _SUGGESTIONS_LAST_S)(self.names)
+        self._suggestions: TTLCache[str, list[str]] = TTLCache(1024, _SUGGESTIONS_LAST_S)
         self._builds = Builds()
 
     def check(self) -> int:
@@ -167,9 +172,8 @@ class Catalog:
         return any(target.is_relative_to(folder.resolve()) for folder in self._folders)
 
     def _unknown(self, db_id: str) -> str:
-        if self._spellings is None or time.monotonic() > self._spellings.stale_at:
-            self._spellings = Spellings(self.names())
-        close = self._spellings.close_to(db_id)
+        if (close := self._suggestions.get(db_id)) is None:
+            close = self._suggestions[db_id] = _close_names(db_id, self._recent_names())
         cure = f"close names: {', '.join(close)}" if close else "none is close; check --db"
         return f"no database is named {db_id!r}; {cure}"
 
@@ -204,23 +208,14 @@ def _children(folder: Path) -> list[Path]:
         return []
 
 
-class Spellings:
-    def __init__(self, names: list[str]) -> None:
-        self._names = {name.casefold(): name for name in names}
-        self._forwards = sorted(self._names)
-        self._backwards = sorted(name[::-1] for name in self._names)
-        self.stale_at = time.monotonic() + _SUGGESTIONS_LAST_S
+def _close_names(name: str, names: list[str]) -> list[str]:
+    by_folded = {other.casefold(): other for other in names}
+    name = name.casefold()
 
-    def close_to(self, name: str) -> list[str]:
-        folded = name.casefold()
-        # One slip leaves either the start or the end of a name intact.
-        nearby = {
-            *_around(self._forwards, folded),
-            *(other[::-1] for other in _around(self._backwards, folded[::-1])),
-        }
-        return [self._names[close] for close in difflib.get_close_matches(folded, nearby)]
+    def shared_ends(other: str) -> int:
+        ends = ([name, other], [name[::-1], other[::-1]])
+        return sum(map(len, map(commonprefix, ends)))
 
-
-def _around(names: list[str], name: str) -> list[str]:
-    at = bisect_left(names, name)
-    return names[max(0, at - _NEIGHBOURS) : at + _NEIGHBOURS]
+    # difflib is too slow for more. One typo leaves the start and the end of a name intact.
+    nearby = heapq.nlargest(_MOST_NAMES_COMPARED, by_folded, key=shared_ends)
+    return [by_folded[close] for close in difflib.get_close_matches(name, nearby)]

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from functools import partial
 from urllib.parse import quote
@@ -9,10 +10,12 @@ from urllib.parse import quote
 import apsw
 from cachetools import TTLCache
 
+from sqlverdict.answer import QueryError
 from sqlverdict.engines.limits import MEGABYTE, Limits
 from sqlverdict.engines.sqlite.snapshot import Snapshot
 from sqlverdict.errors import DatabaseError
 from sqlverdict.sql.statement import quote_name
+from sqlverdict.verdict import Cause, Status
 
 KEYWORDS = frozenset(apsw.keywords)
 
@@ -32,6 +35,13 @@ _DENIED_FUNCTIONS = {
 _ALWAYS_ALLOWED = frozenset({apsw.SQLITE_READ, apsw.SQLITE_SELECT, apsw.SQLITE_RECURSIVE})
 # The full-text modules ask these of their own database while they answer a query.
 _MODULE_PRAGMAS = frozenset({"data_version", "page_size"})
+# SQLite has one error code for all of these.
+_CAUSES = {
+    Cause.SYNTAX: re.compile(r"near .*: syntax error|unrecognized token|incomplete input", re.S),
+    Cause.UNKNOWN_TABLE: re.compile("no such (?:table|module|index)"),
+    Cause.UNKNOWN_COLUMN: re.compile("no such column|cannot join using column"),
+    Cause.UNKNOWN_FUNCTION: re.compile("no such (?:function|collation|window)"),
+}
 
 
 class Clock(apsw.VFS):
@@ -148,6 +158,12 @@ def unreadable(snapshot: Snapshot, error: Exception) -> DatabaseError:
     else:
         cure = "check the file and its permissions"
     return DatabaseError(f"{snapshot.name} cannot be read ({error}); {cure}")
+
+
+def refusal(error: Exception) -> QueryError:
+    """A query that SQLite would not run, with the cause that its message names."""
+    cause = next((cause for cause, words in _CAUSES.items() if words.match(str(error))), None)
+    return QueryError(Status.ERROR, str(error), cause)
 
 
 def _wait_for_lock(path: str, tries: int) -> bool:

@@ -4,33 +4,31 @@ import contextlib
 import math
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
 import apsw
 
-from sqlverdict.answer import OUT_OF_TIME, Answer, QueryError, Row
-from sqlverdict.engines.cpu_timer import Fuse, Phase
+from sqlverdict.answer import OUT_OF_TIME, Answer, QueryError, Row, RowFilter
+from sqlverdict.engines.cpu_timer import CpuTimer, Phase
 from sqlverdict.engines.limits import MEGABYTE, Budget, Limits, collect
 from sqlverdict.engines.sqlite.connection import (
     Authorizer,
     Clock,
     data_version,
     open_read_only,
+    refusal,
     unreadable,
 )
 from sqlverdict.engines.sqlite.snapshot import Snapshot
 from sqlverdict.sql.statement import quote_name, single_query
 from sqlverdict.verdict import Status
 
-#: Chooses which rows to keep and when to stop fetching.
-RowFilter = Callable[[Iterator[Row]], Iterable[Row]]
-
 _STEPS_PER_CHECK = 10_000
-# The progress handler stops a query a little before the fuse would, which saves the worker.
+# The progress handler stops a query a little before the CPU timer would, which saves the worker.
 _GENTLE_SHARE = 0.9
-_SHORTEST_FUSE_S = 0.001  # 0 would put it out
+_SHORTEST_TIMER_S = 0.001  # 0 would disarm it
 _PAGE_CACHES_BYTES = 32 * MEGABYTE
 
 _FILE_FAULTS = (
@@ -59,9 +57,9 @@ class _Opened(NamedTuple):
 
 
 class Sandbox:
-    def __init__(self, limits: Limits, fuse: Fuse) -> None:
+    def __init__(self, limits: Limits, timer: CpuTimer) -> None:
         self._limits = limits
-        self._fuse = fuse
+        self._timer = timer
         self._clock = Clock(limits.now_unix_s)
         self._authorizer = Authorizer()
         self._open: OrderedDict[str, _Opened] = OrderedDict()
@@ -149,11 +147,11 @@ class Sandbox:
             self._limit_heap()
             phase, cpu_s = self._confined
             spent_s = time.process_time() - self._confined_since
-            self._fuse.arm(phase, max(cpu_s - spent_s, _SHORTEST_FUSE_S))
+            self._timer.arm(phase, max(cpu_s - spent_s, _SHORTEST_TIMER_S))
         else:
             apsw.hard_heap_limit(0)
             apsw.soft_heap_limit(0)  # the hard limit had lowered it
-            self._fuse.relax()
+            self._timer.relax()
 
     def _fetch(
         self, connection: apsw.Connection, query: str, budget: Budget, phase: Phase, keep: RowFilter
@@ -179,7 +177,7 @@ class Sandbox:
         return Answer(self._columns, rows, size, self._steps, cpu_s, self._clock.was_read)
 
     def _start(self, budget: Budget, phase: Phase) -> float:
-        self._fuse.arm(phase, budget.cpu_s)
+        self._timer.arm(phase, budget.cpu_s)
         started = time.process_time()
         self._budget, self._phase = budget, phase
         self._in_overtime = False
@@ -206,7 +204,7 @@ class Sandbox:
         self._in_overtime = True
         self._step_limit += budget.extra_steps
         self._stop_at_cpu_s += budget.extra_cpu_s
-        self._fuse.arm(self._phase, self._stop_at_cpu_s - now + budget.cpu_s * (1 - _GENTLE_SHARE))
+        self._timer.arm(self._phase, self._stop_at_cpu_s - now + budget.cpu_s * (1 - _GENTLE_SHARE))
         return True
 
     def _inspect(self, cursor: apsw.Cursor, _sql: str, _bindings: object) -> bool:
@@ -237,7 +235,7 @@ class Sandbox:
             return QueryError(Status.ERROR, "the query has a parameter with no value")
         if isinstance(error, UnicodeError):
             return QueryError(Status.ERROR, "a name or a message from SQLite is not valid UTF-8")
-        return QueryError(Status.ERROR, str(error))
+        return refusal(error)
 
     def _connection(self, snapshot: Snapshot) -> apsw.Connection:
         known = self._open.get(snapshot.path)

@@ -1,21 +1,23 @@
-"""Describes a database: what a prompt needs, so that a trainer needs no file."""
+"""Describes a SQLite database: for a prompt, for the judge and for the audit."""
 
 import contextlib
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 import apsw
 from sqlglot.errors import SqlglotError
 
 from sqlverdict.answer import QueryError, Row, as_json
+from sqlverdict.engines.base import Contents, Relation
 from sqlverdict.engines.cpu_timer import Phase
 from sqlverdict.engines.limits import Budget, Limits
 from sqlverdict.engines.sqlite.connection import open_read_only, unreadable
 from sqlverdict.engines.sqlite.sandbox import Sandbox
 from sqlverdict.engines.sqlite.snapshot import Snapshot
 from sqlverdict.sql.statement import quote_name
-from sqlverdict.sql.wrappers import NamedQueries, NamedQuery, _view
+from sqlverdict.sql.wrappers import NamedQuery, view_of
 
 _SAMPLES = 3
 _ROWS_SAMPLED = 200
@@ -55,6 +57,7 @@ def describe_tables(snapshot: Snapshot, sandbox: Sandbox, limits: Limits) -> lis
     return tables
 
 
+@lru_cache(maxsize=256)
 def holds_rows(snapshot: Snapshot, limits: Limits) -> bool:
     with trusted_connection(snapshot, limits) as connection:
         return any(
@@ -126,9 +129,15 @@ def _samples(
     return samples
 
 
-class Contents(NamedTuple):
-    views: NamedQueries
-    is_large: bool
+@lru_cache(maxsize=64)
+def relations(snapshot: Snapshot, limits: Limits) -> dict[str, Relation]:
+    found = {}
+    with trusted_connection(snapshot, limits) as connection:
+        for name, kind, sql in stored_objects(connection):
+            with contextlib.suppress(apsw.SQLError, UnicodeDecodeError):  # as in `describe_tables`
+                columns = [column["name"] for column in _columns(connection, name)]
+                found[name.lower()] = Relation(name, columns, sql if kind == "view" else None)
+    return found
 
 
 def read_contents(run: Callable[[str], list[Row]]) -> Contents:
@@ -138,7 +147,7 @@ def read_contents(run: Callable[[str], list[Row]]) -> Contents:
         for kind, name, sql in run(_OBJECTS):
             with contextlib.suppress(QueryError, SqlglotError, StopIteration):
                 if kind == "view":
-                    views[str(name).lower()] = _view(str(sql))
+                    views[str(name).lower()] = view_of(str(sql))
                 elif kind == "table" and missing:
                     some = f"SELECT 1 FROM {quote_name(str(name))} LIMIT {missing}"
                     missing -= run(f"SELECT count(*) FROM ({some})")[0][0]

@@ -1,4 +1,4 @@
-"""A script's text, however it was saved, and its statements."""
+"""Reads a `.sql` script, and runs it into a new SQLite file: the only file that it can reach."""
 
 import contextlib
 import json

@@ -1,16 +1,14 @@
-"""The audit's questions about one gold, asked where its rows are."""
+"""Audits one task's gold queries, in the worker that holds their rows."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
+from typing import Any
 
-from sqlverdict.answer import Answer, QueryError, describe_gold_failure
+from sqlverdict.answer import Answer, QueryError, describe_gold_failure, says_something
+from sqlverdict.engines.base import Engine, Gold, Version
 from sqlverdict.engines.limits import Limits
-from sqlverdict.engines.sqlite.sandbox import Sandbox
-from sqlverdict.engines.sqlite.schema import holds_rows
-from sqlverdict.engines.sqlite.snapshot import Snapshot
-from sqlverdict.engines.sqlite.variants.store import Variants
 from sqlverdict.errors import DatabaseError
 from sqlverdict.judging.audit.coercions import date_as_number, numbers_as_text
 from sqlverdict.judging.audit.row_choice import (
@@ -21,12 +19,10 @@ from sqlverdict.judging.audit.row_choice import (
 )
 from sqlverdict.judging.audit.trial import Trial
 from sqlverdict.judging.audit.typos import absent_value, mistyped_column, mistyped_value
-from sqlverdict.judging.audit.values import says_nothing
 from sqlverdict.judging.golds import Golds
 from sqlverdict.sql.outline import outline_of
 from sqlverdict.verdict import Finding, Status
 
-_holds_rows = lru_cache(maxsize=256)(holds_rows)
 _SAY_NOTHING = (Finding.EMPTY_RESULT, Finding.ONLY_NULL, Finding.ONLY_ZERO, Finding.EMPTY_DB)
 _LONGEST_PARSED = 20_000
 
@@ -45,26 +41,25 @@ CHECKS: dict[Finding, Callable[[Trial], str | None]] = {
 
 
 @dataclass(frozen=True)
-class Inspector:
-    sandbox: Sandbox
+class Auditor:
+    engine: Engine[Any]
     golds: Golds
-    variants: Variants
     limits: Limits
     slow_s: float
     variant_count: int
 
-    def inspect(self, snapshot: Snapshot, queries: Sequence[str]) -> dict[Finding, str]:
+    def inspect(self, version: Version, queries: Sequence[str]) -> dict[Finding, str]:
         """Any accepted gold pays, so a weakness of one is a weakness of the task."""
         findings: dict[Finding, str] = {}
         failures = []
         for sql in queries:
             try:
-                answer = self.golds.answer(snapshot, sql)
+                answer = self.golds.answer(version, sql)
             except QueryError as error:
                 failures.append(error)
                 continue
-            found = self._weaknesses(snapshot, sql, answer)
-            findings = self._with_variants(snapshot, sql, answer, found) | findings
+            found = self._weaknesses(version, sql, answer)
+            findings = self._with_variants(version, sql, answer, found) | findings
         if failures:
             first = failures[0]
             detail = describe_gold_failure(first.status, first.detail)
@@ -72,40 +67,39 @@ class Inspector:
                 slow = {Finding.GOLD_TOO_SLOW: detail} if first.status is Status.TIMEOUT else {}
                 return {Finding.GOLD_ERROR: detail} | slow
             findings[Finding.BROKEN_ALTERNATIVE] = detail
-        return findings
+        return _with_advice(findings)
 
-    def inspect_rows(self, snapshot: Snapshot, rows_json: str) -> dict[Finding, str]:
-        found = self._emptiness(snapshot, self.golds.given(snapshot, rows_json), "gold_rows has")
+    def inspect_rows(self, version: Version, rows_json: str) -> dict[Finding, str]:
+        found = self._emptiness(version, self.golds.given(version, rows_json), "gold_rows has")
         if self.variant_count:
             found[Finding.UNCHECKED] = _unchecked("gold_rows has no query to run on them")
-        return found
+        return _with_advice(found)
 
-    def _emptiness(self, snapshot: Snapshot, answer: Answer, gold_has: str) -> dict[Finding, str]:
+    def _emptiness(self, version: Version, answer: Answer, gold_has: str) -> dict[Finding, str]:
         found = {}
-        if not _holds_rows(snapshot, self.limits):
+        if not self.engine.holds_rows(version):
             found[Finding.EMPTY_DB] = "no table of the database has a row"
         if not answer.rows:
             found[Finding.EMPTY_RESULT] = f"{gold_has} no rows"
         elif all(cell is None for row in answer.rows for cell in row):
             found[Finding.ONLY_NULL] = f"{gold_has} only NULL"
-        elif not found and says_nothing(answer.rows):
-            found[Finding.ONLY_ZERO] = (
-                f"{gold_has} only 0, as most wrong queries do; ask for something that the "
-                "database holds"
-            )
+        elif not found and not says_something(answer.rows):
+            found[Finding.ONLY_ZERO] = f"{gold_has} only 0"
         return found
 
-    def _weaknesses(self, snapshot: Snapshot, sql: str, answer: Answer) -> dict[Finding, str]:
-        found = self._emptiness(snapshot, answer, "the gold query returns")
+    def _weaknesses(self, version: Version, sql: str, answer: Answer) -> dict[Finding, str]:
+        found = self._emptiness(version, answer, "the gold query returns")
         if answer.cpu_s > self.slow_s:
             found[Finding.GOLD_TOO_SLOW] = f"the gold query takes {answer.cpu_s:.3g} s of CPU time"
-        elif len(sql) <= _LONGEST_PARSED:
-            found |= faults(partial(Trial, self.sandbox, self.golds, self.limits, snapshot, sql))
+        elif (
+            len(sql) <= _LONGEST_PARSED and self.engine.dialect == "sqlite"
+        ):  # they know its quirks
+            found |= faults(partial(Trial, self.engine, self.golds, self.limits, version, sql))
         if answer.read_clock:
             found[Finding.READS_CLOCK] = "the gold query's result depends on the date"
         if Finding.EMPTY_RESULT in found or Finding.ONLY_NULL in found:
             return found
-        if outline_of(sql).limited and (ties := self.golds.ties(snapshot, sql, answer)):
+        if outline_of(sql).limited and (ties := self.golds.ties(version, sql, answer)):
             for group in ties.cut_groups:
                 if ties.exhaustive and len(ties.groups) == 1:
                     found[Finding.ALL_ROWS_TIE] = f"LIMIT chooses among {len(group)} rows, all tied"
@@ -114,19 +108,26 @@ class Inspector:
         return found
 
     def _with_variants(
-        self, snapshot: Snapshot, sql: str, answer: Answer, found: dict[Finding, str]
+        self, version: Version, sql: str, answer: Answer, found: dict[Finding, str]
     ) -> dict[Finding, str]:
         """They cure an answer that says nothing. A wrong gold is as wrong on them."""
         if not self.variant_count:
             return found
-        if why := self.variants.why_unchecked(snapshot, sql, answer, self.variant_count):
+        gold = Gold(version, sql, answer)
+        if why := self.engine.variants.why_unchecked(gold, self.variant_count):
             return found | {Finding.UNCHECKED: _unchecked(why)}
         curable = [detail for kind, detail in found.items() if kind in _SAY_NOTHING]
         others = {kind: detail for kind, detail in found.items() if kind not in _SAY_NOTHING}
         if not curable:
             return found
-        cause = curable[0].partition(",")[0]
-        return others | {Finding.NEEDS_VARIANTS: f"{cause}, but variants tell answers apart"}
+        return others | {Finding.NEEDS_VARIANTS: f"{curable[0]}, but variants tell answers apart"}
+
+
+def _with_advice(found: dict[Finding, str]) -> dict[Finding, str]:
+    if Finding.ONLY_ZERO in found:
+        advice = "as most wrong queries do; ask for something that the database holds"
+        found[Finding.ONLY_ZERO] += f", {advice}"
+    return found
 
 
 def _unchecked(why: str) -> str:

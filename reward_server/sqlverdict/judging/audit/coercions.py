@@ -1,4 +1,8 @@
-"""SQLite has no date type: in arithmetic or a cast, '2025-06-01' is the number 2025."""
+"""Text that SQLite takes for a number, and numbers that it takes for text.
+
+It has no date type: in arithmetic or a cast, '2025-06-01' is the number 2025. And numbers stored as
+text sort by their first digit: '90' is more than '150'.
+"""
 
 import re
 from collections.abc import Callable, Iterator

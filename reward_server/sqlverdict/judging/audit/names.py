@@ -5,17 +5,12 @@ from typing import Any, NamedTuple, cast
 
 from sqlglot import exp
 
+from sqlverdict.engines.base import Relation
+
 #: sqlglot's types say too little about a node's children to be of use here.
 Node = Any
 
 _ROW_IDS = frozenset({"rowid", "oid", "_rowid_"})
-
-
-class Table(NamedTuple):
-    name: str
-    columns: list[str]
-    #: The CREATE statement, if it is a view.
-    view: str | None
 
 
 class Stored(NamedTuple):
@@ -42,11 +37,11 @@ class Source(NamedTuple):
 
 
 class Names:
-    def __init__(self, tables: Mapping[str, Table]) -> None:
+    def __init__(self, tables: Mapping[str, Relation]) -> None:
         self._tables = tables
         self._sources: dict[int, list[Source]] = {}
 
-    def table(self, node: Node) -> Table | None:
+    def table(self, node: Node) -> Relation | None:
         return None if _cte(node) else self._tables.get(node.name.lower())
 
     def query_of(self, source: Node) -> Node | None:

@@ -1,7 +1,8 @@
-"""Answers that hang on the order in which SQLite happens to meet rows.
+"""Answers that hang on which row SQLite happens to meet first: ties, NULLs and bare columns.
 
-Each place is given further sort keys, ascending and then descending. Only rows whose order was
-left open can move.
+Each place with a tie is given further sort keys, ascending and then descending, and only rows whose
+order was left open can move. NULL sorts first, so "the lowest" can be a row with no value at all.
+A column that is neither grouped nor aggregated gets the value of any row of its group.
 """
 
 import re

@@ -1,4 +1,7 @@
-"""A gold as a tree that hides nothing: views written in, stars spelt out, strings as strings."""
+"""A gold as a tree that hides nothing, and the parts of the grammar that several checks look for.
+
+Views are written in, stars are spelt out, and double-quoted strings are strings.
+"""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,7 +10,8 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.tokenizer_core import TokenType
 
-from sqlverdict.judging.audit.names import Names, Node, Table, within
+from sqlverdict.engines.base import Relation
+from sqlverdict.judging.audit.names import Names, Node, within
 from sqlverdict.judging.audit.values import brief
 from sqlverdict.sql.statement import first_statement, single_query, without_comments
 
@@ -30,7 +34,7 @@ DOUBLE_QUOTED = "double_quoted"
 _MOST_VIEWS = 32
 
 
-def parse_gold(sql: str, tables: Mapping[str, Table]) -> Node:
+def parse_gold(sql: str, tables: Mapping[str, Relation]) -> Node:
     tree = _parse(single_query(sql))
     _write_views_in(tree, tables)
     # A source comes before its reader, so that a star can be spelt out from the stars within.
@@ -76,7 +80,7 @@ def _with_types_disguised(sql: str) -> str:
     return sql
 
 
-def _write_views_in(tree: Node, tables: Mapping[str, Table]) -> None:
+def _write_views_in(tree: Node, tables: Mapping[str, Relation]) -> None:
     names = Names(tables)
     waiting, written = list(tree.find_all(exp.Table)), 0
     while waiting and written < _MOST_VIEWS:

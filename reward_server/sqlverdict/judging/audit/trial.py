@@ -3,19 +3,16 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from typing import Any
 
-import apsw
 from cachetools import LRUCache
 
 from sqlverdict.answer import Answer, QueryError, Row
 from sqlverdict.compare.rows import Expected, fits
+from sqlverdict.engines.base import Engine, Version
 from sqlverdict.engines.cpu_timer import Phase
 from sqlverdict.engines.limits import Budget, Limits
-from sqlverdict.engines.sqlite.sandbox import Sandbox
-from sqlverdict.engines.sqlite.schema import stored_objects, trusted_connection
-from sqlverdict.engines.sqlite.snapshot import Snapshot
-from sqlverdict.judging.audit.names import Names, Node, Stored, Table
+from sqlverdict.judging.audit.names import Names, Node, Stored
 from sqlverdict.judging.audit.syntax import parse_gold
 from sqlverdict.judging.audit.values import as_number, shown
 from sqlverdict.judging.golds import Golds
@@ -33,20 +30,20 @@ _SHARE_OF_ONE_QUERY = 0.25
 # Writing a long gold out again takes time that no budget of SQLite's sees.
 _MOST_COPIES = 100
 
-_samples: LRUCache[tuple[Snapshot, Stored], list[object]] = LRUCache(128)
+_samples: LRUCache[tuple[Version, Stored], list[object]] = LRUCache(128)
 
 
 class Trial:
     def __init__(
-        self, sandbox: Sandbox, golds: Golds, limits: Limits, snapshot: Snapshot, sql: str
+        self, engine: Engine[Any], golds: Golds, limits: Limits, version: Version, sql: str
     ) -> None:
-        self._sandbox = sandbox
+        self._engine = engine
         self._golds = golds
         self._limits = limits
-        self._snapshot = snapshot
+        self._version = version
         self.sql = sql
-        self.answer: Answer = golds.answer(snapshot, sql)
-        tables = _tables(snapshot, limits)
+        self.answer: Answer = golds.answer(version, sql)
+        tables = engine.relations(version)
         self.tree = parse_gold(sql, tables)
         self._nodes = list(self.tree.walk())
         self.names = Names(tables)
@@ -71,7 +68,7 @@ class Trial:
         budget = Budget(self._budget.steps * _SHARE_OF_ONE_QUERY, self._limits.max_cpu_s)
         started = time.process_time()
         try:
-            answer = self._sandbox.run(self._snapshot, sql, budget, Phase.GOLD)
+            answer = self._engine.run(self._version, sql, budget, Phase.GOLD)
         except QueryError as error:
             self._steps_left -= budget.steps * (error.status in (Status.TIMEOUT, Status.LIMIT))
             return None
@@ -82,7 +79,7 @@ class Trial:
 
     def sample(self, stored: Stored) -> list[object]:
         """The different values among a column's first, without NULL and with long text cut."""
-        key = (self._snapshot, stored)
+        key = (self._version, stored)
         if key not in _samples:
             table, column = map(quote_name, stored)
             rows = self.ask(
@@ -134,7 +131,7 @@ class Trial:
     def _is_accepted(self, rows: list[Row], *, ordered: bool) -> bool:
         if self._fits(Expected.of_rows(self.answer.rows), rows, ordered=ordered):
             return True
-        ties = self._golds.ties(self._snapshot, self.sql, self.answer)
+        ties = self._golds.ties(self._version, self.sql, self.answer)
         options = ties.accepting(len(rows)) if ties else []
         return any(self._fits(option, rows, ordered=ordered) for option in options)
 
@@ -148,20 +145,6 @@ class Trial:
 
 def replacing(node: Node, by: Node) -> Edit:
     return node, lambda _: by.copy()
-
-
-@lru_cache(maxsize=64)
-def _tables(snapshot: Snapshot, limits: Limits) -> dict[str, Table]:
-    tables = {}
-    query = "SELECT name FROM pragma_table_xinfo(?) WHERE hidden <> 1"
-    with trusted_connection(snapshot, limits) as connection:
-        for name, kind, sql in stored_objects(connection):
-            try:
-                columns = [str(row[0]) for row in connection.execute(query, (name,))]
-            except (apsw.SQLError, UnicodeDecodeError):
-                continue  # such as a view of a missing table
-            tables[name.lower()] = Table(name, columns, sql if kind == "view" else None)
-    return tables
 
 
 def _as_numbers(rows: Iterable[Row]) -> list[Row]:

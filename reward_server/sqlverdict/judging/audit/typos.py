@@ -1,4 +1,7 @@
-"""A value that no row has, perhaps next to one that rows do have: `tier = 'go1d'`."""
+"""Typing mistakes that SQLite runs without complaint.
+
+`tier = 'go1d'` asks for a value that no row has, and `"ctiy" = 'Berlin'` compares two strings.
+"""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -6,6 +9,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
+from sqlverdict.answer import says_something
 from sqlverdict.judging.audit.names import Node
 from sqlverdict.judging.audit.syntax import (
     ARITHMETIC,
@@ -17,7 +21,7 @@ from sqlverdict.judging.audit.syntax import (
     holds_aggregate,
 )
 from sqlverdict.judging.audit.trial import Trial, replacing
-from sqlverdict.judging.audit.values import as_number, brief, is_date, is_slip, says_nothing, shown
+from sqlverdict.judging.audit.values import as_number, brief, is_date, is_typo, shown
 from sqlverdict.sql.statement import quote_name
 
 _MOST_NEAR_VALUES = 200
@@ -42,23 +46,23 @@ class _Absent(NamedTuple):
 
 
 def mistyped_value(trial: Trial) -> str | None:
-    slips = [
+    typos = [
         (absent, meant)
         for absent in _absent(trial)
         if (meant := _meant(trial, absent)) and not _is_listed(meant, absent.literal)
     ]
     # All at once: mending the first name changes nothing while the last name is wrong too.
-    edits = [replacing(absent.literal, exp.Literal.string(meant)) for absent, meant in slips]
+    edits = [replacing(absent.literal, exp.Literal.string(meant)) for absent, meant in typos]
     change = trial.change(edits)
     return change and (
-        f"{slips[0][0]}, but some have {shown(slips[0][1])}, which changes the answer ({change}); "
+        f"{typos[0][0]}, but some have {shown(typos[0][1])}, which changes the answer ({change}); "
         "write the value as it is stored"
     )
 
 
 def absent_value(trial: Trial) -> str | None:
-    """Where gold returns nothing, or a slip is found, other findings say more."""
-    if says_nothing(trial.answer.rows):
+    """Where gold returns nothing, or a typo is found, other findings say more."""
+    if not says_something(trial.answer.rows):
         return None
     for absent in _absent(trial):
         if absent.literal.this.lower() == "null":
@@ -105,7 +109,7 @@ def _is_listed(meant: str, literal: Node) -> bool:
 def _meant(trial: Trial, absent: _Absent) -> str | None:
     word, tested = _squeezed(absent.literal.this), absent.tested
     plain = f"lower(replace(trim({tested}, char(32, 9, 10, 13)), ' ', ''))"
-    # One slip leaves one end as it was, so SQLite can pass over nearly every row.
+    # One typo leaves one end as it was, so SQLite can pass over nearly every row.
     half = (len(word) - 1) // 2
     head, tail = _text(word[:half]), _text(word[len(word) - half :])
     search = (
@@ -123,10 +127,10 @@ def _meant(trial: Trial, absent: _Absent) -> str | None:
     for value, _ in near:
         if _squeezed(value).casefold() == word.casefold():
             return value
-    slips = [(value, count) for value, count in near if is_slip(word, _squeezed(value))]
+    typos = [(value, count) for value, count in near if is_typo(word, _squeezed(value))]
     # Among many such neighbours it is one more code. 'Mark' for one 'Mary' is another person.
-    if len(slips) == 1 and (slips[0][1] > 1 or len(word) >= _LONG):
-        return slips[0][0]
+    if len(typos) == 1 and (typos[0][1] > 1 or len(word) >= _LONG):
+        return typos[0][0]
     return None
 
 
@@ -179,7 +183,7 @@ def _stands_for_a_column(node: Node) -> bool:
 
 def _is_near_a_column(trial: Trial, literal: Node, names: dict[str, str]) -> bool:
     """Anywhere else, text in double quotes is common. It must look like a name and not a value."""
-    if not any(is_slip(literal.this, name) for name in names):
+    if not any(is_typo(literal.this, name) for name in names):
         return False
     parent = literal.parent
     if isinstance(parent, exp.If | exp.Case | exp.Like | exp.Glob) or (

@@ -1,7 +1,6 @@
-"""What a value looks like: a number, a date, or a slip for another."""
+"""What a value looks like: a number, a date, or a typo for another."""
 
 import re
-from collections.abc import Iterable
 from itertools import takewhile
 from operator import eq
 
@@ -13,7 +12,7 @@ _DATE = re.compile(
 )
 _LONGEST_SHOWN = 60
 # Shorter words are mostly codes, where one letter is the whole difference.
-_SHORTEST_WITH_A_SLIP = 4
+_SHORTEST_WITH_A_TYPO = 4
 
 
 def as_number(value: object) -> int | float | None:
@@ -26,20 +25,15 @@ def as_number(value: object) -> int | float | None:
     return float(digits) if "." in digits else int(digits)
 
 
-def says_nothing(rows: Iterable[Iterable[object]]) -> bool:
-    """No rows, NULL and 0 are what most wrong queries return."""
-    return all(cell in (0, None) for row in rows for cell in row)
-
-
 def is_date(value: object) -> bool:
     """A date or a time of day, as text."""
     return isinstance(value, str) and bool(_DATE.fullmatch(value))
 
 
-def is_slip(written: str, meant: str) -> bool:
+def is_typo(written: str, meant: str) -> bool:
     """Whether they differ by one character added, dropped or changed, or two swapped."""
     written, meant = written.casefold(), meant.casefold()
-    if max(len(written), len(meant)) < _SHORTEST_WITH_A_SLIP:
+    if max(len(written), len(meant)) < _SHORTEST_WITH_A_TYPO:
         return False
     head = _shared_start(written, meant)
     written, meant = written[head:][::-1], meant[head:][::-1]

@@ -1,7 +1,7 @@
-"""Does the next line go on with a bare statement, or is it prose?
+"""Tells a bare SQL statement from the prose around it.
 
-In doubt it goes on. A query that takes in prose is an error, but one that is cut short may be paid
-for what the model did not write.
+In doubt a statement goes on into the next line. A query that takes in prose is an error, but one
+that is cut short may be rewarded for what the model did not write.
 """
 
 import contextlib

@@ -1,7 +1,7 @@
-"""Markdown's code fences, as models write them: stray, cut off, or inside a block quote.
+"""Markdown's code fences as models write them, and whether one holds an answer or only explains it.
 
-Passing over the last fence pays an earlier one, so nothing that tries to be a query is passed over,
-and nothing that takes the earlier one back.
+Passing over the last fence rewards an earlier one, so nothing that tries to be a query is passed
+over, and nothing that takes the earlier one back.
 """
 
 import re

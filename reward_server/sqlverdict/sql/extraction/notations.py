@@ -1,4 +1,7 @@
-"""A reply that is a JSON object: one field is its answer, and the others may hold drafts."""
+"""Answers in another notation: a field of a JSON object, or LaTeX's `boxed`.
+
+One field of such an object is the answer, and the others may hold drafts.
+"""
 
 import contextlib
 import json

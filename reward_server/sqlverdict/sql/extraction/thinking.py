@@ -1,4 +1,4 @@
-"""Parts a model's reply from its thinking, and from the other turns of a decoded transcript."""
+"""The tagged parts of model text: its thinking, other turns, and blocks such as `<answer>`."""
 
 import re
 from collections.abc import Iterator

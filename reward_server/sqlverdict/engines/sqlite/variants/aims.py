@@ -9,9 +9,9 @@ from random import Random
 from typing import Any, NamedTuple
 
 from sqlverdict.answer import QueryError, Row
+from sqlverdict.engines.sqlite.variants.analysis import Analysis, Condition
 from sqlverdict.engines.sqlite.variants.domains import Domain, cells_of
 from sqlverdict.engines.sqlite.variants.plan import TablePlan, Trust
-from sqlverdict.engines.sqlite.variants.reading import Condition, Reading
 from sqlverdict.engines.sqlite.variants.sample import Fetch, read_rows
 from sqlverdict.engines.sqlite.variants.scratch import Scratch
 from sqlverdict.engines.sqlite.variants.targets import (
@@ -61,12 +61,12 @@ class Aim:
 
 
 class Aiming:
-    def __init__(self, scratch: Scratch, fetch: Fetch, steps: float, reading: Reading) -> None:
+    def __init__(self, scratch: Scratch, fetch: Fetch, steps: float, analysis: Analysis) -> None:
         """A look at the real data may take `steps`."""
         self._scratch = scratch
         self._fetch = fetch
         self._steps = steps
-        self._sums_up = reading.aggregates or reading.ranks or bool(reading.grouped)
+        self._sums_up = analysis.aggregates or analysis.ranks or bool(analysis.grouped)
         self._chance = Random(0)
 
     def aim(self, table: TablePlan, domain: Domain) -> Aim | None:

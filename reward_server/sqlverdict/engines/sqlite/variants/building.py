@@ -6,19 +6,20 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import NamedTuple
 
-from sqlverdict.answer import Answer, QueryError, Row
+from sqlverdict.answer import Answer, QueryError, Row, says_something
+from sqlverdict.engines.base import NoVariantsError
 from sqlverdict.engines.limits import Limits
 from sqlverdict.engines.sqlite.variants.aims import Aiming
+from sqlverdict.engines.sqlite.variants.analysis import Analysis, analyse_query
 from sqlverdict.engines.sqlite.variants.domains import domains_of
-from sqlverdict.engines.sqlite.variants.drawing import Recipe, most_rows
+from sqlverdict.engines.sqlite.variants.drawing import TableSpec, most_rows
 from sqlverdict.engines.sqlite.variants.layout import Place
 from sqlverdict.engines.sqlite.variants.plan import TablePlan, Trust
 from sqlverdict.engines.sqlite.variants.planning import depended_on, make_plan
 from sqlverdict.engines.sqlite.variants.profile import Profile
-from sqlverdict.engines.sqlite.variants.reading import Reading, read_query
 from sqlverdict.engines.sqlite.variants.sample import Fetch
 from sqlverdict.engines.sqlite.variants.scratch import Scratch, make_template
-from sqlverdict.engines.sqlite.variants.search import Search, Variant, says_something
+from sqlverdict.engines.sqlite.variants.search import Search, Variant
 
 # A look at the real data may cost this on top of what gold did.
 _STEPS_A_LOOK = 500_000
@@ -26,16 +27,12 @@ _STEPS_A_LOOK = 500_000
 _FIRST_LOOK = 4
 
 
-class NoVariantsError(Exception):
-    """Its text says why."""
-
-
 class ReadsNothingError(NoVariantsError):
     """The query reads none of the database."""
 
 
-class Workshop(NamedTuple):
-    reading: Reading
+class VariantStream(NamedTuple):
+    analysis: Analysis
     #: Gold's result where no table has a row, if it has one.
     of_nothing: list[Row] | None
     #: Endless. None for a number for which nothing useful was found.
@@ -51,13 +48,13 @@ class Builder:
     look: Fetch
 
     @contextlib.contextmanager
-    def start(self, gold: str, real: Answer, touched: list[Place]) -> Iterator[Workshop]:
+    def start(self, gold: str, real: Answer, touched: list[Place]) -> Iterator[VariantStream]:
         """`touched` is what SQLite's authorizer saw gold read. Raises NoVariantsError."""
         profile, layout = self.profile, self.profile.layout
-        reading = read_query(gold, layout, profile.row_formula)
+        analysis = analyse_query(gold, layout, profile.row_formula)
         # The authorizer sees neither the columns of USING nor a table that has no others.
-        touched = touched + [Place(table, "") for table in reading.tables]
-        touched += [place for pair in reading.pairs for place in pair[:2]]
+        touched = touched + [Place(table, "") for table in analysis.tables]
+        touched += [place for pair in analysis.pairs for place in pair[:2]]
         read = depended_on(sorted({p for p in touched if p.table in layout.tables}), profile)
         if not read:
             is_stored = any(t in layout.virtual or t.startswith("sqlite_") for t, _ in touched)
@@ -74,27 +71,27 @@ class Builder:
             of_nothing = _on_empty_tables(gold, scratch)
 
             def search(trust: Trust) -> Iterator[Variant | None]:
-                plan = make_plan(reading, read, names, profile, trust)
-                aiming = Aiming(scratch, self.look, real.steps + _STEPS_A_LOOK, reading)
+                plan = make_plan(analysis, read, names, profile, trust)
+                aiming = Aiming(scratch, self.look, real.steps + _STEPS_A_LOOK, analysis)
                 core, rest = [
-                    [_recipe(table, most_rows(reading), scratch, aiming) for table in tables]
+                    [_spec(table, most_rows(analysis), scratch, aiming) for table in tables]
                     for tables in (plan.core, plan.rest)
                 ]
-                return Search(gold, real, reading, core, rest, scratch, profile.fetch).variants()
+                return Search(gold, real, analysis, core, rest, scratch, profile.fetch).variants()
 
-            yield Workshop(reading, of_nothing, _most_faithful(search, self.trust, reading))
+            yield VariantStream(analysis, of_nothing, _most_faithful(search, self.trust, analysis))
 
 
-def _recipe(table: TablePlan, size: int, scratch: Scratch, aiming: Aiming) -> Recipe:
+def _spec(table: TablePlan, size: int, scratch: Scratch, aiming: Aiming) -> TableSpec:
     domains = domains_of(table, size, scratch)
     aims = [aiming.aim(table, domain) if table.conditions else None for domain in domains]
     for domain in domains:  # aiming has looked at the rows that gold names
         domain.null_share *= table.present.isdisjoint(domain.columns)
-    return Recipe(table, domains, aims)
+    return TableSpec(table, domains, aims)
 
 
 def _most_faithful(
-    search: Callable[[Trust], Iterator[Variant | None]], trust: Trust, reading: Reading
+    search: Callable[[Trust], Iterator[Variant | None]], trust: Trust, analysis: Analysis
 ) -> Iterator[Variant | None]:
     """Gold overrules the data: if it finds nothing while the data's habits hold, they go."""
     tried = []
@@ -104,7 +101,7 @@ def _most_faithful(
         tried.append(chain(first, variants))
         for variant in islice(variants, _FIRST_LOOK):
             first.append(variant)
-            if variant and says_something(variant.gold.rows, reading.aggregates):
+            if variant and says_something(variant.gold.rows, analysis.aggregates):
                 yield from tried[-1]
     yield from tried[0]
 
@@ -113,6 +110,6 @@ def _on_empty_tables(gold: str, scratch: Scratch) -> list[Row] | None:
     try:
         return scratch.ask(gold)
     except QueryError as error:
-        if "no such " in error.detail:
+        if error.cause:
             raise NoVariantsError(f"the gold query cannot run on them ({error.detail})") from None
         return None  # any other failure may come from the tables being empty

@@ -1,28 +1,27 @@
-"""Runs a candidate that matched on the real database on that gold's variants."""
+"""Runs a candidate that matched on the real database on variants, and says if it was luck."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Callable, Iterator
-from itertools import count, islice
-from typing import NamedTuple
+from itertools import chain, islice
 
-from sqlverdict.answer import Answer, QueryError, Row
+from sqlverdict.answer import Answer, QueryError, Row, says_something
+from sqlverdict.caches import SharedCache
 from sqlverdict.compare.rows import fits
 from sqlverdict.compare.ties import find_ties
 from sqlverdict.compare.wording import show_rows
+from sqlverdict.engines.base import Gold, NoVariantsError, OnVariant, Outcome, Variants
 from sqlverdict.engines.cpu_timer import Phase
-from sqlverdict.engines.limits import Budget
+from sqlverdict.engines.limits import Budget, Limits
 from sqlverdict.engines.sqlite.sandbox import Sandbox
+from sqlverdict.engines.sqlite.snapshot import Snapshot
+from sqlverdict.engines.sqlite.variants.building import ReadsNothingError, VariantStream
 from sqlverdict.engines.sqlite.variants.mutants import with_inner_ties_broken, with_ties_kept
-from sqlverdict.engines.sqlite.variants.search import Variant, same_bag, says_something
-from sqlverdict.engines.sqlite.variants.store import Built, Variants
+from sqlverdict.engines.sqlite.variants.search import Variant, same_bag
+from sqlverdict.engines.sqlite.variants.store import NONE_WILL_DO, Built, VariantStore
 from sqlverdict.sql.outline import outline_of
 from sqlverdict.sql.statement import single_query
-
-#: How a result differs from gold's on a variant, under the request's rule. None for a match.
-Difference = Callable[[Variant, Answer], str | None]
-
-UNCHECKED = "not checked on variants"
 
 _MOST_ROWS = 100_000
 
@@ -31,43 +30,77 @@ Run = Callable[[str], Answer]
 
 _AGGREGATE = re.compile(r"\b(?:count|sum|total|avg|min|max)\s*\(", re.IGNORECASE)
 
+# However few were asked for: an honest answer stops the search at once.
+_VARIANTS = 16
+# The variants of real rows, of which there are two, may well give the real answer.
+_REPEATS_THAT_PROVE = 3
+# Numbers that the query only compares with, as in `id IN (3, 7)`, where the data picks one.
+_COMPARED = re.compile(r"(?:[=<>]|\bBETWEEN\s[\d\s.]+AND)\s*[\d.]+|\bIN\s*\([\d\s.,]+\)", re.I)
 
-class Outcome(NamedTuple):
-    checked: int
-    #: The number of the variant on which the candidate differed, from 1.
-    counterexample: int | None = None
-    detail: str | None = None
 
-
-class Checker:
-    def __init__(self, sandbox: Sandbox, variants: Variants) -> None:
+class SqliteVariants(Variants[Snapshot]):
+    def __init__(self, sandbox: Sandbox, limits: Limits, shared: SharedCache) -> None:
         self._sandbox = sandbox
-        self._variants = variants
-        self._serial = count()
+        self._store = VariantStore(sandbox, limits, shared)
+        self._serial = itertools.count()
 
-    def check(self, built: Built, sql: str, budget: Budget, difference: Difference) -> Outcome:
+    def check(
+        self,
+        gold: Gold[Snapshot],
+        count: int,
+        sql: str,
+        budget: Budget,
+        difference: Callable[[OnVariant, Answer], str | None],
+    ) -> Outcome:
+        built = self._store.of(*gold, count)
+        to_run = () if sql == gold.sql else self._on_each(built, budget)
         sql = single_query(sql)
-        for checked, (variant, run) in enumerate(self._on_each(built, budget), start=1):
+        for checked, (variant, run) in enumerate(to_run, start=1):
+            wanted = variant.gold.rows
             try:
                 got = run(sql)
             except QueryError as error:
                 # Also for a timeout or a table that variants lack: a candidate could choose either.
-                return _refuted(checked, variant, f"failed: {error.detail}")
-            gold = variant.gold.rows
-            how = None if got.rows == gold else difference(variant, got)
-            if how and not is_pardoned(built, gold, sql, got, run):
+                return Outcome(checked, None, variant.number, show_rows(wanted), error.detail, True)
+            if got.rows == wanted:
+                continue
+            how = difference(OnVariant(variant.gold, variant.ties, run), got)
+            if how and not is_tolerated(built, wanted, sql, got, run):
                 # With one row on each side, the rows themselves say it all.
-                how = f"; {how}" if max(len(got.rows), len(gold)) > 1 else ""
-                return _refuted(checked, variant, f"returned {show_rows(got.rows)}{how}")
-        return passed(built)
+                gave = show_rows(got.rows) + (f"; {how}" * (max(len(got.rows), len(wanted)) > 1))
+                return Outcome(checked, None, variant.number, show_rows(wanted), gave)
+        return Outcome(0 if built.why_unchecked else len(built.variants), built.why_unchecked)
 
-    def results(self, built: Built, sql: str, budget: Budget) -> list[tuple[list[Row], list[Row]]]:
-        """Gold's rows and the candidate's on each variant. Empty if it fails on one."""
-        sql = single_query(sql)
+    def results(
+        self, gold: Gold[Snapshot], count: int, sql: str, budget: Budget
+    ) -> list[tuple[list[Row], list[Row]]]:
+        on_each = self._on_each(self._store.of(*gold, count), budget)
         try:
-            return [(one.gold.rows, run(sql).rows) for one, run in self._on_each(built, budget)]
+            return [(one.gold.rows, run(single_query(sql)).rows) for one, run in on_each]
         except QueryError:
             return []
+
+    def why_unchecked(self, gold: Gold[Snapshot], count: int) -> str | None:
+        return self._store.why_unchecked(*gold, count)
+
+    def is_constant(
+        self, query: Gold[Snapshot], is_written_out: bool, matches: Callable[[Answer], bool]
+    ) -> tuple[bool, int]:
+        """The variants are built for the query itself, so its own conditions find rows on them."""
+        try:
+            with self._store.stream(*query, Phase.CANDIDATE) as stream:
+                return _is_constant(stream, query.sql, query.answer, is_written_out, matches)
+        except NoVariantsError as error:
+            # Its text is then all that can be judged.
+            rows = query.answer.rows
+            is_spelt = _are_figures(rows) and _spells_out(_COMPARED.sub(" ", query.sql), rows)
+            return is_written_out or is_spelt or isinstance(error, ReadsNothingError), 0
+
+    def export(self, gold: Gold[Snapshot], number: int) -> bytes:
+        built = self._store.of(*gold, number)
+        if found := [one for one in built.variants if one.number == number]:
+            return found[0].image.file()
+        raise NoVariantsError(built.why_unchecked or NONE_WILL_DO)
 
     def _on_each(self, built: Built, budget: Budget) -> Iterator[tuple[Variant, Run]]:
         # A prepared statement carries its count of steps over, so each pass prepares its own.
@@ -77,27 +110,16 @@ class Checker:
             return self._sandbox.run(connection, sql + mark, budget, Phase.CANDIDATE, _first_rows)
 
         for variant in built.variants:
-            connection = self._variants.connection(variant)
+            connection = self._store.connection(variant)
             yield variant, run
-
-
-def passed(built: Built) -> Outcome:
-    if built.why_unchecked:
-        return Outcome(0, None, f"{UNCHECKED}: {built.why_unchecked}")
-    return Outcome(len(built.variants))
 
 
 def _first_rows(rows: Iterator[Row]) -> Iterator[Row]:
     return islice(rows, _MOST_ROWS)
 
 
-def _refuted(checked: int, variant: Variant, what: str) -> Outcome:
-    gold = show_rows(variant.gold.rows)
-    detail = f"on variant {variant.number}, gold returned {gold} and the candidate {what}"
-    return Outcome(checked, variant.number, detail)
-
-
-def is_pardoned(built: Built, gold: list[Row], sql: str, got: Answer, run: Run) -> bool:
+def is_tolerated(built: Built, gold: list[Row], sql: str, got: Answer, run: Run) -> bool:
+    """Whether the difference lies in how a result is reported, and not in the query's logic."""
     if _is_nothing(built, gold, sql, got.rows):
         return True
     if not gold or not got.rows:
@@ -160,3 +182,52 @@ def _takes_one_of_a_tie(gold: list[Row], sql: str, got: list[Row], run: Run) -> 
         return True
     choices = [set(run(broken).rows) for broken in with_inner_ties_broken(sql, sorted_only=True)]
     return bool(choices) and choices[0] != choices[1] and set(got).union(*choices) <= set(gold)
+
+
+def _is_constant(
+    stream: VariantStream,
+    sql: str,
+    real: Answer,
+    is_written_out: bool,
+    matches: Callable[[Answer], bool],
+) -> tuple[bool, int]:
+    """And on how many variants it ran. `matches` compares a result with the task's rows."""
+    is_spelt = is_written_out or _spells_out(sql, real.rows)
+    is_a_figure = is_spelt and _are_figures(real.rows)
+    selectable = _COMPARED.sub(" ", sql) + " 0"  # a figure times a test that fails
+    # Of a column with few values, a list may vary only in its order and its repeats.
+    key = tuple if len(real.rows) > 1 and not is_spelt else frozenset
+    wanted, others, repeats, tried = key(real.rows), set(), 0, 0
+    results = (variant.gold for variant in islice(stream.variants, _VARIANTS) if variant)
+    empty = Answer(real.columns, stream.of_nothing or [])
+    for tried, result in enumerate(chain([empty], results)):
+        if not _with_values(result.rows):
+            continue
+        if key(result.rows) == wanted or matches(result):
+            repeats += 1
+        elif not (is_a_figure and _spells_out(selectable, result.rows)):
+            others.add(key(result.rows))
+        # One other result may be the ELSE of a test that only the real database passes.
+        if others and (repeats or len(others) > 1 or not is_spelt):
+            return False, tried
+    if not _with_values(real.rows):
+        # Perhaps no row could be made that passes its conditions.
+        return not (stream.analysis.conditions or stream.analysis.pairs), tried
+    return is_spelt or repeats >= _REPEATS_THAT_PROVE, tried
+
+
+def _are_figures(rows: list[Row]) -> bool:
+    """A test may choose between two words, or 0 and 1. A figure that it chooses was memorised."""
+    return not any(isinstance(cell, str | bytes) or cell in (0, 1) for row in rows for cell in row)
+
+
+def _spells_out(sql: str, rows: list[Row]) -> bool:
+    """Whether every value of the result stands in the query's text."""
+    numbers = {float(number) for number in re.findall(r"(?<![\w.])\d+(?:\.\d*)?", sql)}
+    numbers |= {int(digits, 16) for digits in re.findall(r"(?i)\b0x([\da-f]{1,16})", sql)}
+    if any(isinstance(cell, bytes) and cell.hex() not in sql.lower() for r in rows for cell in r):
+        return False
+    return bool(_with_values(rows)) and all(
+        cell.replace("'", "''") in sql if isinstance(cell, str) else abs(cell) in numbers
+        for cell in {cell for row in rows for cell in row if isinstance(cell, str | int | float)}
+    )

@@ -10,11 +10,11 @@ from random import Random
 
 from sqlverdict.answer import Row
 from sqlverdict.engines.sqlite.variants.aims import Aim, Named
+from sqlverdict.engines.sqlite.variants.analysis import Analysis
 from sqlverdict.engines.sqlite.variants.domains import Domain
-from sqlverdict.engines.sqlite.variants.drawing import Recipe
+from sqlverdict.engines.sqlite.variants.drawing import TableSpec
 from sqlverdict.engines.sqlite.variants.formats import kind_of
 from sqlverdict.engines.sqlite.variants.plan import TablePlan
-from sqlverdict.engines.sqlite.variants.reading import Reading
 
 # No value is added to a column with this few: a right answer may rule out the others.
 _CLOSED_LIST = 10
@@ -31,21 +31,23 @@ class Move(Enum):
 
 
 class Decoy:
-    """An edit for a filling. It uses none of the filling's chance, so all else stays the same."""
+    """An edit for a rows. It uses none of the population's chance, so all else stays the same."""
 
-    def __init__(self, home: Recipe, aim: Aim, named: Named, reading: Reading, move: Move) -> None:
+    def __init__(
+        self, home: TableSpec, aim: Aim, named: Named, analysis: Analysis, move: Move
+    ) -> None:
         self.move = move
         self._home = home
         self._position = next(at for at, other in enumerate(home.aims) if other is aim)
         self._aim = aim
         self._named = named
-        self._reading = reading
+        self._analysis = analysis
         self._chance = Random(0)
 
-    def __call__(self, recipe: Recipe, drawn: list[list[Row]]) -> None:
-        plan, count = recipe.plan, min(map(len, drawn), default=0)
+    def __call__(self, spec: TableSpec, drawn: list[list[Row]]) -> None:
+        plan, count = spec.plan, min(map(len, drawn), default=0)
         rows: Sequence[int] = range(count)
-        if recipe is self._home:
+        if spec is self._home:
             own = drawn[self._position]
             hits = [at for at in rows if own[at] in self._named.rows]
             if self.move is Move.NONE:
@@ -56,14 +58,14 @@ class Decoy:
         elif self.move is not Move.ALL or plan.is_lookup:
             return
         # Beside an OR, a row need not pass gold's other conditions.
-        may_spoil = self.move is Move.HALF and self._reading.has_alternatives
-        for domain, aim, values in zip(recipe.domains, recipe.aims, drawn, strict=True):
+        may_spoil = self.move is Move.HALF and self._analysis.has_alternatives
+        for domain, aim, values in zip(spec.domains, spec.aims, drawn, strict=True):
             if not rows or (aim and (aim is self._aim or not may_spoil)):
                 continue
             decoy = self._holding_it(plan, domain, values[rows[0]])
             if decoy and not domain.unique:
                 # The columns of a key take turns, or the rows would be dropped as repeats.
-                turns = [key.index(n) for key in recipe.keys for n in domain.columns if n in key]
+                turns = [key.index(n) for key in spec.keys for n in domain.columns if n in key]
                 for at in [rows[0], *rows[1 + turns[0] % 2 :: 2]] if turns else rows:
                     values[at] = decoy
             elif decoy and decoy not in values:
@@ -131,10 +133,10 @@ class Decoy:
         if form.is_numeral and name in plan.averaged:
             own = int  # a word would count as 0 there
         is_near = plan is self._home.plan or plan.name == self._named.written_on
-        if self.move is Move.ALL and (plan.name, name) in self._reading.matched:
+        if self.move is Move.ALL and (plan.name, name) in self._analysis.matched:
             return False  # the row would drop out of an INTERSECT for that reason alone
         if own == kind:
-            is_joined = bool(plan.read) and (plan.name, name) not in self._reading.grouped
+            is_joined = bool(plan.read) and (plan.name, name) not in self._analysis.grouped
             is_parent = any(link[2:4] == (plan.name, (name,)) for link in self._home.links)
             return plan is self._home.plan or is_joined or (is_parent and kind is str)
         # SQLite lets text stand among dates and numbers, and a hedge may look there. A right
@@ -157,24 +159,26 @@ def _lets_text_pass(check: str) -> bool:
     return check.count("`") == 4 or (">" in check and not {"<", "("} & set(check))
 
 
-def decoys_for(recipes: Sequence[Recipe], reading: Reading, real: Sequence[Row]) -> Iterator[Decoy]:
+def decoys_for(
+    specs: Sequence[TableSpec], analysis: Analysis, real: Sequence[Row]
+) -> Iterator[Decoy]:
     later = []
-    for recipe in recipes:
-        for aim in filter(None, recipe.aims):
-            moves = _moves(recipe, aim, reading, real)
+    for spec in specs:
+        for aim in filter(None, spec.aims):
+            moves = _moves(spec, aim, analysis, real)
             # Every column holds a 0 or a 1 somewhere, so no hedge on one would get this far.
             for named in (named for named in aim.named if named.value not in (0, 1)):
-                first, *others = (Decoy(recipe, aim, named, reading, move) for move in moves)
+                first, *others = (Decoy(spec, aim, named, analysis, move) for move in moves)
                 yield first
                 later += others
     yield from later
 
 
-def _moves(recipe: Recipe, aim: Aim, reading: Reading, real: Sequence[Row]) -> list[Move]:
-    if reading.ranks_groups:
+def _moves(spec: TableSpec, aim: Aim, analysis: Analysis, real: Sequence[Row]) -> list[Move]:
+    if analysis.ranks_groups:
         return [Move.HALF, Move.NONE]
     # A gold that adds up or compares two values of one column takes both to be there.
     shares_a_column = len({named.at for named in aim.named}) < len(aim.named)
-    if shares_a_column and len(real) == 1 and not (recipe.plan.is_lookup or reading.matched):
+    if shares_a_column and len(real) == 1 and not (spec.plan.is_lookup or analysis.matched):
         return [Move.NONE] if len(aim.once) > 1 else [Move.HALF]
-    return [Move.ALL, Move.HALF] if reading.has_alternatives or reading.is_nested else [Move.ALL]
+    return [Move.ALL, Move.HALF] if analysis.has_alternatives or analysis.is_nested else [Move.ALL]

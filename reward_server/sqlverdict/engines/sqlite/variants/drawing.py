@@ -1,4 +1,4 @@
-"""All that a filling needs to know of one table."""
+"""Chooses the size and the shape of each population, and draws its values."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from sqlverdict.answer import Row
 from sqlverdict.engines.sqlite.variants.aims import Aim, Side
+from sqlverdict.engines.sqlite.variants.analysis import Analysis
 from sqlverdict.engines.sqlite.variants.domains import Domain
 from sqlverdict.engines.sqlite.variants.layout import Place
 from sqlverdict.engines.sqlite.variants.plan import TablePlan
-from sqlverdict.engines.sqlite.variants.reading import Reading
 
 VARIETIES = (0.15, 0.3, 0.6, 1.0, 3.0)
 _NULL = (None,)
@@ -27,7 +27,7 @@ _LAST_RESORT = TRIES - 1
 _LARGE, _LARGE_ROWS = 6, 32
 
 
-class Recipe:
+class TableSpec:
     """A table's plan, with the values to draw from."""
 
     def __init__(self, plan: TablePlan, domains: list[Domain], aims: list[Aim | None]) -> None:
@@ -58,7 +58,7 @@ class Crowd(NamedTuple):
 
 
 class Style(NamedTuple):
-    """What sets one filling apart from another, besides chance."""
+    """What sets one population apart from another, besides chance."""
 
     rows: int
     #: The share of rows that aim to pass all of gold's conditions.
@@ -176,10 +176,10 @@ def _pool(side: Side, size: int, style: Style, chance: Random, distinct: bool) -
     return list(dict.fromkeys(picks + values[:size]))[::-1] if distinct else picks
 
 
-def most_rows(reading: Reading) -> int:
+def most_rows(analysis: Analysis) -> int:
     """No table of a variant gets more, which is how many values a unique column needs."""
-    crowd = max((count for count in reading.counts if count <= _LARGEST_CROWD), default=0)
-    needed = 2 * _LARGE_ROWS + crowd + 4 * reading.reach * (1 < reading.reach <= _LONGEST_REACH)
+    crowd = max((count for count in analysis.counts if count <= _LARGEST_CROWD), default=0)
+    needed = 2 * _LARGE_ROWS + crowd + 4 * analysis.reach * (1 < analysis.reach <= _LONGEST_REACH)
     return next(size for size in (80, 160, 320, 640, 1400) if size >= needed)
 
 
@@ -187,28 +187,28 @@ class Styles:
     plain = Style(8, 0.5, 1.0, 2)
     cold = plain._replace(is_unjoined=True)
 
-    def __init__(self, reading: Reading, core: Sequence[Recipe]) -> None:
-        self._reading = reading
-        self._tables = {recipe.plan.name: recipe.plan for recipe in core}
-        self._counts = [count for count in reading.counts if count <= _LARGEST_CROWD]
+    def __init__(self, analysis: Analysis, core: Sequence[TableSpec]) -> None:
+        self._analysis = analysis
+        self._tables = {spec.plan.name: spec.plan for spec in core}
+        self._counts = [count for count in analysis.counts if count <= _LARGEST_CROWD]
         rollups = {
             Place(plan.name, name)
             for plan in self._tables.values()
             for name, formula in plan.formulas.items()
             if formula.is_rollup
         }
-        tests_a_rollup = any(rollups.intersection(one.places) for one in reading.conditions)
-        self._single_share = 0.6 if tests_a_rollup else 0.3 * reading.tests_totals
+        tests_a_rollup = any(rollups.intersection(one.places) for one in analysis.conditions)
+        self._single_share = 0.6 if tests_a_rollup else 0.3 * analysis.tests_totals
         self._places = self._crowd_places() if self._counts else []
 
     def choose(self, number: int, attempt: int, chance: Random, *, is_cold: bool) -> Style:
         """`is_cold` asks for rows on which gold may find nothing."""
-        reading, turn = self._reading, number % 16
+        analysis, turn = self._analysis, number % 16
         rows = chance.choice(_ROWS) + attempt // 4 * 8
         if turn == _LARGE and attempt < 2:
             rows = _LARGE_ROWS
-        if 1 < reading.reach <= _LONGEST_REACH and chance.random() < 0.8:
-            rows += 2 * reading.reach
+        if 1 < analysis.reach <= _LONGEST_REACH and chance.random() < 0.8:
+            rows += 2 * analysis.reach
         style = Style(
             rows,
             hot_share=chance.choice((0.2, 0.4, 0.6, 0.8)),
@@ -218,7 +218,7 @@ class Styles:
         )
         if turn == _LARGE and attempt < 2:
             style = style._replace(hot_share=0.8, variety=3.0, focus=rows)
-        elif reading.ranks and chance.random() < 0.5:
+        elif analysis.ranks and chance.random() < 0.5:
             style = style._replace(focus=rows)  # a close race is easily decided by a slip
         if chance.random() < self._single_share:
             # Only a group of one row puts its total on the boundary.
@@ -230,14 +230,14 @@ class Styles:
         if self._places and chance.random() < (0.85 if max(self._counts) > 3 else 0.3):
             size = chance.choice(self._counts) + (0, 1, -1, 1, 0, 2)[(number + attempt) % 6]
             place = chance.choice(self._places)
-            if reading.counts_distinct and chance.random() < 0.7:
+            if analysis.counts_distinct and chance.random() < 0.7:
                 style = style._replace(variety=3.0)
             return style._replace(crowd=Crowd(place, size), crowded=self._crowded(place, style))
         return style
 
     def _crowd_places(self) -> list[Place]:
         """Columns on which many rows can agree: what gold groups by, and references to that."""
-        grouped = self._reading.grouped
+        grouped = self._analysis.grouped
         followed = [
             (link.parent, Place(table.name, link.columns[0]))
             for table in self._tables.values()
@@ -268,7 +268,7 @@ class Styles:
             for link in table.links
             if place.column not in link.columns
             and (
-                (style.variety > 1 and self._reading.counts_distinct)
+                (style.variety > 1 and self._analysis.counts_distinct)
                 or any(set(link.columns) & set(key) for key in table.unique)
             )
         ]

@@ -1,4 +1,7 @@
-"""Suggests formulas that compute a column from others of its own row."""
+"""Columns that are copied or computed from others, which variants must compute too.
+
+A few real rows suggest each formula: from the column's own row, its parent or its children.
+"""
 
 import contextlib
 import math

@@ -1,13 +1,14 @@
-"""Near misses of a gold query, made by editing its tokens.
+"""Edits of a query's tokens: mutants, which mean something else, and rephrasings, which should not.
 
-A variant is worth keeping if it tells gold from one of them: it then holds a row on the boundary,
-or a row that only one filter excludes. An edit that breaks the query does no harm.
+A variant is worth keeping if it tells gold from a mutant: it then holds a row on the boundary, or a
+row that only one filter excludes. An edit that breaks the query does no harm. A rephrasing makes
+SQLite's free choices another way. If gold's rows then change, it is ambiguous on that variant.
 """
 
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from sqlverdict.engines.sqlite.variants.reading import Reading
+from sqlverdict.engines.sqlite.variants.analysis import Analysis
 from sqlverdict.sql.statement import QUOTED, quote_name, without_comments
 
 TOKEN = re.compile(rf"{QUOTED}|\d+(?:\.\d+)?(?!\w)|\w+|[<>!=]=|<>|\S")
@@ -97,10 +98,10 @@ def _end_of_test(words: list[str], first: int) -> int:
     return len(words) - 1
 
 
-def rephrasings_of(query: str, reading: Reading) -> list[str]:
+def rephrasings_of(query: str, analysis: Analysis) -> list[str]:
     rephrasings = with_inner_ties_broken(query) + with_rounding_nudged(query)
-    if reading.leaves_choices:
-        names = dict.fromkeys(reading.tables + reading.views)
+    if analysis.leaves_choices:
+        names = dict.fromkeys(analysis.tables + analysis.views)
         rephrasings += with_rows_shuffled(query, names) + without_a_tied_extreme(query)
     return rephrasings
 

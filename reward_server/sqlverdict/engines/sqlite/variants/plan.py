@@ -1,13 +1,13 @@
-"""Instructions for filling each table of one gold's variants."""
+"""Instructions for population each table of one gold's variants."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import groupby
 
+from sqlverdict.engines.sqlite.variants.analysis import Analysis, Condition
 from sqlverdict.engines.sqlite.variants.formulas import OWN, Formula
 from sqlverdict.engines.sqlite.variants.layout import Link, Place
 from sqlverdict.engines.sqlite.variants.profile import TableProfile
-from sqlverdict.engines.sqlite.variants.reading import Condition, Reading
 from sqlverdict.sql.statement import quote_name
 
 
@@ -91,7 +91,7 @@ class Plan:
     #: What gold's result depends on and what that refers to, and then the rest. Parents come first.
     core: list[TablePlan]
     rest: list[TablePlan]
-    reading: Reading
+    analysis: Analysis
 
 
 def _in_order(formulas: dict[str, Formula]) -> list[str]:

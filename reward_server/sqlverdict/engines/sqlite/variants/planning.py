@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from datetime import date
 
+from sqlverdict.engines.sqlite.variants.analysis import Analysis
 from sqlverdict.engines.sqlite.variants.layout import Link, Place
 from sqlverdict.engines.sqlite.variants.plan import Plan, TablePlan, Trust
 from sqlverdict.engines.sqlite.variants.profile import Profile
-from sqlverdict.engines.sqlite.variants.reading import Reading
 from sqlverdict.engines.sqlite.variants.references import start_circles
 
 # A lookup table names codes: it is narrow, and far shorter than a table that refers to it.
@@ -30,7 +30,7 @@ def depended_on(read: Iterable[Place], profile: Profile) -> list[Place]:
 
 
 def make_plan(
-    reading: Reading,
+    analysis: Analysis,
     read: Collection[Place],
     names: Collection[str],
     profile: Profile,
@@ -44,7 +44,7 @@ def make_plan(
                 table.links.append(link)
             elif link.parent in tables and link[:2] != link[2:4]:
                 table.unsteered.append(link)
-    for one, other, is_join in reading.pairs:
+    for one, other, is_join in analysis.pairs:
         ends = [_origin(tables, place) for place in (one, other)]
         if all(_has(tables, place) for place in ends):
             _link_pair(tables, *ends, is_join=is_join)
@@ -53,22 +53,22 @@ def make_plan(
         if place.table in tables:
             tables[place.table].read.add(place.column)
     gold_tables = [name for name in dict.fromkeys(place.table for place in read) if name in tables]
-    _let_names_identify(tables, reading, gold_tables)
-    _let_groups_form(tables, reading, gold_tables)
-    _place_conditions(tables, reading)
+    _let_names_identify(tables, analysis, gold_tables)
+    _let_groups_form(tables, analysis, gold_tables)
+    _place_conditions(tables, analysis)
     for table in tables.values():
         for link in table.links:
             parent = tables[link.parent]
             parent.referenced.update(link.references * link.strict)
             rivals = sum(link.columns[0] in pair for pair in table.profile.sample.apart)
             parent.fewest_rows = max(parent.fewest_rows, 1 + rivals)
-        _cover_parents(table, tables, reading)
+        _cover_parents(table, tables, analysis)
     for table in tables.values():
-        _let_measures_repeat(table, reading)
+        _let_measures_repeat(table, analysis)
         if trust is Trust.SCHEMA:
             declared = table.profile.table.unique
             table.unique = [k for k in table.unique if k in declared or {*k} <= table.referenced]
-        table.seeks_absence = reading.seeks_absence
+        table.seeks_absence = analysis.seeks_absence
         table.is_lookup = gold_tables != [table.name] and _is_lookup(table, tables)
 
     core = _parents_first(gold_tables, tables)
@@ -80,7 +80,7 @@ def make_plan(
             and (tables[link.parent].conditions or tables[link.parent].aimed_links)
         ]
     rest = _parents_first(tables, tables, after=core)
-    return Plan([tables[name] for name in core], [tables[name] for name in rest], reading)
+    return Plan([tables[name] for name in core], [tables[name] for name in rest], analysis)
 
 
 def _table_plan(name: str, profile: Profile, names: Collection[str], trust: Trust) -> TablePlan:
@@ -104,13 +104,13 @@ def _table_plan(name: str, profile: Profile, names: Collection[str], trust: Trus
     return TablePlan(name, known, columns, formulas, unique, trust)
 
 
-def _cover_parents(table: TablePlan, tables: dict[str, TablePlan], reading: Reading) -> None:
+def _cover_parents(table: TablePlan, tables: dict[str, TablePlan], analysis: Analysis) -> None:
     """Where each real parent has children to sum up, a join to them loses none."""
     sample = table.profile.sample
     for name, formula in table.formulas.items():
         if formula.is_rollup and formula.link and formula.link in tables[formula.link.table].links:
             has_childless = sample.null_share[name] or 0 in sample.values[name]
-            is_sought = reading.seeks_absence and formula.link.table in reading.tables
+            is_sought = analysis.seeks_absence and formula.link.table in analysis.tables
             if not (has_childless or is_sought):
                 tables[formula.link.table].covering = formula.link
 
@@ -214,12 +214,12 @@ def _link_pair(tables: dict[str, TablePlan], one: Place, other: Place, *, is_joi
 
 
 def _let_names_identify(
-    tables: dict[str, TablePlan], reading: Reading, gold_tables: list[str]
+    tables: dict[str, TablePlan], analysis: Analysis, gold_tables: list[str]
 ) -> None:
     """A gold that tells rows apart by a name that hardly ever repeats takes it never to repeat."""
     parents = {link.parent for name in gold_tables for link in tables[name].links}
-    repeating = reading.repeating + [one for one in reading.grouped if one.table not in parents]
-    for place in reading.identifying + reading.grouped:
+    repeating = analysis.repeating + [one for one in analysis.grouped if one.table not in parents]
+    for place in analysis.identifying + analysis.grouped:
         if _has(tables, place) and not _parent_of(tables, *place) and place not in repeating:
             table = tables[place.table]
             sample, key = table.profile.sample, (place.column,)
@@ -229,11 +229,11 @@ def _let_names_identify(
                 table.unique += [key] * (key not in table.unique)
 
 
-def _let_measures_repeat(table: TablePlan, reading: Reading) -> None:
+def _let_measures_repeat(table: TablePlan, analysis: Analysis) -> None:
     """In a short table, ages, prices and dates are distinct only by chance."""
     profile = table.profile
     named = {place for c in table.conditions if c.is_equality for place in c.places}
-    named.update(reading.identifying, reading.grouped, reading.sorted_by)
+    named.update(analysis.identifying, analysis.grouped, analysis.sorted_by)
     keys = table.referenced.union(*(link.columns for link in table.links))
     table.unique = [
         key
@@ -249,19 +249,19 @@ def _let_measures_repeat(table: TablePlan, reading: Reading) -> None:
 
 
 def _let_groups_form(
-    tables: dict[str, TablePlan], reading: Reading, gold_tables: list[str]
+    tables: dict[str, TablePlan], analysis: Analysis, gold_tables: list[str]
 ) -> None:
     """A gold that counts by a column expects it to repeat, though the real data has not yet."""
-    grouped_tables = {place.table for place in reading.grouped}
+    grouped_tables = {place.table for place in analysis.grouped}
     references = [
         Place(link.table, link.columns[0])
         for name in gold_tables
         for link in tables[name].links
         if link.parent in gold_tables
-        and (link.parent in grouped_tables or Place(name, link.columns[0]) in reading.grouped)
+        and (link.parent in grouped_tables or Place(name, link.columns[0]) in analysis.grouped)
     ]
-    for place in references or reading.grouped[:1] * (
-        len(gold_tables) == len(reading.grouped) == 1
+    for place in references or analysis.grouped[:1] * (
+        len(gold_tables) == len(analysis.grouped) == 1
     ):
         key = (place.column,)
         if _has(tables, place) and key not in tables[place.table].profile.table.unique:
@@ -269,12 +269,12 @@ def _let_groups_form(
             table.unique = [other for other in table.unique if other != key]
 
 
-def _place_conditions(tables: dict[str, TablePlan], reading: Reading) -> None:
+def _place_conditions(tables: dict[str, TablePlan], analysis: Analysis) -> None:
     """A condition on a reference or a copy is met in the table that the value comes from."""
     sharing = defaultdict(list)
     for link in (link for table in tables.values() for link in table.links if not link.strict):
         sharing[Place(link.table, link.columns[0])].append(Place(link.parent, link.references[0]))
-    for condition in reading.conditions:
+    for condition in analysis.conditions:
         places = [condition.places]
         if len(condition.places) == 1:
             source = _source(tables, condition.places[0])
@@ -282,15 +282,15 @@ def _place_conditions(tables: dict[str, TablePlan], reading: Reading) -> None:
         for moved in places:
             if all(_has(tables, place) and not _parent_of(tables, *place) for place in moved):
                 tables[moved[0].table].conditions.append(condition._replace(places=moved))
-    for place in reading.sorted_by if reading.reach else ():
+    for place in analysis.sorted_by if analysis.reach else ():
         if _has(tables, place := _origin(tables, place)):
             tables[place.table].sorted_by.add(place.column)
     # NULL sorts first, so `ORDER BY x LIMIT 1` would part from `min(x)`, which means the same.
     # And it would part a sum divided by a count from the average.
-    for place in reading.sorted_by + reading.summed:
+    for place in analysis.sorted_by + analysis.summed:
         if _has(tables, place := _origin(tables, place)):
             tables[place.table].present.add(place.column)
-    for place in reading.averaged:
+    for place in analysis.averaged:
         if _has(tables, place := _origin(tables, place)):
             tables[place.table].averaged.add(place.column)
 

@@ -14,7 +14,7 @@ from typing import Any
 import apsw
 
 from sqlverdict.answer import Row
-from sqlverdict.engines.sqlite.variants.drawing import Recipe, Style, draw, draw_aimed
+from sqlverdict.engines.sqlite.variants.drawing import Style, TableSpec, draw, draw_aimed
 from sqlverdict.engines.sqlite.variants.layout import Link
 from sqlverdict.engines.sqlite.variants.plan import TablePlan
 from sqlverdict.engines.sqlite.variants.references import drop_dangling
@@ -27,7 +27,7 @@ _LOOSE_SHARE = 0.7
 _OPTIONAL_SHARE = 0.02
 
 #: Changes the values that were drawn for each domain of a table.
-Edit = Callable[[Recipe, list[list[Row]]], None]
+Edit = Callable[[TableSpec, list[list[Row]]], None]
 
 
 @dataclass
@@ -46,7 +46,7 @@ class _Draft:
     is_done: bool = False
 
 
-class Filling:
+class Population:
     def __init__(
         self, scratch: Scratch, style: Style, chance: Random, edit: Edit | None = None
     ) -> None:
@@ -55,41 +55,41 @@ class Filling:
         self._chance = chance
         self._edit = edit
         self._drafts: dict[str, _Draft] = {}
-        self._recipes: list[Recipe] = []
-        self._last_joining: Recipe | None = None
+        self._recipes: list[TableSpec] = []
+        self._last_joining: TableSpec | None = None
         self._may_dangle = False
 
-    def fill(self, recipes: Sequence[Recipe], rows: int | None = None) -> None:
+    def fill(self, specs: Sequence[TableSpec], rows: int | None = None) -> None:
         """Parents come first, but for circles."""
-        self._recipes += recipes
-        self._last_joining = next((one for one in recipes[::-1] if one.plan.aimed_links), None)
+        self._recipes += specs
+        self._last_joining = next((one for one in specs[::-1] if one.plan.aimed_links), None)
         in_circle: set[str] = set()
-        waiting = {recipe.plan.name for recipe in recipes}
-        for recipe in recipes:
-            waiting.remove(recipe.plan.name)
-            for link in recipe.links:
+        waiting = {spec.plan.name for spec in specs}
+        for spec in specs:
+            waiting.remove(spec.plan.name)
+            for link in spec.links:
                 in_circle.update((link.table, link.parent) * (link.parent in waiting))
         most = rows or self._style.rows
         # All keys are drawn before any reference, so that a circle can close.
-        for recipe in recipes:
-            count = most if recipe.plan.name in in_circle else self._count(recipe, most)
-            self._drafts[recipe.plan.name] = self._draft(recipe, count)
-        for recipe in recipes:
-            draft = self._drafts[recipe.plan.name]
-            for link in recipe.links:
-                self._refer(recipe, link)
-            self._insert(recipe, draft)
-            self._may_dangle |= bool(recipe.plan.unsteered) or recipe.plan.name in in_circle
+        for spec in specs:
+            count = most if spec.plan.name in in_circle else self._count(spec, most)
+            self._drafts[spec.plan.name] = self._draft(spec, count)
+        for spec in specs:
+            draft = self._drafts[spec.plan.name]
+            for link in spec.links:
+                self._refer(spec, link)
+            self._insert(spec, draft)
+            self._may_dangle |= bool(spec.plan.unsteered) or spec.plan.name in in_circle
         if self._may_dangle:
-            drop_dangling([recipe.plan for recipe in self._recipes], self._scratch)
-        for recipe in reversed(self._recipes):
-            for update in recipe.updates:
+            drop_dangling([spec.plan for spec in self._recipes], self._scratch)
+        for spec in reversed(self._recipes):
+            for update in spec.updates:
                 self._scratch.write(update)
 
-    def _count(self, recipe: Recipe, most: int) -> int:
-        plan, random = recipe.plan, self._chance.random
+    def _count(self, spec: TableSpec, most: int) -> int:
+        plan, random = spec.plan, self._chance.random
         count = max(1, round(most * (0.67 + random() / 3) * (1.5 if plan.links else 1)))
-        count = max(count + count // 3 * bool(recipe.keys), plan.fewest_rows)
+        count = max(count + count // 3 * bool(spec.keys), plan.fewest_rows)
         is_sparse = self._style.has_single_children
         for link in plan.links:
             if link.strict and link.parent in self._drafts:
@@ -102,19 +102,19 @@ class Filling:
                     count = min(count, max(parents, most))
         return count
 
-    def _draft(self, recipe: Recipe, count: int) -> _Draft:
-        style, chance, plan = self._style, self._chance, recipe.plan
+    def _draft(self, spec: TableSpec, count: int) -> _Draft:
+        style, chance, plan = self._style, self._chance, spec.plan
         crowd, extra = style.crowd, 0
         if crowd and plan.name in style.crowded:
             extra = crowd.size
         is_crowded = crowd is not None and crowd.place.table == plan.name
-        wants = self._wants(recipe, count, extra)
+        wants = self._wants(spec, count, extra)
         count += extra
         drawn = []
-        for at, (domain, aim) in enumerate(zip(recipe.domains, recipe.aims, strict=True)):
+        for at, (domain, aim) in enumerate(zip(spec.domains, spec.aims, strict=True)):
             unique = bool(domain.unique)
             distinct = unique or bool(
-                crowd and extra and (style.variety > 1 or _in_a_key(recipe, domain.columns))
+                crowd and extra and (style.variety > 1 or _in_a_key(spec, domain.columns))
             )
             if aim:
                 rows = draw_aimed(aim, wants[at], style, chance, distinct=distinct, unique=unique)
@@ -123,7 +123,7 @@ class Filling:
             drawn.append(rows)
         count = min([count, *map(len, drawn)])
         draft = _Draft(count, wants, heat=[0] * count, crowd=min(extra, count) * is_crowded)
-        for at, (domain, aim) in enumerate(zip(recipe.domains, recipe.aims, strict=True)):
+        for at, (domain, aim) in enumerate(zip(spec.domains, spec.aims, strict=True)):
             rows = drawn[at] = drawn[at][:count]
             if crowd and draft.crowd and crowd.place.column in domain.columns and not domain.unique:
                 rows[: draft.crowd] = rows[:1] * draft.crowd
@@ -132,20 +132,20 @@ class Filling:
                 draft.heat = [h + (row in passing) for h, row in zip(draft.heat, rows, strict=True)]
         draft.settled.update(plan.sources)
         if self._edit:
-            self._edit(recipe, drawn)
-        for domain, rows in zip(recipe.domains, drawn, strict=True):
+            self._edit(spec, drawn)
+        for domain, rows in zip(spec.domains, drawn, strict=True):
             draft.columns.update(zip(domain.columns, zip(*rows, strict=True), strict=True))
         return draft
 
-    def _wants(self, recipe: Recipe, count: int, extra: int) -> dict[object, list[bool]]:
+    def _wants(self, spec: TableSpec, count: int, extra: int) -> dict[object, list[bool]]:
         """Hot rows come first."""
-        respects, random, share = recipe.respects, self._chance.random, self._style.hot_share
+        respects, random, share = spec.respects, self._chance.random, self._style.hot_share
         if not respects:
             return {}
-        if self._style.is_unjoined and recipe is self._last_joining:
+        if self._style.is_unjoined and spec is self._last_joining:
             share = 0
-        hot = max(round(count * share), recipe.fewest_hot * (share > 0))
-        hot = max(0, min(hot, count - (count > recipe.fewest_hot)))
+        hot = max(round(count * share), spec.fewest_hot * (share > 0))
+        hot = max(0, min(hot, count - (count > spec.fewest_hot)))
         spoilt = round((count - hot) * _SPOILT_SHARE) if len(respects) > 1 else count - hot
         turn = int(random() * len(respects))
         return {
@@ -157,14 +157,14 @@ class Filling:
 
     def _complete_key(self, link: Link, parent: _Draft) -> None:
         """In a circle, the parent's key may hold references that it has yet to follow."""
-        recipe = next(one for one in self._recipes if one.plan.name == link.parent)
-        for own in recipe.links:
+        spec = next(one for one in self._recipes if one.plan.name == link.parent)
+        for own in spec.links:
             if any(name in own.columns and name not in parent.columns for name in link.references):
-                self._refer(recipe, own)
+                self._refer(spec, own)
 
-    def _refer(self, recipe: Recipe, link: Link) -> None:
+    def _refer(self, spec: TableSpec, link: Link) -> None:
         """Point each row at a parent."""
-        parent, plan, random = self._drafts.get(link.parent), recipe.plan, self._chance.random
+        parent, plan, random = self._drafts.get(link.parent), spec.plan, self._chance.random
         draft = self._drafts[plan.name]
         settled = draft.settled
         if link in draft.followed:
@@ -179,9 +179,9 @@ class Filling:
         keys = [parent.columns[name] for name in link.references]
         is_a_tree = link.parent == link.table and link.strict
         if is_a_tree:
-            chosen = self._ancestors(recipe, draft, link)
+            chosen = self._ancestors(spec, draft, link)
         else:
-            chosen = self._parents(recipe, draft, link, parent)
+            chosen = self._parents(spec, draft, link, parent)
         if common := [at for at, name in enumerate(link.columns) if name in settled]:
             fitting = defaultdict(list)
             for at in range(parent.count):
@@ -198,7 +198,7 @@ class Filling:
                 for at, some in zip(chosen, choices, strict=True)
             ]
             self._may_dangle |= None in chosen
-        if rivals := [name for name in recipe.apart.get(link.columns[0], ()) if name in settled]:
+        if rivals := [name for name in spec.apart.get(link.columns[0], ()) if name in settled]:
             used = zip(*(draft.columns[name] for name in rivals), strict=True)
             for row, taken in enumerate(used):
                 if (own_parent := chosen[row]) is not None and keys[0][own_parent] in taken:
@@ -233,9 +233,9 @@ class Filling:
                 ]
         settled.update(link.columns)
 
-    def _ancestors(self, recipe: Recipe, draft: _Draft, link: Link) -> list[int | None]:
+    def _ancestors(self, spec: TableSpec, draft: _Draft, link: Link) -> list[int | None]:
         """Each row refers to an earlier one. With no NULL root, the first refers to itself."""
-        random, plan = self._chance.random, recipe.plan
+        random, plan = self._chance.random, spec.plan
         root = None if any(map(plan.profile.sample.null_share.get, link.columns)) else 0
         if link.columns in plan.unique:
             return [None if root is None else draft.count - 1, *range(draft.count - 1)]
@@ -245,9 +245,9 @@ class Filling:
         return [root, *below]
 
     def _parents(
-        self, recipe: Recipe, draft: _Draft, link: Link, parent: _Draft
+        self, spec: TableSpec, draft: _Draft, link: Link, parent: _Draft
     ) -> list[int | None]:
-        chance, style, plan = self._chance, self._style, recipe.plan
+        chance, style, plan = self._chance, self._style, spec.plan
         random, everyone = chance.random, list(range(parent.count))
         wants = draft.wants.get(link)
         hot = cold = everyone
@@ -275,7 +275,7 @@ class Filling:
         if draft.crowd and style.crowd:
             if style.crowd.place.column in link.columns:
                 chosen[: draft.crowd] = chosen[:1] * draft.crowd
-            elif style.variety > 1 or _in_a_key(recipe, link.columns):
+            elif style.variety > 1 or _in_a_key(spec, link.columns):
                 chosen[: draft.crowd] = (hot * draft.crowd)[: draft.crowd]
         if link == plan.covering and parent.is_done:
             childless = sorted(
@@ -285,10 +285,10 @@ class Filling:
                 chosen[row] = at
         return chosen
 
-    def _insert(self, recipe: Recipe, draft: _Draft) -> None:
-        plan, scratch, columns = recipe.plan, self._scratch, draft.columns
+    def _insert(self, spec: TableSpec, draft: _Draft) -> None:
+        plan, scratch, columns = spec.plan, self._scratch, draft.columns
         dropped = draft.dropped
-        keys = plan.unique if self._edit else recipe.keys
+        keys = plan.unique if self._edit else spec.keys
         for key in keys:
             values = list(zip(*(columns[name] for name in key), strict=True))
             if len(set(values)) < len(values):
@@ -302,7 +302,7 @@ class Filling:
             if one in columns and other in columns:
                 pairs = enumerate(zip(columns[one], columns[other], strict=True))
                 dropped.update(at for at, (a, b) in pairs if a == b and a is not None)
-        for link in recipe.links:
+        for link in spec.links:
             for name in link.columns:
                 if None in columns[name] and not plan.profile.sample.null_share[name]:
                     dropped.update(at for at, value in enumerate(columns[name]) if value is None)
@@ -321,23 +321,23 @@ class Filling:
         random = self._chance.random
         order.sort(key=lambda _: random())
         try:
-            is_whole = scratch.write_each(recipe.insert, [rows[at] for at in order]) == len(order)
+            is_whole = scratch.write_each(spec.insert, [rows[at] for at in order]) == len(order)
         except apsw.Error:
             is_whole = False
         if not is_whole:
             scratch.write(f"DELETE FROM {quote_name(plan.name)}")
-            dropped.update(at for at in order if not _inserts(scratch, recipe.insert, rows[at]))
+            dropped.update(at for at in order if not _inserts(scratch, spec.insert, rows[at]))
         if dropped:
             kept = [at not in dropped for at in range(draft.count)]
             draft.columns = {name: list(compress(cells, kept)) for name, cells in columns.items()}
             draft.heat = list(compress(draft.heat, kept))
             draft.count = len(draft.heat)
-            self._may_dangle |= any(link.parent == link.table for link in recipe.links)
+            self._may_dangle |= any(link.parent == link.table for link in spec.links)
         draft.is_done = True
 
 
-def _in_a_key(recipe: Recipe, columns: Sequence[str]) -> bool:
-    return any(name in key for key in recipe.keys for name in columns)
+def _in_a_key(spec: TableSpec, columns: Sequence[str]) -> bool:
+    return any(name in key for key in spec.keys for name in columns)
 
 
 def _is_optional(plan: TablePlan, name: str) -> bool:

@@ -1,4 +1,4 @@
-"""A few rows suggest a formula, and SQLite then tests it on the real table's first rows."""
+"""All that variants know of one real database. It is read once, and serves every gold."""
 
 import contextlib
 import re
@@ -9,6 +9,7 @@ from random import Random
 from typing import Any
 
 from sqlverdict.answer import QueryError, Row
+from sqlverdict.engines.sqlite.variants.analysis import analyse_query
 from sqlverdict.engines.sqlite.variants.formats import Format, shaped_for
 from sqlverdict.engines.sqlite.variants.formulas import (
     OWN,
@@ -24,8 +25,7 @@ from sqlverdict.engines.sqlite.variants.formulas import (
     rollups,
 )
 from sqlverdict.engines.sqlite.variants.layout import Layout, Link, Place, Table, names_in
-from sqlverdict.engines.sqlite.variants.reading import read_query
-from sqlverdict.engines.sqlite.variants.sample import Fetch, Sample, take_sample
+from sqlverdict.engines.sqlite.variants.sample import Fetch, TableSample, take_sample
 from sqlverdict.sql.statement import quote_name
 
 _FEWEST_ROWS, _FEWEST_VALUES = 5, 3
@@ -38,7 +38,7 @@ _CELL_BYTES, _OBJECT_BYTES = 70, 600
 
 
 def find_formulas(
-    name: str, layout: Layout, links: Collection[Link], sample: Sample, fetch: Fetch
+    name: str, layout: Layout, links: Collection[Link], sample: TableSample, fetch: Fetch
 ) -> dict[str, Formula]:
     """By column. None reads itself, even by way of others."""
     table = layout.tables[name]
@@ -116,7 +116,7 @@ def _holding_form(table: Table, column: str, sql: str, fetch: Fetch) -> str | No
 @dataclass
 class TableProfile:
     table: Table
-    sample: Sample
+    sample: TableSample
     forms: dict[str, Format]
     #: Columns for which no value may be made up.
     closed: frozenset[str]
@@ -238,7 +238,7 @@ class Profile:
                     waiting += [link.table for link in self._children[table]]
         return [name for name in self.layout.tables if name in chosen]
 
-    def _forms(self, table: Table, sample: Sample) -> tuple[dict[str, Format], frozenset[str]]:
+    def _forms(self, table: Table, sample: TableSample) -> tuple[dict[str, Format], frozenset[str]]:
         allowed = {} if all(sample.values.values()) else self._named_in_checks(table)
         forms, closed = {}, set()
         for key, column in table.columns.items():
@@ -261,7 +261,7 @@ class Profile:
         literals: defaultdict[str, list[Any]] = defaultdict(list)
         for check in table.checks:
             query = f"SELECT 1 FROM {quote_name(table.name)} WHERE {check}"
-            for condition in read_query(query, self.layout).conditions:
+            for condition in analyse_query(query, self.layout).conditions:
                 if len(condition.places) == 1:
                     literals[condition.places[0].column] += condition.literals
         return dict(literals)

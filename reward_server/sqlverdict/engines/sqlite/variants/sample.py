@@ -29,7 +29,7 @@ _LONG_TEXT, _LONG_BLOB = "sqlverdict: long text", b"sqlverdict: long blob"
 
 
 @dataclass(frozen=True)
-class Sample:
+class TableSample:
     """A table's data, boiled down to a size that does not depend on the table's."""
 
     size: int
@@ -82,7 +82,7 @@ def first_rows(table: Table, fetch: Fetch) -> tuple[list[Row], bool]:
     return [], False
 
 
-def take_sample(table: Table, fetch: Fetch) -> Sample:
+def take_sample(table: Table, fetch: Fetch) -> TableSample:
     """A sample can only miss a repeat or a NULL, which makes variants stricter and never wrong."""
     rows, is_whole = first_rows(table, fetch)
     read = list(zip(*rows, strict=True)) or [()] * len(table.columns)
@@ -121,7 +121,7 @@ def take_sample(table: Table, fetch: Fetch) -> Sample:
         if 0 < null_share[name] < 1
     }
     is_whole = is_whole and len(rows) <= _ROWS_KEPT_WHOLE
-    return Sample(
+    return TableSample(
         len(rows),
         _writable(rows if is_whole else _spread(rows, _ROWS_KEPT), values),
         is_whole,

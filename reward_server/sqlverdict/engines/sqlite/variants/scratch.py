@@ -14,7 +14,7 @@ import apsw
 
 from sqlverdict.answer import QueryError, Row
 from sqlverdict.engines.limits import Limits, collect
-from sqlverdict.engines.sqlite.connection import open_in_memory
+from sqlverdict.engines.sqlite.connection import open_in_memory, refusal
 from sqlverdict.engines.sqlite.variants.images import PAGE_BYTES, Image
 from sqlverdict.engines.sqlite.variants.layout import Table, fold
 from sqlverdict.sql.statement import first_statement
@@ -97,7 +97,7 @@ class Scratch:
         except (apsw.Error, QueryError, MemoryError, UnicodeError, OverflowError) as error:
             self._cursor.close(True)
             self._cursor = self._connection.cursor()
-            raise QueryError(Status.ERROR, str(error)) from None
+            raise refusal(error) from None
         return rows
 
     def begin(self) -> None:

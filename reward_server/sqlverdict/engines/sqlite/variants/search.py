@@ -1,4 +1,4 @@
-"""Tries fillings and keeps those that tell gold from its near misses.
+"""Tries populations and keeps those that tell gold from its mutants.
 
 Every choice is seeded by the gold's text and the variant's number, so replicas agree, and the
 first variants are the same however many are asked for.
@@ -12,20 +12,20 @@ from itertools import count
 from random import Random
 from typing import NamedTuple
 
-from sqlverdict.answer import Answer, QueryError, Row
+from sqlverdict.answer import Answer, QueryError, Row, says_something
 from sqlverdict.compare.rows import Expected, fits
 from sqlverdict.compare.ties import Ties, find_ties
+from sqlverdict.engines.sqlite.variants.analysis import Analysis
 from sqlverdict.engines.sqlite.variants.decoys import Decoy, Move, decoys_for
-from sqlverdict.engines.sqlite.variants.drawing import TRIES, Recipe, Style, Styles
-from sqlverdict.engines.sqlite.variants.excerpts import Excerpts
+from sqlverdict.engines.sqlite.variants.drawing import TRIES, Style, Styles, TableSpec
 from sqlverdict.engines.sqlite.variants.images import Image
 from sqlverdict.engines.sqlite.variants.mutants import (
     mutants_of,
     ranking_subqueries,
     rephrasings_of,
 )
-from sqlverdict.engines.sqlite.variants.population import Filling
-from sqlverdict.engines.sqlite.variants.reading import Reading
+from sqlverdict.engines.sqlite.variants.population import Population
+from sqlverdict.engines.sqlite.variants.references import Excerpts
 from sqlverdict.engines.sqlite.variants.sample import Fetch
 from sqlverdict.engines.sqlite.variants.scratch import Scratch
 from sqlverdict.sql.outline import outline_of
@@ -33,9 +33,9 @@ from sqlverdict.sql.statement import quote_name
 
 _ROWS_OF_THE_REST = 4
 _TRIES_WHEN_HOPELESS = 3
-# Further tries, for the sake of near misses: at first, and for each that is caught late.
+# Further tries, for the sake of mutants: at first, and for each that is caught late.
 _PATIENCE, _MOST_PATIENCE, _PATIENCE_EARNED = 4, 40, 3
-# Until this number, near misses are left to chance, which catches most.
+# Until this number, mutants are left to chance, which catches most.
 _FIRST_SEARCHED = 7
 _TWINS = (4, 8, 11, 13, 15)
 _TWINS_TRIED = 4
@@ -55,18 +55,9 @@ class Variant(NamedTuple):
 class _Trial(NamedTuple):
     style: Style
     seed: int
-    filling: Filling | None
+    population: Population | None
     gold: Answer
     ties: Ties | None
-
-
-def answer_of(columns: list[str], rows: list[Row]) -> Answer:
-    return Answer(columns, rows, size_bytes=0, steps=0, cpu_s=0.0, read_clock=False)
-
-
-def says_something(rows: Sequence[Row], aggregates: bool = True) -> bool:
-    """No rows, NULL and a count of 0 are what any wrong query returns. A stored 0 is not."""
-    return any(cell is not None and (cell != 0 or not aggregates) for row in rows for cell in row)
 
 
 def same_bag(one: Sequence[Row], other: Sequence[Row]) -> bool:
@@ -75,16 +66,16 @@ def same_bag(one: Sequence[Row], other: Sequence[Row]) -> bool:
     return fits(Expected.of_rows(one), other, ordered=False, tolerant=True)
 
 
-def _countable(reading: Reading, core: Sequence[Recipe]) -> list[str]:
+def _countable(analysis: Analysis, core: Sequence[TableSpec]) -> list[str]:
     """Columns of the table whose rows gold counts, which can repeat within a group."""
-    aliases = {table: alias for alias, table in reading.counted}
+    aliases = {table: alias for alias, table in analysis.counted}
     plan = next((one.plan for one in reversed(core) if one.plan.name in aliases), None)
     return (
         [
             f"{quote_name(aliases[plan.name])}.{quote_name(name)}"
             for name in plan.columns
             if not any(name in key for key in plan.unique)
-            and (plan.name, name) not in reading.grouped
+            and (plan.name, name) not in analysis.grouped
         ][:_MOST_COUNTABLE]
         if plan
         else []
@@ -96,9 +87,9 @@ class Search:
         self,
         gold: str,
         real: Answer,
-        reading: Reading,
-        core: list[Recipe],
-        rest: list[Recipe],
+        analysis: Analysis,
+        core: list[TableSpec],
+        rest: list[TableSpec],
         scratch: Scratch,
         fetch: Fetch,
     ) -> None:
@@ -110,18 +101,18 @@ class Search:
         self._fetch = fetch
         self._seed = zlib.crc32(gold.encode()) << 24
         self._outline = outline_of(gold)
-        self._styles = Styles(reading, self._core)
-        self._mutants = mutants_of(gold, _countable(reading, self._core))
-        self._rephrasings = rephrasings_of(gold, reading)
+        self._styles = Styles(analysis, self._core)
+        self._mutants = mutants_of(gold, _countable(analysis, self._core))
+        self._rephrasings = rephrasings_of(gold, analysis)
         self._rankings = ranking_subqueries(gold)
-        self._decoys = decoys_for(core, reading, real.rows)
+        self._decoys = decoys_for(core, analysis, real.rows)
         self._patience = min(_PATIENCE + len(self._mutants), _MOST_PATIENCE)
         self._excerpts_left = _MOST_EXCERPTS
         #: The kept trials on which gold says something.
         self._telling: list[_Trial] = []
         self._has_varied = False
-        self._fewest_rows = len(real.rows) * reading.ranks_groups
-        self._says_something = partial(says_something, aggregates=reading.aggregates)
+        self._fewest_rows = len(real.rows) * analysis.ranks_groups
+        self._says_something = partial(says_something, aggregates=analysis.aggregates)
 
     def variants(self) -> Iterator[Variant | None]:
         for number in count(1):
@@ -168,13 +159,13 @@ class Search:
 
     def _cold(self) -> _Trial | None:
         """Gold's values are there, but no row that would join them up."""
-        if self._fewest_rows or not any(recipe.plan.aimed_links for recipe in self._core):
+        if self._fewest_rows or not any(spec.plan.aimed_links for spec in self._core):
             return None
         return self._try(self._styles.cold, self._seed)
 
     def _twin(self) -> _Trial | None:
         for decoy in self._decoys:
-            for model in [trial for trial in self._telling if trial.filling][:_TWINS_TRIED]:
+            for model in [trial for trial in self._telling if trial.population][:_TWINS_TRIED]:
                 twin = self._try(model.style, model.seed, decoy)
                 if not twin or self._is_short(twin):
                     continue
@@ -203,15 +194,15 @@ class Search:
 
     def _try(self, style: Style, seed: int, decoy: Decoy | None = None) -> _Trial | None:
         self._scratch.begin()
-        filling = Filling(self._scratch, style, Random(seed), decoy)
-        filling.fill(self._core)
-        return self._judged(style, seed, filling)
+        population = Population(self._scratch, style, Random(seed), decoy)
+        population.fill(self._core)
+        return self._judged(style, seed, population)
 
-    def _judged(self, style: Style, seed: int, filling: Filling | None) -> _Trial | None:
+    def _judged(self, style: Style, seed: int, population: Population | None) -> _Trial | None:
         """None where gold fails or is ambiguous."""
         ask, outline = self._scratch.ask, self._outline
         try:
-            gold = answer_of(self._real.columns, ask(self._gold))
+            gold = Answer(self._real.columns, ask(self._gold))
             ties = None
             if gold.rows and (outline.limited or (outline.ordered and len(gold.rows) > 1)):
                 ties = find_ties(outline, gold, ask)
@@ -225,7 +216,7 @@ class Search:
             with contextlib.suppress(QueryError):  # such as for a rowid, which a copy lacks
                 if not same_bag(gold.rows, ask(sql)):
                     return None
-        return _Trial(style, seed, filling, gold, ties)
+        return _Trial(style, seed, population, gold, ties)
 
     def _cuts_a_tie(self, subquery: str) -> bool:
         """Gold's result may be the same for either row, and yet another for both."""
@@ -233,12 +224,12 @@ class Search:
             rows = self._scratch.ask(subquery)
         except QueryError:
             return False  # it is correlated
-        answer = answer_of([""] * len(rows[0]) if rows else [], rows)
+        answer = Answer([""] * len(rows[0]) if rows else [], rows)
         ties = find_ties(outline_of(subquery), answer, self._scratch.ask)
         return bool(ties and ties.cut_groups)
 
     def _kills(self, gold: list[Row]) -> bool:
-        """Strikes off the near misses that the scratch database tells from gold."""
+        """Strikes off the mutants that the scratch database tells from gold."""
         alive = []
         broken = 0
         for mutant in self._mutants:
@@ -257,8 +248,8 @@ class Search:
         rows = trial.gold.rows
         if number < _FIRST_SEARCHED or not self._patience:
             self._kills(rows)
-        if trial.filling and self._rest:
-            trial.filling.fill(self._rest, _ROWS_OF_THE_REST)
+        if trial.population and self._rest:
+            trial.population.fill(self._rest, _ROWS_OF_THE_REST)
             # Gold's answer must be the whole variant's, even if we missed a table that it reads.
             try:
                 if self._scratch.ask(self._gold) != rows:
@@ -266,6 +257,6 @@ class Search:
             except QueryError:
                 return None
         if self._says_something(rows):
-            self._telling.append(trial if trial.seed >= 0 else trial._replace(filling=None))
+            self._telling.append(trial if trial.seed >= 0 else trial._replace(population=None))
         self._has_varied = self._has_varied or not same_bag(rows, self._real.rows)
         return Variant(number, self._scratch.image(), trial.gold, trial.ties)

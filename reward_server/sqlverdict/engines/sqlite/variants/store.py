@@ -8,20 +8,21 @@ from typing import Any, NamedTuple
 
 import apsw
 
-from sqlverdict.answer import Answer, Row
+from sqlverdict.answer import Answer, Row, says_something
 from sqlverdict.caches import SharedCache, SizedCache
 from sqlverdict.compare.ties import Ties
+from sqlverdict.engines.base import NoVariantsError
 from sqlverdict.engines.cpu_timer import Phase
 from sqlverdict.engines.limits import MEGABYTE, Budget, Limits
 from sqlverdict.engines.sqlite.sandbox import Sandbox
 from sqlverdict.engines.sqlite.schema import trusted_connection
 from sqlverdict.engines.sqlite.snapshot import Snapshot
-from sqlverdict.engines.sqlite.variants.building import Builder, NoVariantsError, Workshop
+from sqlverdict.engines.sqlite.variants.building import Builder, VariantStream
 from sqlverdict.engines.sqlite.variants.images import Image, Viewer
 from sqlverdict.engines.sqlite.variants.layout import Place, fold, read_layout
 from sqlverdict.engines.sqlite.variants.plan import Trust
 from sqlverdict.engines.sqlite.variants.profile import Profile
-from sqlverdict.engines.sqlite.variants.search import Variant, answer_of, same_bag, says_something
+from sqlverdict.engines.sqlite.variants.search import Variant, same_bag
 from sqlverdict.errors import DatabaseError
 from sqlverdict.sql.statement import single_query
 
@@ -44,7 +45,7 @@ class Built(NamedTuple):
     real_count: int = 0
 
 
-class Variants:
+class VariantStore:
     def __init__(self, sandbox: Sandbox, limits: Limits, shared: SharedCache) -> None:
         self._sandbox = sandbox
         self._limits = limits
@@ -70,9 +71,9 @@ class Variants:
     def why_unchecked(self, snapshot: Snapshot, gold: str, real: Answer, count: int) -> str | None:
         """As `of` would say, but the first two variants usually settle it."""
         try:
-            with self.workshop(snapshot, gold, real) as workshop:
-                variants = filter(None, islice(workshop.variants, count))
-                return _why_unchecked(variants, real, workshop.reading.aggregates)
+            with self.stream(snapshot, gold, real) as stream:
+                variants = filter(None, islice(stream.variants, count))
+                return _why_unchecked(variants, real, stream.analysis.aggregates)
         except NoVariantsError as error:
             return str(error)
 
@@ -81,9 +82,9 @@ class Variants:
         return self._viewer.show(variant.image)
 
     @contextlib.contextmanager
-    def workshop(
+    def stream(
         self, snapshot: Snapshot, query: str, real: Answer, phase: Phase = Phase.GOLD
-    ) -> Iterator[Workshop]:
+    ) -> Iterator[VariantStream]:
         """Makes variants for a query one by one, and keeps none. Raises NoVariantsError."""
         query = single_query(query)
         profile = self._cache.get(snapshot) or self._profile(snapshot)
@@ -100,9 +101,9 @@ class Variants:
         try:
             with (
                 self._sandbox.confining(phase, budget.cpu_s),
-                builder.start(query, real, touched) as workshop,
+                builder.start(query, real, touched) as stream,
             ):
-                yield workshop
+                yield stream
         except (DatabaseError, NoVariantsError):
             raise
         except Exception as error:
@@ -115,14 +116,14 @@ class Variants:
 
     def _build(self, snapshot: Snapshot, gold: str, real: Answer, count: int) -> Built:
         try:
-            with self.workshop(snapshot, gold, real) as workshop:
-                variants = list(filter(None, islice(workshop.variants, count)))
+            with self.stream(snapshot, gold, real) as stream:
+                variants = list(filter(None, islice(stream.variants, count)))
         except NoVariantsError as error:
             return Built([], str(error))
-        why = _why_unchecked(variants, real, workshop.reading.aggregates)
-        reading = workshop.reading
+        why = _why_unchecked(variants, real, stream.analysis.aggregates)
+        analysis = stream.analysis
         return Built(
-            variants, why, reading.aggregates, reading.ranks, workshop.of_nothing, len(real.rows)
+            variants, why, analysis.aggregates, analysis.ranks, stream.of_nothing, len(real.rows)
         )
 
     def _profile(self, snapshot: Snapshot) -> Profile:
@@ -163,7 +164,7 @@ def _unpack(packed: bytes) -> Built:
     variants, *rest = marshal.loads(packed)
     return Built(
         [
-            Variant(number, Image(*image), answer_of(columns, rows), ties and Ties(**ties))
+            Variant(number, Image(*image), Answer(columns, rows), ties and Ties(**ties))
             for number, image, columns, rows, ties in variants
         ],
         *rest,

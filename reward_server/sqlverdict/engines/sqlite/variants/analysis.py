@@ -46,7 +46,7 @@ class Condition(NamedTuple):
 
 
 @dataclass
-class Reading:
+class Analysis:
     conditions: list[Condition] = field(default_factory=list)
     #: Columns that are matched with each other, and whether by a join's `=`.
     pairs: list[tuple[Place, Place, bool]] = field(default_factory=list)
@@ -88,15 +88,15 @@ class Reading:
         return bool(self.reach and self.ranks and self.grouped)
 
 
-def read_query(sql: str, layout: Layout, formulas: Formulas = lambda _: None) -> Reading:
+def analyse_query(sql: str, layout: Layout, formulas: Formulas = lambda _: None) -> Analysis:
     reader = _Reader(layout, formulas)
     reader.read(sql)
-    return reader.reading
+    return reader.analysis
 
 
 class _Reader:
     def __init__(self, layout: Layout, formulas: Formulas) -> None:
-        self.reading = Reading()
+        self.analysis = Analysis()
         self._layout = layout
         self._columns = Columns(layout, formulas, self._read_view)
 
@@ -111,27 +111,27 @@ class _Reader:
                 for scope in scopes:
                     self._read_scope(scope)
                 return scopes[-1]
-        self.reading.leaves_choices = self.reading.aggregates = True
+        self.analysis.leaves_choices = self.analysis.aggregates = True
         for name in names_in(sql):
             self._read_source(exp.table_(name))
         return None
 
     def _read_view(self, name: str) -> Scope | None:
-        self.reading.views.append(name)
+        self.analysis.views.append(name)
         return self.read(self._layout.views[name])
 
     def _read_source(self, source: Any) -> None:
         if isinstance(source, exp.Table) and fold(source.name) in self._layout.tables:
-            self.reading.tables.append(fold(source.name))
+            self.analysis.tables.append(fold(source.name))
         self._columns.view(source)
 
     def _read_scope(self, scope: Scope) -> None:
-        reading = self.reading
+        analysis = self.analysis
         query: Any = scope.expression
         for source in scope.sources.values():
             self._read_source(source)
         if isinstance(query, exp.SetOperation):
-            reading.seeks_absence |= isinstance(query, exp.Except)
+            analysis.seeks_absence |= isinstance(query, exp.Except)
             for one, other in zip(query.this.selects, query.expression.selects, strict=False):
                 self._pair(
                     self._columns.output(query.this, one),
@@ -140,53 +140,53 @@ class _Reader:
         if query.args.get("distinct") or isinstance(query.parent, exp.SetOperation):
             plain = [one for one in query.selects if isinstance(one.unalias(), exp.Column)]
             places = [place for one in plain for place in self._columns.places(scope, one)]
-            reading.identifying += places
-            reading.matched += places * isinstance(query.parent, exp.Intersect | exp.Except)
-        reading.is_nested |= scope.parent is not None
+            analysis.identifying += places
+            analysis.matched += places * isinstance(query.parent, exp.Intersect | exp.Except)
+        analysis.is_nested |= scope.parent is not None
         for node in scope.walk():
             if isinstance(node, _TESTS):
                 self._read_test(scope, node)
             elif isinstance(node, exp.Join):
                 self._read_using(scope, node)
-                reading.seeks_absence |= bool(node.side)
+                analysis.seeks_absence |= bool(node.side)
             elif isinstance(node, exp.Or):
-                reading.has_alternatives = True
+                analysis.has_alternatives = True
             elif isinstance(node, exp.Not):
-                reading.seeks_absence |= isinstance(node.this, exp.In | exp.Exists)
+                analysis.seeks_absence |= isinstance(node.this, exp.In | exp.Exists)
             elif isinstance(node, exp.AggFunc):
                 self._read_aggregate(scope, node)
             elif isinstance(node, exp.Group):
-                reading.grouped += self._columns.keys(scope, node)
+                analysis.grouped += self._columns.keys(scope, node)
             elif isinstance(node, exp.Order):
-                reading.ranks = True
-                reading.sorted_by += self._columns.keys(scope, node)
-        reading.leaves_choices |= _leaves_choices(query)
+                analysis.ranks = True
+                analysis.sorted_by += self._columns.keys(scope, node)
+        analysis.leaves_choices |= _leaves_choices(query)
         cuts = [query.args.get(name) for name in ("limit", "offset")]
         reach = sum(integer_of(cut.expression) for cut in cuts if cut)
-        reading.reach = max(reading.reach, reach)
+        analysis.reach = max(analysis.reach, reach)
 
     def _read_aggregate(self, scope: Scope, call: Any) -> None:
-        reading = self.reading
-        reading.aggregates |= not call.find_ancestor(exp.Where, exp.Having, exp.Order)
-        reading.counts_distinct |= isinstance(call.this, exp.Distinct)
+        analysis = self.analysis
+        analysis.aggregates |= not call.find_ancestor(exp.Where, exp.Having, exp.Order)
+        analysis.counts_distinct |= isinstance(call.this, exp.Distinct)
         if isinstance(call, exp.Min | exp.Max):
-            reading.ranks = True
-            reading.sorted_by += self._columns.places(scope, call)
+            analysis.ranks = True
+            analysis.sorted_by += self._columns.places(scope, call)
         elif isinstance(call, exp.Avg):
-            reading.averaged += self._columns.places(scope, call)
+            analysis.averaged += self._columns.places(scope, call)
         elif isinstance(call, exp.Sum) and (ratio := call.find_ancestor(exp.Div)):
-            reading.summed += (
+            analysis.summed += (
                 self._columns.places(scope, call) if ratio.expression.find(exp.Count) else ()
             )
         elif isinstance(call, exp.Count) and scope.expression.args.get("group"):
-            reading.counted += [
+            analysis.counted += [
                 (alias, fold(source.name))
                 for alias, source in scope.sources.items()
                 if isinstance(source, exp.Table)
             ]
 
     def _read_test(self, scope: Scope, test: Any) -> None:
-        self.reading.seeks_absence |= isinstance(test, exp.Is)
+        self.analysis.seeks_absence |= isinstance(test, exp.Is)
         if (inner := test.find(exp.Query)) is not None:
             inner = inner.unnest()
             own = next((s for s in (test.this, test.expression) if isinstance(s, exp.Column)), None)
@@ -222,7 +222,7 @@ class _Reader:
             )
             self._pair(places[0], places[1], is_join=is_join)
         elif len(places) == 1:
-            self.reading.repeating += places
+            self.analysis.repeating += places
 
     def _read_condition(self, scope: Scope, test: Any, places: list[Place]) -> None:
         def on_one_row(node: Any) -> Any:
@@ -236,7 +236,7 @@ class _Reader:
             return node
 
         is_grouped = test.find(exp.AggFunc) is not None
-        self.reading.tests_totals |= is_grouped
+        self.analysis.tests_totals |= is_grouped
         test = test.transform(on_one_row)
         literals = [
             node.this if node.is_string else "-" * isinstance(node.parent, exp.Neg) + node.this
@@ -262,16 +262,16 @@ class _Reader:
             written_on=places[0].table,
             bound=bound,
         )
-        self.reading.conditions.append(condition)
+        self.analysis.conditions.append(condition)
 
     def _read_counts(self, operands: list[Any]) -> None:
-        self.reading.counts += [count for count in map(integer_of, operands) if count]
+        self.analysis.counts += [count for count in map(integer_of, operands) if count]
 
     def _read_using(self, scope: Scope, join: exp.Join) -> None:
         names = [fold(name.name) for name in join.args.get("using") or []]
         sources = list(scope.sources.values())
         if join.method == "NATURAL":
-            tables = (self._layout.tables[name] for name in self.reading.tables)
+            tables = (self._layout.tables[name] for name in self.analysis.tables)
             names = list(dict.fromkeys(name for table in tables for name in table.columns))
         for name in names:
             places = [
@@ -282,7 +282,7 @@ class _Reader:
 
     def _pair(self, one: Place | None, other: Place | None, *, is_join: bool = False) -> None:
         if one and other and one != other:
-            self.reading.pairs.append((one, other, is_join))
+            self.analysis.pairs.append((one, other, is_join))
 
 
 def _leaves_choices(query: Any) -> bool:

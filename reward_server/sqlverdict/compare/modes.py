@@ -1,0 +1,252 @@
+"""One rule for each comparison mode, and `compare_rows`, which applies one to rows alone."""
+
+import datetime
+import math
+import numbers
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from itertools import islice
+from typing import Any, NamedTuple
+
+from sqlverdict.answer import Answer, QueryError, Row, RowFilter
+from sqlverdict.compare import spider
+from sqlverdict.compare.fair import Database, Pair, Ran, width_difference
+from sqlverdict.compare.rows import Expected, fits
+from sqlverdict.compare.wording import Difference, other_count, other_values
+from sqlverdict.errors import InputError
+from sqlverdict.sql.outline import Outline
+from sqlverdict.verdict import Cause, CompareMode
+
+
+class Candidate(NamedTuple):
+    """A query that has yet to run, so that each rule can fetch only the rows that it needs."""
+
+    fetch: Callable[[RowFilter], Answer]
+    #: Puts its result beside gold's.
+    pair: Callable[[Answer], Pair]
+    #: With this many rows it is wrong, and earns no partial credit.
+    cap: int
+    #: None leaves it to the gold query.
+    ordered: bool | None
+
+
+#: The candidate's result as far as it was fetched, and None or how it differs.
+Compared = tuple[Answer, Difference | None]
+
+
+class Fair:
+    """The default rule. The others say where they depart from it."""
+
+    is_loose = False
+    uses_test_suite = False
+
+    def rewrite(self, sql: str, *, keep_distinct: bool) -> str:
+        """What is run for a gold query or a candidate."""
+        return sql
+
+    def explain(self, error: QueryError, written: str, *, keep_distinct: bool) -> str:
+        """Why a query failed, which may be the doing of `rewrite`."""
+        return error.detail
+
+    def counted(self, rows: list[Row]) -> list[Row]:
+        """Those of gold's rows that count towards partial credit."""
+        return rows
+
+    def compare(self, gold: Ran, candidate: Candidate) -> Compared:
+        wanted, cap = gold.answer, candidate.cap
+        got = candidate.fetch(lambda rows: islice(rows, cap))
+        if got.rows == wanted.rows and got.rows:
+            return got, None
+        pair = candidate.pair(got)
+        if len(got.rows) == cap and not width_difference(
+            pair.gold.answer, got, loose=self.is_loose
+        ):
+            # Only a whole group of tied rows can be this many.
+            tied = pair.ties() if pair.outline.limited else None
+            if tied and tied.most_rows >= cap:
+                pair = candidate.pair(
+                    candidate.fetch(lambda rows: islice(rows, tied.most_rows + 1))
+                )
+            if not tied or len(pair.candidate.answer.rows) > tied.most_rows:
+                return got, other_count(cap, len(wanted.rows), "row", at_least=True)
+        return got, pair.difference(candidate.ordered, loose=self.is_loose)
+
+    def on_variant(self, pair: Pair, ordered: bool | None) -> Difference | None:
+        """Whatever `fair` accepts is no coincidence: the published rules punish mere ties."""
+        how = pair.difference(ordered, loose=self.is_loose)
+        return None if how and self._accepts(pair.gold.answer, pair.candidate.answer) else how
+
+    def _accepts(self, gold: Answer, got: Answer) -> bool:
+        """Whether this rule takes a result that `fair` refuses."""
+        return False
+
+
+class Loose(Fair):
+    is_loose = True
+
+
+class Bird(Fair):
+    """BIRD's execution accuracy: equal sets of rows, exact values, columns in gold's order."""
+
+    def counted(self, rows: list[Row]) -> list[Row]:
+        return list(dict.fromkeys(rows))
+
+    def compare(self, gold: Ran, candidate: Candidate) -> Compared:
+        got = candidate.fetch(lambda rows: islice(_distinct(rows), candidate.cap))
+        complete = len(got.rows) < candidate.cap
+        return got, bird_difference(with_width(gold.answer, got), got, complete=complete)
+
+    def _accepts(self, gold: Answer, got: Answer) -> bool:
+        return set(got.rows) == set(gold.rows)
+
+
+class Spider(Fair):
+    uses_test_suite = True
+
+    def rewrite(self, sql: str, *, keep_distinct: bool) -> str:
+        return spider.rewrite(sql, keep_distinct=keep_distinct)
+
+    def explain(self, error: QueryError, written: str, *, keep_distinct: bool) -> str:
+        return error.detail if keep_distinct else spider.explain_error(written, error)
+
+    def compare(self, gold: Ran, candidate: Candidate) -> Compared:
+        got = candidate.fetch(lambda rows: islice(rows, candidate.cap))
+        if len(got.rows) == candidate.cap:
+            return got, other_count(candidate.cap, len(gold.answer.rows), "row", at_least=True)
+        ordered = spider.is_ordered(gold.sql) if candidate.ordered is None else candidate.ordered
+        return got, spider.difference(with_width(gold.answer, got), got, ordered=ordered)
+
+    def _accepts(self, gold: Answer, got: Answer) -> bool:
+        return not gold.rows and not got.rows
+
+
+MODES: Mapping[str, Fair] = {
+    CompareMode.FAIR: Fair(),
+    CompareMode.LOOSE: Loose(),
+    CompareMode.BIRD: Bird(),
+    CompareMode.SPIDER: Spider(),
+}
+
+
+def bird_difference(gold: Answer, candidate: Answer, *, complete: bool) -> Difference | None:
+    """None for a match. The candidate's rows are already distinct."""
+    wanted = dict.fromkeys(gold.rows)
+    if wanted.keys() == set(candidate.rows):
+        return None
+    if candidate.width != gold.width:
+        return other_count(candidate.width, gold.width, "column")
+    if len(candidate.rows) != len(wanted):
+        return other_count(len(candidate.rows), len(wanted), "distinct row", at_least=not complete)
+    if fits(Expected.of_rows(list(wanted)), candidate.rows, ordered=False, tolerant=False):
+        return Difference(Cause.COLUMN_ORDER, "same rows, other column order")
+    return other_values(list(wanted), candidate.rows, tolerant=False)
+
+
+def with_width(answer: Answer, other: Answer) -> Answer:
+    """An empty list of rows has no number of columns, so the other side's is right."""
+    return answer if answer.columns else replace(answer, columns=other.columns)
+
+
+def _distinct(rows: Iterator[Row]) -> Iterator[Row]:
+    seen: set[Row] = set()
+    for row in rows:
+        if row not in seen:
+            seen.add(row)
+            yield row
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What `compare_rows` found. It is true for a match."""
+
+    match: bool
+    cause: Cause | None = None
+    detail: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.match
+
+
+def compare_rows(
+    gold: Iterable[Iterable[Any]],
+    candidate: Iterable[Iterable[Any]],
+    *,
+    compare: CompareMode | str = CompareMode.FAIR,
+    ordered: bool = False,
+) -> Comparison:
+    """Whether two lists of rows are the same answer. It starts no process and runs no SQL.
+
+    Args:
+        gold: The expected rows, such as a cursor's `fetchall()`.
+        candidate: The rows to judge.
+        compare: `fair`, `loose`, `bird` or `spider`, as in POST /reward.
+        ordered: Whether the order of the rows counts. It never does in `bird` mode.
+
+    Cells count as SQLite would store them: True as 1, a Decimal as a number, NaN as NULL, and a
+    date as its ISO text. With no query to look at, rows that tie on a sort key are not known.
+
+    Raises:
+        InputError: The mode is unknown, or a side is not a table of such cells.
+    """
+    if compare not in MODES:
+        raise InputError(f"there is no mode {compare!r}; choose from {', '.join(MODES)}")
+    wanted = _table("gold", gold)
+    given = with_width(_table("candidate", candidate), wanted)
+    wanted = with_width(wanted, given)
+    nowhere = Database(lambda _: [], lambda _: [], {}, "")
+    _, difference = MODES[compare].compare(
+        Ran("", wanted),
+        Candidate(
+            lambda keep: replace(given, rows=list(keep(iter(given.rows)))),
+            lambda got: Pair(Ran("", wanted), Ran("", got), nowhere, Outline(False), lambda: None),
+            cap=len(given.rows) + 1,
+            ordered=ordered,
+        ),
+    )
+    return Comparison(False, difference.cause, str(difference)) if difference else Comparison(True)
+
+
+def _table(name: str, source: Iterable[Iterable[Any]]) -> Answer:
+    rows = [
+        tuple(
+            _cell(name, at, cell) for cell in _listed(f"{name}[{at}]", "cells, such as (1,)", row)
+        )
+        for at, row in enumerate(_listed(name, "rows, such as [(1,), (2,)]", source))
+    ]
+    for at, row in enumerate(rows):
+        if not row or len(row) != len(rows[0]):
+            raise InputError(
+                f"{name}[{at}] has {len(row)} cells; give each row one for each column"
+            )
+    return Answer([""] * len(rows[0]) if rows else [], rows)
+
+
+def _listed(name: str, parts: str, value: Any) -> Sequence[Any]:
+    # Text and mappings can be iterated too, but would be misread. A set has no order.
+    if isinstance(value, str | bytes | Mapping | set) or not isinstance(value, Iterable):
+        raise InputError(f"{name} is of type {type(value).__name__}; give a list of {parts}")
+    return list(value)
+
+
+def _cell(name: str, at: int, value: Any) -> Any:
+    if value is None or type(value) in (int, str, bytes):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real | Decimal):
+        if math.isnan(number := float(value)):
+            return None
+        return int(value) if isinstance(value, Decimal) and _is_whole(value) else number
+    if isinstance(value, str | datetime.date | datetime.time):
+        return str(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if getattr(value, "shape", None) == ():  # NumPy's other scalars, such as its booleans
+        return _cell(name, at, value.item())
+    kind = type(value).__name__
+    raise InputError(f"{name}[{at}] holds a {kind}; a cell is a number, text, bytes or None")
+
+
+def _is_whole(value: Decimal) -> bool:
+    return math.isfinite(value) and value == value.to_integral_value()

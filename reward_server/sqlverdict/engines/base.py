@@ -1,0 +1,143 @@
+"""What the judge and the audit need of a SQL engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from sqlverdict.answer import Answer, Row, RowFilter
+from sqlverdict.compare.ties import Ties
+from sqlverdict.engines.cpu_timer import Phase
+from sqlverdict.engines.limits import Budget
+from sqlverdict.sql.wrappers import NamedQueries
+
+
+class Version(Hashable, Protocol):
+    """A database at one moment. Caches are keyed on it, so they cannot serve stale rows."""
+
+    @property
+    def name(self) -> str: ...
+
+
+V = TypeVar("V", bound=Version)
+
+
+class Gold(NamedTuple, Generic[V]):
+    version: V
+    #: Empty for rows that the item gave.
+    sql: str
+    answer: Answer
+
+
+class Contents(NamedTuple):
+    views: NamedQueries
+    #: Whether a right query could need more than the floor of its budget.
+    is_large: bool
+
+
+class Relation(NamedTuple):
+    """A table or a view."""
+
+    name: str
+    columns: list[str]
+    #: The CREATE statement, if it is a view.
+    view: str | None
+
+
+class OnVariant(NamedTuple):
+    """Gold's result on one variant, and a way to run more queries there."""
+
+    gold: Answer
+    ties: Ties | None
+    run: Callable[[str], Answer]
+
+
+class Outcome(NamedTuple):
+    """Of checking a match on variants."""
+
+    checked: int
+    #: Why they cannot tell a lucky match from a right one, if they cannot.
+    why_unchecked: str | None = None
+    #: The number of the variant on which the candidate differed, from 1.
+    counterexample: int | None = None
+    #: What each query gave there, in words.
+    gold_gave: str = ""
+    candidate_gave: str = ""
+    candidate_failed: bool = False
+
+
+class NoVariantsError(Exception):
+    """Its text says why."""
+
+
+class Variants(Generic[V]):
+    """Generated databases on which a lucky match fails. This base is an engine that has none."""
+
+    def check(
+        self,
+        gold: Gold[V],
+        count: int,
+        sql: str,
+        budget: Budget,
+        difference: Callable[[OnVariant, Answer], str | None],
+    ) -> Outcome:
+        """Run a candidate on gold's first `count` variants, until `difference` finds one."""
+        return Outcome(0, self.why_unchecked(gold, count))
+
+    def results(
+        self, gold: Gold[V], count: int, sql: str, budget: Budget
+    ) -> list[tuple[list[Row], list[Row]]]:
+        """Gold's rows and the candidate's on each variant. Empty if it fails on one."""
+        return []
+
+    def why_unchecked(self, gold: Gold[V], count: int) -> str | None:
+        return "this engine has no variants"
+
+    def is_constant(
+        self, query: Gold[V], is_written_out: bool, matches: Callable[[Answer], bool]
+    ) -> tuple[bool, int]:
+        """Whether a query's answer ignores the data, and on how many variants it ran."""
+        return is_written_out, 0
+
+    def export(self, gold: Gold[V], number: int) -> bytes:
+        """One variant as a file. Raises NoVariantsError."""
+        raise NoVariantsError(self.why_unchecked(gold, number))
+
+
+class Engine(ABC, Generic[V]):
+    """It lives in a worker. Any method raises DatabaseError where the database is at fault."""
+
+    #: As sqlglot names it.
+    dialect: str
+    variants: Variants[V] = Variants()
+
+    @abstractmethod
+    def names(self) -> list[str]:
+        """Each `db_id` that it serves."""
+
+    @abstractmethod
+    def versions(self, db_id: str, with_test_suite: bool) -> tuple[V, ...]:
+        """The database as it is now, then any others of its suite. Raises UnknownDatabaseError."""
+
+    @abstractmethod
+    def is_current(self, version: V) -> bool:
+        """False if it has changed, so that what ran on it must run again."""
+
+    @abstractmethod
+    def run(
+        self, version: V, sql: str, budget: Budget, phase: Phase, keep: RowFilter = iter
+    ) -> Answer:
+        """Run untrusted SQL within its budget. Raises QueryError for the query's own faults."""
+
+    @abstractmethod
+    def schema(self, version: V) -> list[dict[str, Any]]:
+        """The tables of `GET /databases/{db_id}`."""
+
+    @abstractmethod
+    def relations(self, version: V) -> Mapping[str, Relation]:
+        """By name, in lower case."""
+
+    @abstractmethod
+    def contents(self, version: V) -> Contents: ...
+
+    @abstractmethod
+    def holds_rows(self, version: V) -> bool: ...

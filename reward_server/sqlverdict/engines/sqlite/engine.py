@@ -1,0 +1,82 @@
+"""SQLite files and scripts as an Engine."""
+
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cachetools import LRUCache
+
+from sqlverdict.answer import Answer, RowFilter
+from sqlverdict.caches import SharedCache
+from sqlverdict.engines.base import Contents, Engine, Relation
+from sqlverdict.engines.cpu_timer import CpuTimer, Phase
+from sqlverdict.engines.limits import Budget, Limits
+from sqlverdict.engines.sqlite import schema
+from sqlverdict.engines.sqlite.catalog import Catalog
+from sqlverdict.engines.sqlite.sandbox import Sandbox
+from sqlverdict.engines.sqlite.snapshot import Snapshot, take_snapshot
+from sqlverdict.engines.sqlite.variants.check import SqliteVariants
+
+
+class SqliteEngine(Engine[Snapshot]):
+    dialect = "sqlite"
+
+    def __init__(
+        self, roots: Sequence[Path], limits: Limits, timer: CpuTimer, shared: SharedCache
+    ) -> None:
+        self._limits = limits
+        self._timer = timer
+        self._catalog = Catalog(roots, follow_symlinks=limits.follow_symlinks)
+        self._sandbox = Sandbox(limits, timer)
+        self._snapshots: LRUCache[str, Snapshot] = LRUCache(4096)
+        self.variants = SqliteVariants(self._sandbox, limits, shared)
+
+    def names(self) -> list[str]:
+        return self._catalog.names()
+
+    def versions(self, db_id: str, with_test_suite: bool) -> tuple[Snapshot, ...]:
+        main = self._snapshots.get(db_id)
+        found = None
+        if (
+            main is None
+            or main.nonce
+            or (main.has_journal and not self._sandbox.is_open(main))  # nothing watched for commits
+            or not self.is_current(main)
+        ):
+            self._snapshots.pop(db_id, None)
+            found = self._catalog.find(db_id)
+            self._timer.disarm()
+            try:
+                file = self._catalog.sqlite_file(found)
+            finally:
+                self._timer.relax()
+            main = take_snapshot(file)
+            if main.has_journal:
+                main = main._replace(edition=time.monotonic_ns())
+            if file == found:  # a built file says nothing of changes to its script
+                self._snapshots[db_id] = main
+        if not with_test_suite:
+            return (main,)
+        return main, *map(take_snapshot, self._catalog.suite(found or Path(main.path)))
+
+    def is_current(self, version: Snapshot) -> bool:
+        return version.is_current() and not self._sandbox.saw_commit(version)
+
+    def run(
+        self, version: Snapshot, sql: str, budget: Budget, phase: Phase, keep: RowFilter = iter
+    ) -> Answer:
+        return self._sandbox.run(version, sql, budget, phase, keep)
+
+    def schema(self, version: Snapshot) -> list[dict[str, Any]]:
+        return schema.describe_tables(version, self._sandbox, self._limits)
+
+    def relations(self, version: Snapshot) -> Mapping[str, Relation]:
+        return schema.relations(version, self._limits)
+
+    def contents(self, version: Snapshot) -> Contents:
+        budget = self._limits.gold_budget
+        return schema.read_contents(lambda sql: self.run(version, sql, budget, Phase.GOLD).rows)
+
+    def holds_rows(self, version: Snapshot) -> bool:
+        return schema.holds_rows(version, self._limits)

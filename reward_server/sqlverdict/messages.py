@@ -1,0 +1,165 @@
+"""What the service asks of a worker and what it gets back: typed, for each operation.
+
+On the wire they are marshalled plain tuples behind a length. Unlike pickle, reading runs no code.
+Marshal takes no enum, so a status, a cause or a finding travels as its value.
+"""
+
+import marshal
+import struct
+from collections.abc import Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
+
+LENGTH = struct.Struct("!Q")
+
+
+class Task(NamedTuple):
+    """A database and, where the operation needs one, a gold: queries or rows."""
+
+    db_id: str
+    gold_queries: tuple[str, ...] = ()
+    #: As JSON, which unlike Python's tuples tells 1 from 1.0.
+    gold_rows: str = ""
+
+
+class Case(NamedTuple):
+    """A task's fields, then a candidate for it."""
+
+    db_id: str
+    gold_queries: tuple[str, ...]
+    gold_rows: str
+    ordered: bool | None
+    text: str
+    is_completion: bool
+
+
+class Rules(NamedTuple):
+    compare: str
+    keep_distinct: bool
+    partial_credit: bool
+    variants: int
+    #: The one tag or fence that holds the answer. None lets it stand anywhere.
+    answer_in: str | None = None
+
+
+class AuditOptions(NamedTuple):
+    slow_s: float
+    variants: int
+
+
+class ExecuteOptions(NamedTuple):
+    max_rows: int
+    max_mb: int
+
+
+class NoOptions(NamedTuple):
+    pass
+
+
+class Judged(NamedTuple):
+    status: str
+    sql: str | None
+    detail: str | None
+    cause: str | None
+    overlap: float = 0.0
+    variants_checked: int = 0
+    counterexample: int | None = None
+    variant_results: tuple[str, str] | None = None
+
+
+class Audited(NamedTuple):
+    findings: dict[str, str]
+
+
+class Exported(NamedTuple):
+    file: bytes
+
+
+class Executed(NamedTuple):
+    status: str
+    #: Only where it was extracted from a completion.
+    sql: str | None = None
+    detail: str | None = None
+    columns: Sequence[str] = ()
+    rows: Sequence[Sequence[Any]] = ()
+    truncated: bool = False
+
+
+class Described(NamedTuple):
+    tables: list[dict[str, Any]]
+
+
+class Listed(NamedTuple):
+    databases: list[str]
+
+
+class Fault(NamedTuple):
+    """In place of a reply: the task is at fault, or the item took its worker down."""
+
+    status: str
+    detail: str
+    cause: str | None = None
+
+
+Options = TypeVar("Options", bound=tuple[Any, ...])
+Item = TypeVar("Item", Task, Case)
+Reply = TypeVar("Reply", bound=tuple[Any, ...])
+
+
+class Operation(NamedTuple, Generic[Options, Item, Reply]):
+    """A request is one set of options and several items. Each item gets a reply or a Fault."""
+
+    name: str
+    options: type[Options]
+    item: type[Item]
+    reply: type[Reply]
+
+    def pack_request(self, options: Options, items: Sequence[Item]) -> object:
+        return self.name, tuple(options), list(map(tuple, items))
+
+    def unpack_replies(self, packed: list[tuple[bool, tuple[Any, ...]]]) -> list[Reply | Fault]:
+        return [Fault(*row) if is_fault else self.reply(*row) for is_fault, row in packed]
+
+
+JUDGE = Operation("judge", Rules, Case, Judged)
+AUDIT = Operation("audit", AuditOptions, Task, Audited)
+#: `Rules.variants` is the number of the variant.
+VARIANT = Operation("variant", Rules, Task, Exported)
+EXECUTE = Operation("execute", ExecuteOptions, Case, Executed)
+SCHEMA = Operation("schema", NoOptions, Task, Described)
+NAMES = Operation("names", NoOptions, Task, Listed)
+
+AnyOperation = Operation[Any, Any, Any]
+_BY_NAME: dict[str, AnyOperation] = {
+    one[0]: one for one in (JUDGE, AUDIT, VARIANT, EXECUTE, SCHEMA, NAMES)
+}
+
+
+class Turn(NamedTuple):
+    """A worker's answer to a request: packed replies to its first items, or else a bug's trace."""
+
+    replies: list[tuple[bool, tuple[Any, ...]]]
+    traceback: str | None = None
+
+
+def unpack_request(packed: Any) -> tuple[AnyOperation, Any, list[Any]]:
+    name, options, items = packed
+    operation = _BY_NAME[name]
+    return operation, operation.options(*options), [operation.item(*item) for item in items]
+
+
+def pack_replies(replies: Sequence[tuple[Any, ...]]) -> list[tuple[bool, tuple[Any, ...]]]:
+    return [(type(reply) is Fault, tuple(reply)) for reply in replies]
+
+
+def task_of(item: Task | Case) -> tuple[object, ...]:
+    """Equal for items that share a gold. It hashes and sorts, and is cheaper than a Task."""
+    return item[: len(Task._fields)]
+
+
+def encode(message: Any) -> bytes:
+    body = marshal.dumps(message)
+    return LENGTH.pack(len(body)) + body
+
+
+def decode(body: bytes) -> Any:
+    return marshal.loads(body)
