@@ -8,7 +8,7 @@ from tests.databases import item
 
 TWO = "SELECT 1, 'a' UNION ALL SELECT 2, 'b' ORDER BY 1"
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT max(i) FROM n"
-COUNT = "SELECT count(*) FROM books"
+COUNT = "SELECT count(*) FROM book"
 
 
 @pytest.mark.parametrize(
@@ -27,12 +27,12 @@ COUNT = "SELECT count(*) FROM books"
         (TWO, "SELECT (1", "fair", "error", Cause.SYNTAX),
         (TWO, "SELECT 'a", "fair", "error", Cause.SYNTAX),
         (TWO, "SELECT * FROM nowhere", "fair", "error", Cause.UNKNOWN_TABLE),
-        (TWO, "SELECT `no such table` FROM books", "fair", "error", Cause.UNKNOWN_COLUMN),
+        (TWO, "SELECT `no such table` FROM book", "fair", "error", Cause.UNKNOWN_COLUMN),
         (TWO, "SELECT year(1)", "fair", "error", Cause.UNKNOWN_FUNCTION),
         (TWO, "SELECT json('no such column')", "fair", "error", None),
         (TWO, ENDLESS, "fair", "timeout", Cause.BUDGET),
-        (TWO, "DROP TABLE books", "fair", "rejected", None),
-        ("SELECT nothing_ FROM books", TWO, "fair", "gold_error", Cause.UNKNOWN_COLUMN),
+        (TWO, "DROP TABLE book", "fair", "rejected", None),
+        ("SELECT nothing_ FROM book", TWO, "fair", "gold_error", Cause.UNKNOWN_COLUMN),
     ],
 )
 def test_each_cause(judge, gold, sql, mode, status, cause):
