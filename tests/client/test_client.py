@@ -3,10 +3,11 @@ import gc
 import json
 import multiprocessing
 import pickle
+import signal
 import subprocess
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -192,6 +193,57 @@ def test_a_forgotten_verifier_ends_its_workers(library):
     del verifier
     wait_for(lambda: gc.collect() >= 0 and not any(worker.is_running() for worker in workers))
     assert len(workers) == 2
+
+
+def test_a_scorer_that_is_collected_on_its_own_thread_closes(library):
+    before = set(psutil.Process().children())
+    verifier = Verifier(library, workers=1)
+    (worker,) = set(psutil.Process().children()) - before
+    loop, last_reference = verifier._portal._loop, [verifier]
+    del verifier
+    loop.call_soon_threadsafe(last_reference.clear)
+    wait_for(lambda: loop.is_closed() and not worker.is_running())
+
+
+def test_closing_cancels_the_calls_in_flight(library_server):
+    with ThreadPoolExecutor() as threads:
+        with Client(library_server.url) as client:
+            pending = threads.submit(client.reward, [item(UNSTOPPABLE, "SELECT 1")])
+            wait_for(lambda: library_server.metric("queued_items") == 1)
+        assert isinstance(pending.exception(), CancelledError)
+    wait_for(lambda: library_server.metric("queued_items") == 0)
+
+
+def test_ctrl_c_drops_the_call_and_leaves_the_client_usable(library_server):
+    def interrupt():
+        wait_for(lambda: library_server.metric("queued_items") == 1)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    with Client(library_server.url) as client:
+        threading.Thread(target=interrupt).start()
+        with pytest.raises(KeyboardInterrupt):
+            client.reward([item(UNSTOPPABLE, "SELECT 1")])
+        wait_for(lambda: library_server.metric("queued_items") == 0)
+        assert client.reward(ITEMS).rewards == REWARDS
+
+
+def test_a_process_and_its_forks_exit_without_close(library_server):
+    script = """if True:
+        import gc, os, sys
+        from sqlverdict import Client, Verifier
+        scorers = [Client(sys.argv[1]), Verifier(workers=1)]
+        for use in ("pass", "scorers.clear()", "scorers[0].close()", "scorers[0].databases()"):
+            scorers[0].databases()
+            if not os.fork():
+                exec(use)
+                gc.collect()
+                sys.exit()
+            assert os.wait()[1] == 0
+        print([scorer.databases() for scorer in scorers])
+    """
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", script, library_server.url]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.stdout, done.stderr) == ("[['library'], ['shop']]\n", "")
 
 
 def test_a_plain_script_needs_no_main_guard_and_loads_no_torch():

@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
-from sqlverdict.client.scorer import Backend, Scorer
+from sqlverdict.client.scorer import Backend, Findings, Scorer
 from sqlverdict.client.transport import Endpoint, Transport, normalise_url
 from sqlverdict.errors import InputError, RequestTooLargeError, ServiceError
 from sqlverdict.protocol import (
@@ -117,9 +117,8 @@ class _OverHttp:
             rewards=rewards, results=results, warnings=request.warnings()
         )
 
-    async def audit(self, request: AuditRequest) -> AuditResponse:
-        findings = await self._in_parts("/audit", request, AuditResponse, "findings")
-        return AuditResponse.model_construct(findings=findings)
+    async def audit(self, request: AuditRequest) -> Findings:
+        return await self._in_parts("/audit", request, AuditResponse, "findings")
 
     async def variant(self, request: VariantRequest) -> bytes:
         return await self._transport.call(
@@ -130,8 +129,9 @@ class _OverHttp:
         body = json.dumps(request.model_dump(exclude_none=True))
         return await self._transport.call("/execute", ExecuteResponse.model_validate_json, body)
 
-    async def databases(self) -> DatabaseList:
-        return await self._transport.call("/databases", DatabaseList.model_validate_json)
+    async def databases(self) -> list[str]:
+        listing = await self._transport.call("/databases", DatabaseList.model_validate_json)
+        return listing.databases
 
     async def schema(self, db_id: str) -> DatabaseSchema:
         # Dots are escaped too, or ".." would be taken as a step in the path.

@@ -1,25 +1,29 @@
-"""What `Client` and `Verifier` have in common: everything that a caller sees."""
+"""What `Client` and `Verifier` have in common: everything that a caller sees.
+
+Their backends are async, and live on a thread of their own. That is how one implementation serves
+sync callers, and async callers on any event loop.
+"""
 
 import asyncio
+import math
 import os
 import threading
 import warnings
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, ExitStack
 from types import EllipsisType
 from typing import Any, Protocol, Self, TypeVar
 
+from anyio.from_thread import start_blocking_portal
 from pydantic import BaseModel, ValidationError
 
-from sqlverdict.client.session import Session
 from sqlverdict.errors import InvalidRequestError
 from sqlverdict.protocol import (
     AuditRequest,
-    AuditResponse,
-    DatabaseList,
     DatabaseSchema,
     ExecuteRequest,
     ExecuteResponse,
@@ -39,14 +43,17 @@ from sqlverdict.verdict import Finding
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
 Completion = str | Sequence[Mapping[str, Any]]
+Items = Iterable[Mapping[str, Any] | Item]
+GoldItems = Iterable[Mapping[str, Any] | GoldItem]
+Findings = list[dict[Finding, str]]
 
 
 class Backend(Protocol):
     async def reward(self, request: RewardRequest) -> RewardResponse: ...
-    async def audit(self, request: AuditRequest) -> AuditResponse: ...
+    async def audit(self, request: AuditRequest) -> Findings: ...
     async def variant(self, request: VariantRequest) -> bytes: ...
     async def execute(self, request: ExecuteRequest) -> ExecuteResponse: ...
-    async def databases(self) -> DatabaseList: ...
+    async def databases(self) -> list[str]: ...
     async def schema(self, db_id: str) -> DatabaseSchema: ...
 
 
@@ -57,20 +64,19 @@ class Scorer(ABC):
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._session: Session[Backend] | None = None
+        # One for each process: a fork may copy a lock while another thread holds it.
+        self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+        self._portal: _Portal | None = None
 
     @abstractmethod
     def _open(self) -> AbstractAsyncContextManager[Backend]:
         """The backend. It must hold no reference to `self`, or `self` is never collected."""
 
-    def reward(self, items: Iterable[Mapping[str, Any] | Item], **options: Any) -> RewardResponse:
+    def reward(self, items: Items, **options: Any) -> RewardResponse:
         """Judge the items. `options` are the other fields of `POST /reward`."""
         return _wait(self._reward(items, options))
 
-    async def areward(
-        self, items: Iterable[Mapping[str, Any] | Item], **options: Any
-    ) -> RewardResponse:
+    async def areward(self, items: Items, **options: Any) -> RewardResponse:
         return await asyncio.wrap_future(self._reward(items, options))
 
     def reward_each(
@@ -83,16 +89,12 @@ class Scorer(ABC):
             results.update(zip(indexes, reply.results, strict=True))
         return [results[at] for at in range(len(items))]
 
-    def audit(
-        self, items: Iterable[Mapping[str, Any] | GoldItem], **options: Any
-    ) -> list[dict[Finding, str]]:
+    def audit(self, items: GoldItems, **options: Any) -> Findings:
         """What is wrong with each item's gold."""
-        return _wait(self._audit(items, options)).findings
+        return _wait(self._audit(items, options))
 
-    async def aaudit(
-        self, items: Iterable[Mapping[str, Any] | GoldItem], **options: Any
-    ) -> list[dict[Finding, str]]:
-        return (await asyncio.wrap_future(self._audit(items, options))).findings
+    async def aaudit(self, items: GoldItems, **options: Any) -> Findings:
+        return await asyncio.wrap_future(self._audit(items, options))
 
     def execute(
         self,
@@ -125,11 +127,10 @@ class Scorer(ABC):
         return await asyncio.wrap_future(pending)
 
     def databases(self) -> list[str]:
-        return _wait(self._submit(lambda backend: backend.databases())).databases
+        return _wait(self._submit(lambda backend: backend.databases()))
 
     async def adatabases(self) -> list[str]:
-        listing = self._submit(lambda backend: backend.databases())
-        return (await asyncio.wrap_future(listing)).databases
+        return await asyncio.wrap_future(self._submit(lambda backend: backend.databases()))
 
     def schema(self, db_id: str) -> DatabaseSchema:
         return _wait(self._submit(lambda backend: backend.schema(db_id)))
@@ -139,10 +140,10 @@ class Scorer(ABC):
 
     def close(self) -> None:
         """Free the connections or the workers. A later call opens them again."""
-        with self._lock:
-            session, self._session = self._session, None
-        if session:
-            self._finalizer()
+        with self._locks[os.getpid()]:
+            portal, self._portal = self._portal, None
+        if portal:
+            portal.close()
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self.close)
@@ -160,20 +161,20 @@ class Scorer(ABC):
         await self.aclose()
 
     def __getstate__(self) -> dict[str, Any]:
-        live = ("_lock", "_session", "_finalizer")
+        live = ("_locks", "_portal")
         return {name: value for name, value in vars(self).items() if name not in live}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Scorer.__init__(self)
         vars(self).update(state)
 
-    def _reward(self, items: Iterable[object], options: dict[str, Any]) -> Future[RewardResponse]:
+    def _reward(self, items: Items, options: dict[str, Any]) -> Future[RewardResponse]:
         request = _validated(RewardRequest, items=items, **options)
         for message in request.warnings():
             warnings.warn(message, RankingWarning, stacklevel=3)
         return self._submit(lambda backend: backend.reward(request))
 
-    def _audit(self, items: Iterable[object], options: dict[str, Any]) -> Future[AuditResponse]:
+    def _audit(self, items: GoldItems, options: dict[str, Any]) -> Future[Findings]:
         request = _validated(AuditRequest, items=items, **options)
         return self._submit(lambda backend: backend.audit(request))
 
@@ -187,15 +188,52 @@ class Scorer(ABC):
         request = _validated(VariantRequest, **fields)
         return self._submit(lambda backend: backend.variant(request))
 
-    def _submit(self, work: Callable[[Backend], Awaitable[T]]) -> Future[T]:
-        with self._lock:
-            if self._session is None or self._session.pid != os.getpid():
-                self._session = Session(self._open())
-                self._finalizer = weakref.finalize(self, self._session.close)
-            future = self._session.submit(work)
+    def _submit(self, work: Callable[[Backend], Coroutine[Any, Any, T]]) -> Future[T]:
+        with self._locks[os.getpid()]:
+            return self._opened().submit(work, self)
+
+    def _opened(self) -> "_Portal":
+        if self._portal is None or self._portal.pid != os.getpid():
+            self._portal = _Portal(self)
+        return self._portal
+
+
+class _Portal:
+    """A scorer's backend on anyio's portal, until `close()`, the scorer's collection or exit."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.pid = os.getpid()
         # A call in flight keeps its scorer open, even if the caller let go of it.
-        future.add_done_callback(lambda _: self)
+        self._calls: dict[Future[Any], Scorer] = {}
+        with ExitStack() as stack:
+            portal = stack.enter_context(start_blocking_portal(name="sqlverdict"))
+            self._backend = stack.enter_context(portal.wrap_async_context_manager(scorer._open()))
+            self._loop = portal.call(asyncio.get_running_loop)
+            self._thread = portal.call(threading.current_thread)
+            # A forked child that collected the portal would wait for ever on the parent's thread.
+            # It never collects what that thread holds, such as the arguments of a task.
+            stack.callback(portal.start_task_soon(asyncio.sleep, math.inf, self).cancel)
+            self._stack = stack.pop_all()
+        self.close = weakref.finalize(scorer, self._close)
+
+    def submit(
+        self, work: Callable[[Backend], Coroutine[Any, Any, T]], scorer: Scorer
+    ) -> Future[T]:
+        # The portal's own `start_task_soon` blocks an async caller's loop, at twice the CPU time.
+        future = asyncio.run_coroutine_threadsafe(work(self._backend), self._loop)
+        self._calls[future] = scorer
+        future.add_done_callback(self._calls.pop)
         return future
+
+    def _close(self) -> None:
+        if self.pid != os.getpid():
+            return  # a forked copy: the thread and the backend are the parent's
+        for call in list(self._calls):
+            call.cancel()
+        if threading.current_thread() is self._thread:  # It cannot wait for its own end.
+            threading.Thread(target=self._stack.close, daemon=False).start()
+        else:
+            self._stack.close()
 
 
 def _validated(model: type[Model], **fields: Any) -> Model:

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlverdict.client.scorer import Backend, Scorer
+from sqlverdict.client.scorer import Backend, Findings, Scorer
 from sqlverdict.protocol import (
     AuditRequest,
     AuditResponse,
@@ -37,14 +37,10 @@ class Verifier(Scorer):
         self._databases = [Path(path).expanduser().absolute() for path in paths]
         self._settings = VerifierSettings.load(**settings)
         # Opening now reports a bad path where it was given.
-        self._submit(_started).result()
+        self._opened()
 
     def _open(self) -> AbstractAsyncContextManager[Backend]:
         return _running(Service(self._databases, self._settings))
-
-
-async def _started(_: Backend) -> None:
-    """Any call waits for the workers, and raises what kept them from starting."""
 
 
 @asynccontextmanager
@@ -65,8 +61,8 @@ class _InProcess:
     async def reward(self, request: RewardRequest) -> RewardResponse:
         return RewardResponse.model_validate(await self._service.reward(request, object()))
 
-    async def audit(self, request: AuditRequest) -> AuditResponse:
-        return AuditResponse.model_validate(await self._service.audit(request, object()))
+    async def audit(self, request: AuditRequest) -> Findings:
+        return AuditResponse.model_validate(await self._service.audit(request, object())).findings
 
     async def variant(self, request: VariantRequest) -> bytes:
         return await self._service.variant(request, object())
@@ -74,8 +70,8 @@ class _InProcess:
     async def execute(self, request: ExecuteRequest) -> ExecuteResponse:
         return ExecuteResponse.model_validate(await self._service.execute(request, object()))
 
-    async def databases(self) -> DatabaseList:
-        return DatabaseList.model_validate(await self._service.databases(object()))
+    async def databases(self) -> list[str]:
+        return DatabaseList.model_validate(await self._service.databases(object())).databases
 
     async def schema(self, db_id: str) -> DatabaseSchema:
         return DatabaseSchema.model_validate(await self._service.schema(db_id, object()))
