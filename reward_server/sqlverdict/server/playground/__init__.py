@@ -1,15 +1,12 @@
 """The page at `/`: static files that call the server's own routes."""
 
-from importlib.resources import files
+import mimetypes
+from pathlib import Path
+from typing import Any
 
-from fastapi import FastAPI, HTTPException, Response
+from fastapi import FastAPI, Request, Response
+from starlette.staticfiles import StaticFiles
 
-_MEDIA_TYPES = {
-    "html": "text/html",
-    "css": "text/css",
-    "js": "text/javascript",
-    "svg": "image/svg+xml",
-}
 _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
@@ -31,24 +28,20 @@ _HEADERS = {
 }
 
 
+class _FilesWithPolicy(StaticFiles):
+    def file_response(self, *args: Any, **kwargs: Any) -> Response:
+        response = super().file_response(*args, **kwargs)
+        response.headers.update(_HEADERS)
+        return response
+
+
 def add_playground(app: FastAPI) -> None:
     """The files hold no data, so they need no key."""
-    assets = {
-        file.name: (file.read_bytes(), media_type)
-        for file in (files(__name__) / "static").iterdir()
-        if (media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]))
-    }
-    page = assets.pop("index.html")
-
-    def reply(content: bytes, media_type: str) -> Response:
-        return Response(content, headers=_HEADERS, media_type=media_type)
+    # The system's own table may name a type that browsers refuse for a module.
+    mimetypes.add_type("text/javascript", ".js")
+    files = _FilesWithPolicy(directory=Path(__file__).with_name("static"))
+    app.mount("/playground", files)
 
     @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
-    async def home() -> Response:
-        return reply(*page)
-
-    @app.get("/playground/{name}", include_in_schema=False)
-    async def asset(name: str) -> Response:
-        if name not in assets:
-            raise HTTPException(404)
-        return reply(*assets[name])
+    async def home(request: Request) -> Response:
+        return await files.get_response("index.html", request.scope)
