@@ -165,7 +165,7 @@ def test_spider_mode_shows_the_queries_that_the_server_ran(opened, keep_distinct
 @pytest.mark.parametrize("encoding", ["UTF-8", "UTF-16be"])
 def test_a_variants_file_is_read_as_sqlite_reads_it(opened, tmp_path, encoding):
     path = build(tmp_path / "v.db", f"PRAGMA page_size=512; PRAGMA encoding='{encoding}'; {FILE}")
-    script = """async text => JSON.stringify((await import("./playground/stored-tables.js"))
+    script = """async text => JSON.stringify((await import("./playground/sqlite-file.js"))
         .storedTables(Uint8Array.from(atob(text), char => char.charCodeAt(0)).buffer))"""
     tables = json.loads(opened.page.evaluate(script, base64.b64encode(path.read_bytes()).decode()))
     assert {table["name"]: table["columns"] for table in tables} == {

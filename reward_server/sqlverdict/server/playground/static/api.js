@@ -1,20 +1,23 @@
-// The server's routes. URLs are relative, so the page works behind a path prefix.
+// The server's routes, and the API key that they may want. The key is kept in memory only.
+// URLs are relative, so the page works behind a path prefix.
 
 import { parseKeepingNumbers } from "./cells.js";
+import { byId } from "./dom.js";
 
 const DEADLINE_MS = 300_000;
 const NOT_OURS = "The reply is not from sqlverdict. Check any proxy in front of it.";
+const WRONG_KEY = "The server refused that key. It must equal the server's SQLVERDICT_API_KEY.";
+const IMPOSSIBLE_KEY = "That cannot be the key: a key is plain ASCII with no spaces.";
 
 let key = "";
 
-export class ServerError extends Error {
+class ServerError extends Error {
   constructor(message, status = null) {
     super(message);
     this.status = status;
   }
 }
 
-export const useKey = (given) => (key = given);
 export const hasKey = () => key !== "";
 
 export const databases = (signal) => json("databases", null, signal, (r) => r.databases.slice());
@@ -75,4 +78,30 @@ function cause(bytes) {
   } catch {
     return "."; // a proxy's own error page
   }
+}
+
+/** Call it on a 401. `resume` runs once a key is given. */
+export function askForKey(resume) {
+  const [form, field, complaint] = ["key-form", "key", "key-problem"].map(byId);
+  form.hidden = false;
+  complaint.textContent = hasKey() ? WRONG_KEY : "";
+  field.focus();
+  field.select();
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    const given = field.value.trim();
+    const isPossible = /^[!-~]+$/.test(given);
+    complaint.textContent = isPossible ? "" : IMPOSSIBLE_KEY;
+    if (!isPossible) return;
+    key = given;
+    resume();
+  };
+}
+
+/** Call it when the server has answered. */
+export function stopAskingForKey() {
+  if (byId("key-form").hidden) return;
+  byId("key-form").hidden = true;
+  byId("key").value = "";
+  byId("gold").focus();
 }

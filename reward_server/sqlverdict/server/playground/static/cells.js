@@ -13,7 +13,7 @@ export function parseKeepingNumbers(json) {
   return JSON.parse(json.replace(STRING_OR_NUMBER, boxed));
 }
 
-export const isNumber = (cell) => cell?.number !== undefined;
+const isNumber = (cell) => cell?.number !== undefined;
 export const isFloat = (cell) => isNumber(cell) && /[.e]/i.test(cell.number);
 
 /** Equal for cells that are exactly equal, as 1 and 1.0 are. */

@@ -2,11 +2,8 @@
 
 import * as api from "./api.js";
 import { byId, element, fill, hint, problem } from "./dom.js";
-import { examplesFor } from "./examples.js";
-import { showModeOptions, writeExample } from "./form.js";
-import { askForKey, stopAskingForKey } from "./key.js";
+import { examplesFor, schemaView, showModeOptions, writeExample } from "./form.js";
 import { judge, outdate } from "./outcome.js";
-import { schemaView } from "./schema.js";
 
 const DATABASES_TRIED = 10;
 const UNREADABLE = [404, 409];
@@ -34,11 +31,11 @@ async function open() {
     fill(byId("database"), names.map((value) => element("option", { value }, value)));
     byId("database").value = name;
     byId("workbench").hidden = false;
-    stopAskingForKey();
+    api.stopAskingForKey();
     showDatabase(tables);
   } catch (error) {
     if (signal.aborted) return;
-    if (error.status === 401) askForKey(open);
+    if (error.status === 401) api.askForKey(open);
     else fail("The playground cannot start", error.message);
   }
 }

@@ -29,7 +29,7 @@ export function tokenTree(sql) {
 export const isWord = (token, word) => typeof token === "string" && token.toUpperCase() === word;
 export const hasWord = (tokens, word) => tokens.some((token) => isWord(token, word));
 
-/** The query as the mode runs it. Mirrors `rewrite` in verify/compare/spider.py. */
+/** The query as the mode runs it. Mirrors `rewrite` in compare/spider.py. */
 export function asRun(sql, { compare, keep_distinct: keepDistinct }) {
   if (compare !== "spider") return sql;
   const closed = sql.replace(/([<>!]) =/g, "$1=");
