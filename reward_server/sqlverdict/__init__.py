@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sqlverdict import moved
 from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
 from sqlverdict.verdict import Cause, Status
 
@@ -30,6 +31,8 @@ _LOADED_ON_USE = {
     "compare_rows": "sqlverdict.compare.modes",
     "extract_sql": "sqlverdict.sql.extraction.extract",
 }
+
+moved.install()
 
 
 def __getattr__(name: str) -> Any:
