@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from sqlverdict.engines.sqlite.builds import build_database
+from sqlverdict.engines.sqlite.scripts import build_database
 from sqlverdict.errors import InputError
 
 SPLITS = ("train", "validation", "test", "test_unseen")

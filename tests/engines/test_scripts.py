@@ -11,7 +11,7 @@ import apsw
 import pytest
 
 from sqlverdict.engines.sqlite import scripts as running
-from sqlverdict.engines.sqlite.builds import Builds, build_database
+from sqlverdict.engines.sqlite.scripts import Builds, build_database
 from sqlverdict.errors import DatabaseError
 from tests.databases import ENDLESS, LIBRARY, build, contents, holding
 

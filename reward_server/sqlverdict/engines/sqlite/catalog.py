@@ -11,8 +11,7 @@ from pathlib import Path
 from cachetools import TTLCache
 from cachetools.func import ttl_cache
 
-from sqlverdict.engines.sqlite.builds import Builds
-from sqlverdict.engines.sqlite.scripts import creates_tables, is_script
+from sqlverdict.engines.sqlite.scripts import Builds, creates_tables, is_script
 from sqlverdict.errors import DatabaseError, InputError, UnknownDatabaseError
 
 log = logging.getLogger(__name__)

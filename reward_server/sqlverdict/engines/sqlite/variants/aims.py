@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from sqlverdict.answer import QueryError, Row
 from sqlverdict.engines.sqlite.variants.analysis import Analysis, Condition
 from sqlverdict.engines.sqlite.variants.domains import Domain, cells_of
+from sqlverdict.engines.sqlite.variants.images import Scratch
 from sqlverdict.engines.sqlite.variants.plan import TablePlan, Trust
 from sqlverdict.engines.sqlite.variants.sample import Fetch, read_rows
-from sqlverdict.engines.sqlite.variants.scratch import Scratch
 from sqlverdict.engines.sqlite.variants.targets import (
     Passing,
     calculator,
@@ -248,9 +248,5 @@ class Aiming:
             for is_hit in (True, False)
         )
         return Aim(
-            hits_,
-            misses,
-            frozenset(row for side in hits_ for row in side.values),
-            named,
-            onces,
+            hits_, misses, frozenset(row for side in hits_ for row in side.values), named, onces
         )

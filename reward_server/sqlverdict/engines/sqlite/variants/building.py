@@ -13,12 +13,12 @@ from sqlverdict.engines.sqlite.variants.aims import Aiming
 from sqlverdict.engines.sqlite.variants.analysis import Analysis, analyse_query
 from sqlverdict.engines.sqlite.variants.domains import domains_of
 from sqlverdict.engines.sqlite.variants.drawing import TableSpec, most_rows
+from sqlverdict.engines.sqlite.variants.images import Scratch, make_template
 from sqlverdict.engines.sqlite.variants.layout import Place
 from sqlverdict.engines.sqlite.variants.plan import TablePlan, Trust
 from sqlverdict.engines.sqlite.variants.planning import depended_on, make_plan
 from sqlverdict.engines.sqlite.variants.profile import Profile
 from sqlverdict.engines.sqlite.variants.sample import Fetch
-from sqlverdict.engines.sqlite.variants.scratch import Scratch, make_template
 from sqlverdict.engines.sqlite.variants.search import Search, Variant
 
 # A look at the real data may cost this on top of what gold did.

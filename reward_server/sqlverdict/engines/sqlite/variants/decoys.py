@@ -31,7 +31,7 @@ class Move(Enum):
 
 
 class Decoy:
-    """An edit for a rows. It uses none of the population's chance, so all else stays the same."""
+    """Edits a population. It draws none of its random numbers, so all else stays the same."""
 
     def __init__(
         self, home: TableSpec, aim: Aim, named: Named, analysis: Analysis, move: Move

@@ -13,9 +13,9 @@ from typing import Any
 
 from sqlverdict.answer import QueryError, Row
 from sqlverdict.engines.sqlite.variants.formats import Format
+from sqlverdict.engines.sqlite.variants.images import Scratch
 from sqlverdict.engines.sqlite.variants.layout import names_in
 from sqlverdict.engines.sqlite.variants.plan import TablePlan, Trust
-from sqlverdict.engines.sqlite.variants.scratch import Scratch
 from sqlverdict.engines.sqlite.variants.targets import evaluator
 from sqlverdict.sql.statement import quote_name
 

@@ -219,7 +219,7 @@ class Styles:
         if turn == _LARGE and attempt < 2:
             style = style._replace(hot_share=0.8, variety=3.0, focus=rows)
         elif analysis.ranks and chance.random() < 0.5:
-            style = style._replace(focus=rows)  # a close race is easily decided by a slip
+            style = style._replace(focus=rows)  # a close race is easily decided by a mistake
         if chance.random() < self._single_share:
             # Only a group of one row puts its total on the boundary.
             style = style._replace(variety=3.0, focus=rows, extreme=0, has_single_children=True)

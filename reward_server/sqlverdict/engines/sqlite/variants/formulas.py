@@ -139,12 +139,7 @@ def of_text(
 
 
 def of_dates(
-    name: str,
-    table: Table,
-    rows: list[Record],
-    open_: list[str],
-    sources: list[str],
-    fetch: Fetch,
+    name: str, table: Table, rows: list[Record], open_: list[str], sources: list[str], fetch: Fetch
 ) -> Iterator[tuple[str, Formula]]:
     dates = [column for column in sources if any(is_date(row[column]) for row in rows)][:4]
     formulas = [_in_row(name, part, [day]) for day in dates for part in _PARTS_OF_A_DATE]

@@ -1,23 +1,42 @@
-"""Variants as lists of pages, and a way to query them without opening each.
+"""The in-memory database in which variants are put together, and their images: lists of pages.
+
+That database has no authorizer: it runs only our own statements, and a gold that the sandbox has
+accepted, with small edits.
 
 Opening a database costs ten times what a query on a variant does, because SQLite parses the schema
-and prepares the query again. So one connection stays open for each schema, and the file beneath it
+and prepares the query again. So one connection stays open for each schema, and the image beneath it
 is swapped. To SQLite, that looks like another process's commit.
 """
 
+import contextlib
 from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from hashlib import blake2b
+from itertools import islice
 from typing import Any, NamedTuple
 
 import apsw
 
-from sqlverdict.engines.limits import Limits
-from sqlverdict.engines.sqlite.connection import Clock, open_through
+from sqlverdict.answer import QueryError, Row
+from sqlverdict.engines.limits import Limits, collect
+from sqlverdict.engines.sqlite.connection import Clock, open_in_memory, open_through, refusal
 from sqlverdict.engines.sqlite.sandbox import Sandbox
+from sqlverdict.engines.sqlite.variants.layout import Table, fold
+from sqlverdict.sql.statement import first_statement
+from sqlverdict.verdict import Status
 
 PAGE_BYTES = 1024
 
 _OPEN_SCHEMAS = 64
 _CHANGE_COUNTER = slice(24, 28)
+
+# Steps alone decide here, so that every replica builds the same variants.
+_STEPS_A_QUERY = 5_000_000
+_STEPS_IN_ALL = 60_000_000
+_STEPS_PER_CHECK = 10_000
+# About what it costs to make up a row, and a value, in Python.
+_STEPS_A_ROW, _STEPS_A_VALUE = 200, 20
+_MOST_ROWS = 20_000
 
 
 class Image(NamedTuple):
@@ -98,3 +117,95 @@ class Viewer:
             connection = open_through(_FileSystem.NAME, self._limits)
             self._open[image.schema] = self._sandbox.guarded(connection)
         return self._open[image.schema]
+
+
+def make_template(
+    tables: Iterable[Table], views: Iterable[str], limits: Limits
+) -> tuple[bytes, set[str]]:
+    """A database with no rows, and its tables: one may need a function that we lack."""
+    made = set()
+    with contextlib.closing(open_in_memory(None, 0, limits)) as connection:
+        connection.execute(f"PRAGMA page_size = {PAGE_BYTES}")
+        for table in tables:
+            with contextlib.suppress(apsw.Error):
+                for statement in table.statements:
+                    connection.execute(first_statement(statement))
+                    made.add(fold(table.name))
+        for view in views:
+            with contextlib.suppress(apsw.Error):
+                connection.execute(first_statement(view))
+        return connection.serialize("main") or b"", made
+
+
+class Scratch:
+    def __init__(self, template: bytes, limits: Limits) -> None:
+        self._limits = limits
+        self._schema = blake2b(template, digest_size=16).digest()
+        self._pages: dict[bytes, bytes] = {}
+        self._steps = self._stop_at = 0
+        self._connection = open_in_memory(None, 256, limits)
+        self._connection.execute(f"PRAGMA page_size = {PAGE_BYTES}")
+        # A copy, because a deserialized database hides uncommitted rows from `serialize`.
+        with (
+            contextlib.closing(open_in_memory(template, 0, limits)) as source,
+            self._connection.backup("main", source, "main") as backup,
+        ):
+            backup.step()
+        self._connection.set_progress_handler(self._is_over_budget, _STEPS_PER_CHECK)
+        self._cursor = self._connection.cursor()
+
+    @property
+    def is_spent(self) -> bool:
+        return self._steps > _STEPS_IN_ALL
+
+    def write(self, sql: str, values: Sequence[Any] = ()) -> int:
+        """The number of rows changed. Raises apsw's errors."""
+        self._stop_at = self._steps + _STEPS_IN_ALL
+        self._cursor.execute(sql, values)
+        return self._connection.changes()
+
+    def write_each(self, sql: str, rows: Sequence[Row]) -> int:
+        """As `write`, once for each row."""
+        self._steps += len(rows) * (_STEPS_A_ROW + _STEPS_A_VALUE * len(rows[0])) if rows else 0
+        self._stop_at = self._steps + _STEPS_IN_ALL
+        before = self._connection.total_changes()
+        self._cursor.executemany(sql, rows)
+        return self._connection.total_changes() - before
+
+    def ask(self, sql: str, each: Sequence[Row] | None = None) -> list[Row]:
+        """Run a gold, or something made from it. Raises QueryError."""
+        self._stop_at = self._steps + _STEPS_A_QUERY
+        try:
+            cursor = self._cursor
+            source = cursor.execute(sql) if each is None else cursor.executemany(sql, each)
+            first = next(source, None)
+            if first is None:
+                return []
+            rows = [first, *collect(islice(source, _MOST_ROWS), len(first), self._limits)[0]]
+            if len(rows) > _MOST_ROWS:
+                raise QueryError(Status.LIMIT, "too many rows")
+        except (apsw.Error, QueryError, MemoryError, UnicodeError, OverflowError) as error:
+            self._cursor.close(True)
+            self._cursor = self._connection.cursor()
+            raise refusal(error) from None
+        return rows
+
+    def begin(self) -> None:
+        """Start again from empty tables."""
+        if self._connection.in_transaction:
+            self.write("ROLLBACK")
+        self.write("BEGIN")
+
+    def image(self) -> Image:
+        """The database with the rows written since `begin`."""
+        file = self._connection.serialize("main")
+        pages = [file[at : at + PAGE_BYTES] for at in range(0, len(file), PAGE_BYTES)]
+        # A gold's variants have many pages in common.
+        return Image(self._schema, tuple(map(self._pages.setdefault, pages, pages)))
+
+    def close(self) -> None:
+        self._connection.close(True)
+
+    def _is_over_budget(self) -> bool:
+        self._steps += _STEPS_PER_CHECK
+        return self._steps > self._stop_at

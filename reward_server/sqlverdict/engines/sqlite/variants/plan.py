@@ -1,4 +1,4 @@
-"""Instructions for population each table of one gold's variants."""
+"""Instructions for populating each table of one gold's variants."""
 
 from dataclasses import dataclass, field
 from enum import IntEnum

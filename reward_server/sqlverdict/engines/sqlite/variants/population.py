@@ -15,10 +15,10 @@ import apsw
 
 from sqlverdict.answer import Row
 from sqlverdict.engines.sqlite.variants.drawing import Style, TableSpec, draw, draw_aimed
+from sqlverdict.engines.sqlite.variants.images import Scratch
 from sqlverdict.engines.sqlite.variants.layout import Link
 from sqlverdict.engines.sqlite.variants.plan import TablePlan
 from sqlverdict.engines.sqlite.variants.references import drop_dangling
-from sqlverdict.engines.sqlite.variants.scratch import Scratch
 from sqlverdict.sql.statement import quote_name
 
 _SPOILT_SHARE = 0.65
@@ -55,13 +55,13 @@ class Population:
         self._chance = chance
         self._edit = edit
         self._drafts: dict[str, _Draft] = {}
-        self._recipes: list[TableSpec] = []
+        self._specs: list[TableSpec] = []
         self._last_joining: TableSpec | None = None
         self._may_dangle = False
 
     def fill(self, specs: Sequence[TableSpec], rows: int | None = None) -> None:
         """Parents come first, but for circles."""
-        self._recipes += specs
+        self._specs += specs
         self._last_joining = next((one for one in specs[::-1] if one.plan.aimed_links), None)
         in_circle: set[str] = set()
         waiting = {spec.plan.name for spec in specs}
@@ -81,8 +81,8 @@ class Population:
             self._insert(spec, draft)
             self._may_dangle |= bool(spec.plan.unsteered) or spec.plan.name in in_circle
         if self._may_dangle:
-            drop_dangling([spec.plan for spec in self._recipes], self._scratch)
-        for spec in reversed(self._recipes):
+            drop_dangling([spec.plan for spec in self._specs], self._scratch)
+        for spec in reversed(self._specs):
             for update in spec.updates:
                 self._scratch.write(update)
 
@@ -157,7 +157,7 @@ class Population:
 
     def _complete_key(self, link: Link, parent: _Draft) -> None:
         """In a circle, the parent's key may hold references that it has yet to follow."""
-        spec = next(one for one in self._recipes if one.plan.name == link.parent)
+        spec = next(one for one in self._specs if one.plan.name == link.parent)
         for own in spec.links:
             if any(name in own.columns and name not in parent.columns for name in link.references):
                 self._refer(spec, own)

@@ -14,10 +14,10 @@ import apsw
 
 from sqlverdict.answer import Row
 from sqlverdict.engines.sqlite.variants.drawing import TableSpec
+from sqlverdict.engines.sqlite.variants.images import Scratch
 from sqlverdict.engines.sqlite.variants.layout import Link, Place
 from sqlverdict.engines.sqlite.variants.plan import TablePlan
 from sqlverdict.engines.sqlite.variants.sample import Fetch, first_rows
-from sqlverdict.engines.sqlite.variants.scratch import Scratch
 from sqlverdict.sql.statement import quote_name
 
 _MOST_CELLS = 200_000
@@ -63,11 +63,11 @@ def _deletion(link: Link) -> str:
 
 class Excerpts:
     def __init__(self, core: Sequence[TableSpec], rest: Sequence[TableSpec], fetch: Fetch) -> None:
-        self._recipes = [*core, *rest]
+        self._specs = [*core, *rest]
         self._read = [spec for spec in core if spec.plan.read and not spec.plan.is_lookup] or core
         self._rows: dict[str, list[Row]] = {}
         room = _MOST_CELLS
-        for plan in (spec.plan for spec in self._recipes):
+        for plan in (spec.plan for spec in self._specs):
             table = plan.profile.table
             rows = first_rows(table, fetch)[0][: max(room // len(table.columns), 50)]
             room -= len(rows) * len(table.columns)
@@ -78,14 +78,14 @@ class Excerpts:
 
     def fill(self, scratch: Scratch, chance: Random) -> None:
         share = chance.choice((0.05, 0.15, 0.4)) / len(self._read)
-        for spec in self._recipes:
+        for spec in self._specs:
             rows = self._rows[spec.plan.name]
             if spec in self._read and len(rows) > 1:
                 gone = set(chance.sample(range(len(rows)), math.ceil(share * len(rows))))
                 rows = [row for at, row in enumerate(rows) if at not in gone]
             with contextlib.suppress(apsw.Error):
                 scratch.write_each(spec.insert, rows)
-        drop_dangling([spec.plan for spec in self._recipes], scratch)
-        for spec in reversed(self._recipes):
+        drop_dangling([spec.plan for spec in self._specs], scratch)
+        for spec in reversed(self._specs):
             for update in spec.updates:
                 scratch.write(update)

@@ -18,7 +18,7 @@ from sqlverdict.compare.ties import Ties, find_ties
 from sqlverdict.engines.sqlite.variants.analysis import Analysis
 from sqlverdict.engines.sqlite.variants.decoys import Decoy, Move, decoys_for
 from sqlverdict.engines.sqlite.variants.drawing import TRIES, Style, Styles, TableSpec
-from sqlverdict.engines.sqlite.variants.images import Image
+from sqlverdict.engines.sqlite.variants.images import Image, Scratch
 from sqlverdict.engines.sqlite.variants.mutants import (
     mutants_of,
     ranking_subqueries,
@@ -27,7 +27,6 @@ from sqlverdict.engines.sqlite.variants.mutants import (
 from sqlverdict.engines.sqlite.variants.population import Population
 from sqlverdict.engines.sqlite.variants.references import Excerpts
 from sqlverdict.engines.sqlite.variants.sample import Fetch
-from sqlverdict.engines.sqlite.variants.scratch import Scratch
 from sqlverdict.sql.outline import outline_of
 from sqlverdict.sql.statement import quote_name
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from sqlverdict.answer import QueryError, Row
 from sqlverdict.engines.sqlite.variants.analysis import SUBJECT, Condition
 from sqlverdict.engines.sqlite.variants.formats import Format, Scale, is_date
-from sqlverdict.engines.sqlite.variants.scratch import Scratch
+from sqlverdict.engines.sqlite.variants.images import Scratch
 from sqlverdict.sql.statement import quote_name, single_query
 from sqlverdict.verdict import Status
 
