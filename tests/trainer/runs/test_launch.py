@@ -23,7 +23,7 @@ from sqlverdict_train.config.loading import load_recipe, recipe_keys
 from sqlverdict_train.kinds.reward_server import RewardService
 from sqlverdict_train.run_folder.claim import claim_folder
 from sqlverdict_train.run_folder.layout import RunFolder
-from sqlverdict_train.supervisor import processes as rollout
+from sqlverdict_train.supervisor import processes
 from sqlverdict_train.supervisor.commands import (
     Command,
     check_launch,
@@ -32,7 +32,7 @@ from sqlverdict_train.supervisor.commands import (
     stage_command,
     vllm_command,
 )
-from sqlverdict_train.supervisor.nodes import Announcer, Listener, follow
+from sqlverdict_train.supervisor.nodes import Announcer, Listener, run_secondary_node
 from sqlverdict_train.supervisor.processes import CrashError, run_child, running
 from tests.servers import free_port, run_cli, wait_for
 from tests.trainer.manual import documented_keys, manual_page
@@ -106,7 +106,7 @@ def test_the_command_refuses_before_it_makes_a_folder(tmp_path, overrides, messa
 def test_a_missing_vllm_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "vllm", None)
     with pytest.raises(InputError, match=r"pip install 'trl\[vllm\]'"):
-        rollout.check_vllm_is_installed(launch(*SERVER))
+        processes.check_vllm_is_installed(launch(*SERVER))
 
 
 def test_devices_count_among_the_visible_ones(monkeypatch):
@@ -252,7 +252,7 @@ def told(caplog):
 
 def test_a_stage_ends_with_its_vllm_server_and_nothing_is_left(tmp_path, caplog):
     caplog.set_level("INFO", "sqlverdict_train")
-    with rollout.vllm_server(launch(*stand_in()), "the/model") as watch:
+    with processes.vllm_server(launch(*stand_in()), "the/model") as watch:
         seen = told(caplog)
         server, worker = map(psutil.Process, seen.pop("pids"))
         watch()
@@ -280,7 +280,7 @@ def test_a_stage_ends_with_its_vllm_server_and_nothing_is_left(tmp_path, caplog)
 def test_a_vllm_server_that_does_not_start_is_a_crash(overrides, message):
     with (
         pytest.raises(CrashError, match=message),
-        rollout.vllm_server(launch(*stand_in(*overrides)), "model"),
+        processes.vllm_server(launch(*stand_in(*overrides)), "model"),
     ):
         pass
 
@@ -302,13 +302,13 @@ def test_vllm_does_not_outlive_a_killed_supervisor():
     all_gone(family)
 
 
-def test_accelerates_processes_end_even_if_their_keeper_is_killed():
+def test_accelerates_processes_end_even_if_their_reaper_is_killed():
     program = "import signal, sqlverdict_train.stages.__main__ as c; c.serve_parent(signal.pause)"
     command = Command(["setsid", "--wait", sys.executable, "-c", program], {"RANK": "1"}, True)
-    with running(command, print) as keeper:
-        [rank] = wait_for(psutil.Process(keeper.pid).children)
+    with running(command, print) as reaper:
+        [rank] = wait_for(psutil.Process(reaper.pid).children)
         wait_for(lambda: os.getsid(rank.pid) == rank.pid)  # As torchrun starts it.
-        keeper.kill()
+        reaper.kill()
     all_gone([rank])
 
 
@@ -333,7 +333,7 @@ def test_a_node_ends_with_the_main_nodes_error(tmp_path):
     threading.Thread(target=main, daemon=True).start()
     try:
         with pytest.raises(SqlVerdictError, match="the main node gave up: bad recipe"):
-            follow(folder, recipe, RewardService(recipe, None))
+            run_secondary_node(folder, recipe, RewardService(recipe, None))
     finally:
         heard.set()
 
@@ -347,4 +347,4 @@ def test_a_node_with_another_recipe_is_refused(prepared, tiny):
         announcer.attempt("sft", free_port()),
         pytest.raises(InputError, match=r"differs from the main node's:\n  seed: 0 -> 9"),
     ):
-        follow(folder, recipe, RewardService(recipe, None))
+        run_secondary_node(folder, recipe, RewardService(recipe, None))

@@ -38,8 +38,8 @@ def test_two_processes_train_and_two_nodes_resume_to_the_same_weights(
     other = start(folder.path, [*nodes, "launch.node_rank=1"])  # With a server of its own.
     main = start(folder.path, nodes, "--server", client.url)
     stage = other.at(gate)
-    keeper = main.child("sqlverdict_train.supervisor.reaper")
-    first_try = [keeper, *keeper.children(recursive=True)]
+    reaper = main.child("sqlverdict_train.supervisor.reaper")
+    first_try = [reaper, *reaper.children(recursive=True)]
     kill(stage)
     gate.unlink()
     all_gone(first_try)

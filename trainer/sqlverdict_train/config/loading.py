@@ -171,6 +171,7 @@ def _explain(problem: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def rollout_options(rollout: RolloutSettings) -> dict[str, Any]:
+    """The options of TRL's that `[launch.rollout]` stands for."""
     if rollout.vllm == "off":
         return {}
     options: dict[str, Any] = {"use_vllm": True, "vllm_mode": rollout.vllm}

@@ -1,4 +1,4 @@
-"""Which charts a run gets, their numbers, and the reason for each that is missing."""
+"""Which charts a run gets, the reason for each that is missing, and where the time went."""
 
 import math
 import re

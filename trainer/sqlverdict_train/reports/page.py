@@ -1,11 +1,10 @@
-"""`report.html`: one file that needs no network and no scripts."""
+"""`report.html`: one file that needs no network and no scripts, with its charts as SVG."""
 
 import base64
 import errno
 import io
 import re
 import secrets
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
 from sqlverdict.errors import InputError, SqlVerdictError
+from sqlverdict.files import atomic_write
 from sqlverdict_train.reports.charts import STATUS_COLOURS, Chart, Curve, stage_charts, time_use
 from sqlverdict_train.reports.reading import table
 from sqlverdict_train.reports.run_report import RunReport
@@ -50,20 +50,17 @@ Numbers = NDArray[np.float64]
 def write_page(run: RunReport, path: Path) -> None:
     page = _render(run).encode()
     # A name of its own: the run and a user may write the report at the same moment.
-    partial = path.parent / f"report-{secrets.token_hex(8)}.partial"
+    draft = path.parent / f"report-{secrets.token_hex(8)}.partial"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_bytes(page)
-        partial.replace(path)
+        with atomic_write(path, draft):
+            draft.write_bytes(page)
     except OSError as error:
         kind = SqlVerdictError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
         raise kind(
             f"cannot write {path} ({error.strerror}): "
             "write the page elsewhere with `sqlverdict report DIR --out FILE`"
         ) from None
-    finally:
-        with suppress(OSError):
-            partial.unlink()
 
 
 def _render(run: RunReport) -> str:
@@ -116,7 +113,10 @@ def _duration(seconds: float) -> str:
 
 
 def draw(chart: Chart, last_step: int) -> str:
-    """A `data:` address. A stage's charts all end at `last_step`, so they can be compared."""
+    """A `data:` address. A stage's charts all end at `last_step`, so they can be compared.
+
+    Names stay out of the image, so that none is read as TeX or lacks a glyph.
+    """
     # "default" keeps out the user's matplotlibrc, which may ask for LaTeX.
     with style.context(["default", _STYLE]):
         figure = Figure(figsize=(4.2, 2.4), layout="constrained")

@@ -1,17 +1,13 @@
 """All that a report says about a run, read once."""
 
-import os
-import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
-from pathlib import Path
-from typing import Literal, get_args
+from typing import get_args
 
-import psutil
 from pydantic import ValidationError
 
 from sqlverdict.errors import InputError
@@ -21,20 +17,16 @@ from sqlverdict_train.kinds.grading import describe_accuracy
 from sqlverdict_train.reports.reading import History, Reader, Record, number, read_histories, table
 from sqlverdict_train.reports.statistics import NEEDED, StageStatistics, stage_statistics
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
-from sqlverdict_train.run_folder.state import ERROR, STOPPED
+from sqlverdict_train.run_folder.state import StateName, saved_state
 
-_TIME = re.compile(r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d\S* ")
-_WARNING = re.compile(r"Warning: |\w+: warning at step ")
-_LAST_ENTRIES = 20
-_LAST_WARNINGS = 10
-_LINES_PER_ENTRY = 40
+_LAST_LINES = 40
 _MEANINGS = {
     "finished": "The run is finished.",
     "running": "The run is still going.",
     "failed": "The run failed.",
     "stopped": "The run was stopped. The same train command resumes it.",
     "unfinished": "The run is not finished. It was killed, unless it is going on "
-    "another machine or under another user.",
+    "another machine, in another container or under an earlier release.",
 }
 
 
@@ -52,12 +44,14 @@ def check_run_folder(folder: RunFolder) -> None:
 
 @dataclass(frozen=True)
 class RunState:
-    name: Literal["finished", "running", "failed", "stopped", "unfinished"]
-    #: The log's last error, unless the run has finished since.
+    name: StateName
+    #: The last error, unless the run has finished since.
     error: str | None
     warnings: list[str]
     log_end: list[str]
     last_written: datetime | None
+    error_code: str | None = None
+    stage: str | None = None
 
     def describe(self) -> str:
         return _MEANINGS[self.name]
@@ -118,7 +112,10 @@ class RunReport:
     def as_json(self) -> Record:
         return {
             "state": self.state.name,
+            "stage": self.state.stage,
             "error": self.state.error,
+            "error_code": self.state.error_code,
+            "warnings": self.state.warnings,
             "stages": {stage: self.statistics(stage).as_json() for stage in self.histories},
             "accuracy": self._accuracy() or None,
             "problems": self.reader.problems,
@@ -148,53 +145,25 @@ def _describe_score(score: Record) -> str:
 
 
 def read_state(reader: Reader, folder: RunFolder) -> RunState:
-    # Asked before the files: a run that ends meanwhile is then not taken for a killed one.
-    in_use = not folder.summary.exists() and _in_use(folder.marker)
-    error, message = None, ""
-    warnings: deque[str] = deque(maxlen=_LAST_WARNINGS)
-    log_end: deque[str] = deque(maxlen=_LAST_ENTRIES)
-    for entry in _entries(reader.lines(folder.log)):
-        log_end.append(entry)
-        message = entry[time.end() :] if (time := _TIME.match(entry)) else entry
-        if message.startswith(ERROR):
-            error = message.removeprefix(ERROR)
-        elif _WARNING.match(message):
-            warnings.append(entry)
-    rest = (list(warnings), list(log_end), _last_written(folder))
+    saved = saved_state(folder, reader.problems)
+    if saved.state == "running" and not (saved.process and saved.process.is_running(folder)):
+        # Read again: a run that has ended meanwhile must not be taken for a killed one.
+        latest = saved_state(folder)
+        saved = saved.model_copy(update={"state": "unfinished"}) if latest == saved else latest
+    # The summary decides: a kill can come just after it, and people remove it to evaluate again.
     if folder.summary.exists():
-        return RunState("finished", None, *rest)
-    if in_use:
-        return RunState("running", error, *rest)
-    if message.startswith(ERROR):
-        return RunState("failed", error, *rest)
-    return RunState("stopped" if message.startswith(STOPPED) else "unfinished", error, *rest)
-
-
-def _entries(lines: Iterable[str]) -> Iterator[str]:
-    """A line without a time belongs to the entry before it."""
-    entry: list[str] = []
-    for line in lines:
-        if entry and (_TIME.match(line) or line.startswith(ERROR)):
-            yield "".join(entry).rstrip()
-            entry = []
-        if line.strip() and len(entry) < _LINES_PER_ENTRY:
-            entry.append(line)
-    if entry:
-        yield "".join(entry).rstrip()
-
-
-def _in_use(marker: Path) -> bool:
-    """A run holds its marker open for the lock. Trying that lock could turn a starting run away."""
-    path = os.path.realpath(marker)
-    for process in psutil.process_iter():
-        with suppress(psutil.Error, OSError):
-            # A run that reports on itself is at its end.
-            if process.pid != os.getpid() and any(
-                file.path == path and getattr(file, "mode", "") != "r"
-                for file in process.open_files()
-            ):
-                return True
-    return False
+        saved.state, saved.error = "finished", None
+    elif saved.state == "finished":
+        saved.state = "unfinished"
+    return RunState(
+        name=saved.state,
+        error=saved.error.message if saved.error else None,
+        warnings=saved.warnings,
+        log_end=[line.rstrip() for line in deque(reader.lines(folder.log), _LAST_LINES)],
+        last_written=_last_written(folder),
+        error_code=saved.error.code if saved.error else None,
+        stage=saved.stage,
+    )
 
 
 def _last_written(folder: RunFolder) -> datetime | None:

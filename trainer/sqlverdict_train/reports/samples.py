@@ -17,7 +17,7 @@ _MODELS = ("base", "sft", "grpo")
 
 
 @dataclass(frozen=True)
-class Answer:
+class ShownAnswer:
     model: str
     completion: str
     verdict: str
@@ -26,13 +26,13 @@ class Answer:
 
 
 @dataclass(frozen=True)
-class Sample:
+class ShownQuestion:
     question: str
     gold: str
-    answers: list[Answer]
+    answers: list[ShownAnswer]
 
 
-def training_samples(reader: Reader, folder: RunFolder) -> dict[str, list[Sample]]:
+def training_samples(reader: Reader, folder: RunFolder) -> dict[str, list[ShownQuestion]]:
     """By title, for steps spread from the first to the last."""
     held: list[tuple[str, list[Record]]] = []
     last, stride = None, 1
@@ -51,7 +51,7 @@ def training_samples(reader: Reader, folder: RunFolder) -> dict[str, list[Sample
     return {title: _by_question(records) for title, records in shown}
 
 
-def held_out_samples(reader: Reader, folder: RunFolder) -> dict[str, list[Sample]]:
+def held_out_samples(reader: Reader, folder: RunFolder) -> dict[str, list[ShownQuestion]]:
     """By set: questions that show the latest model's verdicts, with every model's answer."""
     models_of = defaultdict(list)
     for model in _MODELS:
@@ -67,7 +67,9 @@ def held_out_samples(reader: Reader, folder: RunFolder) -> dict[str, list[Sample
                     answers[at].append(_answer(record, model))
         if chosen:
             groups[name] = [
-                Sample(_text(one, "question"), _gold(one), [*answers[at], _answer(one, latest)])
+                ShownQuestion(
+                    _text(one, "question"), _gold(one), [*answers[at], _answer(one, latest)]
+                )
                 for at, one in chosen.items()
             ]
     return groups
@@ -84,18 +86,18 @@ def _varied(records: Iterable[Record]) -> Iterator[tuple[int, Record]]:
     return islice(in_turns, _PER_GROUP)
 
 
-def _by_question(records: list[Record]) -> list[Sample]:
-    samples: dict[str, Sample] = {}
+def _by_question(records: list[Record]) -> list[ShownQuestion]:
+    samples: dict[str, ShownQuestion] = {}
     for record in records:
         question = _text(record, "question")
-        sample = samples.setdefault(question, Sample(question, _gold(record), []))
+        sample = samples.setdefault(question, ShownQuestion(question, _gold(record), []))
         sample.answers.append(_answer(record))
     return list(samples.values())
 
 
-def _answer(record: Record, model: str = "") -> Answer:
+def _answer(record: Record, model: str = "") -> ShownAnswer:
     reward = number(record.get("reward"))
-    return Answer(
+    return ShownAnswer(
         model=model,
         completion=_text(record, "completion"),
         verdict=_text(record, "status"),

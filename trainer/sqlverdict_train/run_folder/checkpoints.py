@@ -1,4 +1,8 @@
-"""Which of a stage's `checkpoint-N` folders can be resumed from, and which may go."""
+"""Checkpoints and saved models: which can be resumed from, and which of their files are ours.
+
+The last file written in each is its manifest, which lists the others with their sizes. No file
+but ours is ever removed.
+"""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -13,7 +17,6 @@ from sqlverdict_train.run_folder.storage import DamagedFileError, read_json, wri
 
 #: A key that we add to `trainer_state.json`, to say that a manifest is to follow it.
 MANIFEST_FOLLOWS = "sqlverdict_seal_follows"
-
 MANIFEST = "sqlverdict-files.json"
 _SIZES = TypeAdapter(dict[str, int])
 

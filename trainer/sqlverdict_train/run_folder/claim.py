@@ -1,4 +1,8 @@
-"""Taking a folder for a run, without ever writing over someone's files or another run."""
+"""Taking a folder for a run, without ever writing over someone's files or another run.
+
+A folder with training in it takes only a recipe that gives the same result. Starting afresh
+removes only the files that a run wrote.
+"""
 
 import fcntl
 import json
@@ -25,6 +29,7 @@ from sqlverdict_train.run_folder.checkpoints import (
 )
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder, holds_model
 from sqlverdict_train.run_folder.saved_models import predates_descriptions
+from sqlverdict_train.run_folder.state import logging_to
 from sqlverdict_train.run_folder.storage import (
     DamagedFileError,
     lack_of_room,
@@ -41,8 +46,9 @@ _STAGE_LOGS = (
     "completions/completions_*.parquet",
 )
 
-_FREE_TABLES = ("retry.", "report.", "launch.", "hooks.warnings.", "hooks.dead_run.")
-_FREE_OPTIONS = (
+#: These cannot alter a run's result.
+_CHANGEABLE_TABLES = ("retry.", "report.", "launch.", "hooks.warnings.", "hooks.dead_run.")
+_CHANGEABLE_OPTIONS = (
     "report_to",
     "run_name",
     "save_total_limit",
@@ -94,10 +100,11 @@ def check_folder(folder: RunFolder, recipe: Recipe, *, fresh: bool = False) -> N
 
 @contextmanager
 def claim_folder(folder: RunFolder, recipe: Recipe) -> Iterator[None]:
-    """Hold the folder for this process, with `recipe` saved in it."""
+    """Hold the folder for this process, with `recipe` saved in it and its log kept."""
     with lock_folder(folder):
         adopt_recipe(folder, recipe)
-        yield
+        with logging_to(folder):
+            yield
 
 
 @contextmanager
@@ -142,11 +149,11 @@ def adopt_recipe(folder: RunFolder, recipe: Recipe) -> None:
 
 
 def _check_inputs_survive(folder: RunFolder, recipe: Recipe) -> None:
-    doomed = {*results(folder)}
+    removed = {*results(folder)}
     if holds_model(folder.model):
-        doomed.add(folder.path / "config.json")  # A run folder stands for its model.
+        removed.add(folder.path / "config.json")  # A run folder stands for its model.
     for key, value in flatten(recipe.model_dump(mode="json")):
-        if isinstance(value, str) and doomed & {Path(value), Path(value, "config.json")}:
+        if isinstance(value, str) and removed & {Path(value), Path(value, "config.json")}:
             raise InputError(
                 f"starting afresh in {folder.path} would remove {value}, which {key} names: "
                 "choose another --out"
@@ -185,7 +192,7 @@ def _check_format(folder: RunFolder) -> None:
 
 
 def results(folder: RunFolder) -> list[Path]:
-    """All that we wrote but the marker, the recipe and the log. The latest work comes first."""
+    """All that we wrote but the marker, recipe, log and state. The latest work comes first."""
     splits = _splits(folder)
     stages: tuple[Stage, ...] = get_args(Stage)
     files = [folder.summary, folder.report, folder.orders]
@@ -226,7 +233,7 @@ def as_begun(old: Recipe, new: Recipe) -> Recipe:
 
 def describe_changes(old: Recipe, new: Recipe) -> str:
     """A line for each key, or nothing if `new` can carry on the work of `old`."""
-    before, after = _binding(old), _binding(as_begun(old, new))
+    before, after = _fixed_keys(old), _fixed_keys(as_begun(old, new))
     return "\n".join(
         f"  {key}: {_show(before.get(key))} -> {_show(after.get(key))}"
         for key in sorted(before.keys() | after.keys())
@@ -242,10 +249,10 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, o
             yield f"{prefix}{key}", value
 
 
-def _binding(recipe: Recipe) -> dict[str, object]:
+def _fixed_keys(recipe: Recipe) -> dict[str, object]:
     everything = flatten(recipe.model_dump(mode="json"))
-    values = {key: value for key, value in everything if not key.startswith(_FREE_TABLES)}
-    for option in _FREE_OPTIONS:
+    values = {key: value for key, value in everything if not key.startswith(_CHANGEABLE_TABLES)}
+    for option in _CHANGEABLE_OPTIONS:
         values.pop(f"sft.{option}", None)
         values.pop(f"grpo.{option}", None)
     launch = recipe.launch

@@ -1,4 +1,4 @@
-"""What a run's own files must hold, checked before a resumed run relies on them."""
+"""`summary.json`, the last file of a run, and the checks of what a resumed run relies on."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -25,21 +25,21 @@ class Summary(TypedDict):
     tasks: dict[str, TaskCounts]
 
 
-class _Shape(BaseModel):
+class _Strict(BaseModel):
     model_config = ConfigDict(strict=True)
 
 
-class _Step(_Shape):
+class _Step(_Strict):
     stage: str
     step: int
 
 
-class _Message(_Shape):
+class _Message(_Strict):
     role: str
     content: str
 
 
-class _Example(_Shape):
+class _Example(_Strict):
     prompt: list[_Message]
     question: str
     db_id: str
@@ -47,7 +47,7 @@ class _Example(_Shape):
     ordered: bool | None
 
 
-class _Prediction(_Shape):
+class _Prediction(_Strict):
     status: str
 
     @model_validator(mode="after")
@@ -57,13 +57,13 @@ class _Prediction(_Shape):
         return self
 
 
-class _Score(_Shape):
+class _Score(_Strict):
     accuracy: float | None
     matches: int
     scored: int
 
 
-class _Summary(_Shape):
+class _Summary(_Strict):
     accuracy: dict[str, float | None]
     compare: str
     scores: dict[str, dict[str, _Score]]
@@ -109,9 +109,9 @@ def check_files(folder: RunFolder) -> None:
     for model in folder.models():
         for split in held_out_sets(folder.recipe):
             optional[folder.predictions(model, split)] = list[_Prediction]
-    for path, shape in optional.items():
+    for path, expected in optional.items():
         if path.exists():
-            _check(path, read_jsonl(path), shape)
+            _check(path, read_jsonl(path), expected)
 
 
 def _present(path: Path) -> object:
@@ -120,9 +120,9 @@ def _present(path: Path) -> object:
     return read_json(path)
 
 
-def _check(path: Path, value: object, shape: Any) -> None:
+def _check(path: Path, value: object, expected: Any) -> None:
     try:
-        TypeAdapter(shape).validate_python(value)
+        TypeAdapter(expected).validate_python(value)
     except ValidationError as error:
         problem = error.errors()[0]
         place = [str(part) for part in problem["loc"]]

@@ -53,6 +53,10 @@ class RunFolder:
         return self.path / "train.log"
 
     @property
+    def state(self) -> Path:
+        return self.path / "sqlverdict-state.json"
+
+    @property
     def samples(self) -> Path:
         return self.path / "samples.jsonl"
 
@@ -62,7 +66,7 @@ class RunFolder:
 
     @property
     def orders(self) -> Path:
-        """What the main node wants the others to run."""
+        """Which stage the main node has started, for the other nodes to join."""
         return self.path / "nodes.json"
 
     @property

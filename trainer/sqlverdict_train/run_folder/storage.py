@@ -1,4 +1,4 @@
-"""A run's files: writes that a crash cannot leave half done, and failures that name the file."""
+"""A run's files: atomic writes, and errors that name a damaged file or a full disk."""
 
 import errno
 import json
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlverdict.errors import InputError, SqlVerdictError
+from sqlverdict.files import atomic_write
 
 _NO_ROOM = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
 # torch.save drops the system's reason. These are what it says when a write falls short.
@@ -20,6 +21,8 @@ _LEAST_FREE_BYTES = 64 << 10
 
 class DamagedFileError(InputError):
     """A file that a run wrote no longer holds what it wrote."""
+
+    code = "damaged_file"
 
 
 def damaged(path: Path, problem: object) -> DamagedFileError:
@@ -47,9 +50,10 @@ def partial(path: Path) -> Path:
 
 def write_text(path: Path, text: str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    # A lone surrogate becomes its escape, which is valid JSON.
-    partial(path).write_text(text, encoding="utf-8", errors="backslashreplace")
-    partial(path).replace(path)
+    # One name for the draft, so that `--fresh` finds one that a kill left.
+    with atomic_write(path, partial(path)) as draft:
+        # A lone surrogate becomes its escape, which is valid JSON.
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_json(path: Path, value: object) -> None:
@@ -81,6 +85,8 @@ def _parse(path: Path, text: bytes, kind: type) -> Any:
 
 class FullDiskError(SqlVerdictError):
     """Not retried: only the user can make room."""
+
+    code = "disk_full"
 
 
 def no_room_left(folder: Path, cause: str = _NO_ROOM[0]) -> FullDiskError:

@@ -1,7 +1,6 @@
 """The entry point of a stage's process: STAGE RUN_FOLDER [SERVER_URL]. Not a public command."""
 
 import gc
-import json
 import logging
 import os
 import signal
@@ -18,7 +17,7 @@ from sqlverdict.errors import SqlVerdictError
 from sqlverdict.parent_death import die_when_stdin_closes
 from sqlverdict.protocol import RankingWarning
 from sqlverdict_train.run_folder.layout import RunFolder
-from sqlverdict_train.run_folder.state import _ERROR, _KINDS
+from sqlverdict_train.run_folder.state import StageMessage
 from sqlverdict_train.run_folder.storage import (
     file_errors_explained,
     full_disk_explained,
@@ -26,11 +25,24 @@ from sqlverdict_train.run_folder.storage import (
 )
 
 
+class _ToSupervisor(logging.Handler):
+    """Progress goes as plain lines. Whatever is logged as a warning is kept in the run's state."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            if record.levelno >= logging.WARNING:
+                StageMessage(text=self.format(record)).send()
+            else:
+                sys.stderr.write(f"{self.format(record)}\n")
+        except Exception:  # As in the library's own handlers: logging must not end the work.
+            self.handleError(record)
+
+
 def _work() -> None:
     name, path, *server = sys.argv[1:]
     warnings.simplefilter("ignore", RankingWarning)  # The run said it as it began.
     with full_disk_explained(Path(path)), Client(*server) if server else nullcontext() as client:
-        # Imported here, so that the child already follows its parent during these slow imports.
+        # Imported here, so that the child would end with its parent during these slow imports.
         # Looking for garbage among their objects would take a third of the time.
         gc.disable()
         stage = import_module(f"sqlverdict_train.stages.{name}")
@@ -50,7 +62,7 @@ def serve_parent(work: Callable[[], None]) -> int:
     else:
         die_when_stdin_closes()
     logger = logging.getLogger("sqlverdict_train")
-    logger.addHandler(logging.StreamHandler())
+    logger.addHandler(_ToSupervisor())
     logger.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.ERROR)
     logger.propagate = False
     threading.excepthook = _report_thread
@@ -58,16 +70,13 @@ def serve_parent(work: Callable[[], None]) -> int:
         with file_errors_explained():
             work()
     except SqlVerdictError as error:
-        name = next(name for name, kind in _KINDS.items() if isinstance(error, kind))
-        # In one write, so that another process's output cannot land inside it.
-        sys.stdout.write(f"\n{_ERROR}{json.dumps([name, str(error)])}\n")
-        sys.stdout.flush()
+        StageMessage.of_error(error).send()
         return error.exit_status
     return 0
 
 
 def _die_with_stdin() -> None:
-    """For when `launch.keeper`, which would end us, is itself killed."""
+    """For when `supervisor.reaper`, which would end us, is itself killed."""
     os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGKILL)
 

@@ -1,4 +1,4 @@
-"""The command lines and environments that `[launch]` stands for."""
+"""What `[launch]` stands for: command lines, their clashes, and what `--dry-run` prints."""
 
 import os
 import shlex

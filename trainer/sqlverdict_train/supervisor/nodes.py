@@ -23,7 +23,7 @@ from sqlverdict_train.run_folder.storage import write_text
 from sqlverdict_train.supervisor.commands import stage_command
 from sqlverdict_train.supervisor.processes import POLL_S, CrashError, run_child
 
-_BEAT_S = 1.0
+_HEARTBEAT_S = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Announcer:
         over = threading.Event()
 
         def beat() -> None:
-            while not over.wait(_BEAT_S):
+            while not over.wait(_HEARTBEAT_S):
                 self._write()
 
         threading.Thread(target=beat, daemon=True).start()
@@ -91,25 +91,25 @@ class Listener:
 
     def __init__(self, path: Path, patience_s: float) -> None:
         self._path = path
-        self._patience_s = patience_s
+        self._wait_s = patience_s
         self._last = self._read()
-        self._believed: Orders | None = None
-        self._heard_at = time.monotonic()
+        self._current: Orders | None = None
+        self._changed_at = time.monotonic()
 
     def orders(self) -> Orders:
         """The newest. Waits for the first, and raises once the main node has fallen silent."""
         while True:
             if (found := self._read()) and found != self._last:
-                self._last = self._believed = found
-                self._heard_at = time.monotonic()
-            if time.monotonic() - self._heard_at > self._patience_s:
+                self._last = self._current = found
+                self._changed_at = time.monotonic()
+            if time.monotonic() - self._changed_at > self._wait_s:
                 raise SqlVerdictError(
-                    f"no word from the main node in {self._path.parent} for {self._patience_s:g} s "
+                    f"no word from the main node in {self._path.parent} for {self._wait_s:g} s "
                     "(launch.wait_s): start it with launch.node_rank=0, and give every node the "
                     "same --out on a shared file system"
                 )
-            if self._believed:
-                return self._believed
+            if self._current:
+                return self._current
             time.sleep(POLL_S)
 
     def _read(self) -> Orders | None:
@@ -123,7 +123,7 @@ class _AttemptOverError(Exception):
     """The main node has moved on."""
 
 
-def follow(folder: RunFolder, recipe: Recipe, service: RewardService) -> None:
+def run_secondary_node(folder: RunFolder, recipe: Recipe, service: RewardService) -> None:
     """Return once the main node has finished the run. It alone decides on retries."""
     log.info("Node %d: waiting for the main node", recipe.launch.node_rank)
     listener = Listener(folder.orders, recipe.launch.wait_s)

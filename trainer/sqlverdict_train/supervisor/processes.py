@@ -1,6 +1,5 @@
-"""A running program whose output we read, and of which nothing is left afterwards."""
+"""The supervisor's child processes, a stage or the vLLM server, of which nothing is left after."""
 
-import json
 import logging
 import os
 import shutil
@@ -20,34 +19,34 @@ from sqlverdict_train.config.launch import LaunchSettings
 from sqlverdict_train.config.loading import LOOPBACK
 from sqlverdict_train.progress import working_on
 from sqlverdict_train.run_folder.layout import RunFolder
-from sqlverdict_train.run_folder.state import _ERROR, _KINDS
+from sqlverdict_train.run_folder.state import StageMessage
 from sqlverdict_train.supervisor.commands import Command, stage_command, vllm_command
-
-POLL_S = 0.2
-_KEEPER = (sys.executable, "-P", "-m", "sqlverdict_train.supervisor.reaper")
-# A killed process can take long to give back a GPU's memory.
-_STOP_LIMIT_S = 60
-_DRAIN_LIMIT_S = 10
-
-#: Called often while a program runs. It raises to end the program.
-Watch = Callable[[], None]
 
 log = logging.getLogger(__name__)
 
+POLL_S = 0.2
+_REAPER = (sys.executable, "-P", "-m", "sqlverdict_train.supervisor.reaper")
+# A killed process can take long to give back a GPU's memory.
+_STOP_LIMIT_S = 60
+_DRAIN_LIMIT_S = 10
 _GRACE_S = 10
-
 _HEALTH_TIMEOUT_S = 5
+
+#: Called often while a program runs. It raises to end the program.
+Watch = Callable[[], None]
 
 
 class CrashError(SqlVerdictError):
     """A program ended without saying why, so another try may succeed."""
 
+    code = "crashed"
+
 
 @contextmanager
-def running(command: Command, hear: Callable[[str], None]) -> Iterator[subprocess.Popen[str]]:
-    """`hear` gets each line of output, the last of them before the block is left."""
+def running(command: Command, on_line: Callable[[str], None]) -> Iterator[subprocess.Popen[str]]:
+    """`on_line` gets each line of output, the last of them before the block is left."""
     process = subprocess.Popen(
-        [*(_KEEPER if command.foreign else ()), *command.arguments],
+        [*(_REAPER if command.foreign else ()), *command.arguments],
         stdin=subprocess.PIPE,  # It closes when we die, which ends the program.
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -58,7 +57,7 @@ def running(command: Command, hear: Callable[[str], None]) -> Iterator[subproces
         start_new_session=True,
     )
     # In a thread: a process that the program left behind can hold the pipe open.
-    reader = threading.Thread(target=_read, args=(process, hear), daemon=True)
+    reader = threading.Thread(target=_read, args=(process, on_line), daemon=True)
     try:
         reader.start()
         yield process
@@ -88,12 +87,12 @@ def describe_exit(status: int) -> str:
     return f"was ended by signal {-status}" if status < 0 else f"failed with exit status {status}"
 
 
-def _read(process: subprocess.Popen[str], hear: Callable[[str], None]) -> None:
+def _read(process: subprocess.Popen[str], on_line: Callable[[str], None]) -> None:
     if process.stdout:
         with process.stdout as lines:
             for line in lines:
                 if line.strip():
-                    hear(line.rstrip())
+                    on_line(line.rstrip())
 
 
 def run_child(
@@ -107,16 +106,18 @@ def run_child(
     command = command or stage_command(folder.recipe.launch, stage, folder.path, server)
     errors: list[SqlVerdictError] = []
 
-    def hear(line: str) -> None:
+    def on_line(line: str) -> None:
         # After one process has given its reason, the others only report that it is gone.
         if errors:
             return
-        if error := _handed_over(line):
+        if (message := StageMessage.from_line(line)) is None:
+            log.info(line)
+        elif error := message.error():
             errors.append(error)
         else:
-            log.info(line)
+            log.warning(message.text)
 
-    with running(command, hear) as child:
+    with running(command, on_line) as child:
         while not has_ended(child) and not errors:
             for watch in watches:
                 watch()
@@ -127,16 +128,6 @@ def run_child(
         raise errors[0]
     if child.returncode:
         raise CrashError(f"the {stage} stage {describe_exit(child.returncode)}")
-
-
-def _handed_over(line: str) -> SqlVerdictError | None:
-    if not line.startswith(_ERROR):
-        return None
-    try:
-        name, message = json.loads(line.removeprefix(_ERROR))
-        return _KINDS[name](message)
-    except (ValueError, TypeError, KeyError):
-        return None
 
 
 def check_vllm_is_installed(launch: LaunchSettings) -> None:

@@ -1,4 +1,4 @@
-"""A whole run: check what can be checked, then start each stage that is not finished."""
+"""A whole run: check what can be checked, then start each unfinished stage, with retries."""
 
 import logging
 import shutil
@@ -27,7 +27,7 @@ from sqlverdict_train.run_folder.claim import (
 from sqlverdict_train.run_folder.integrity import Summary, check_files, read_summary, summarise
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.saved_models import locate_model
-from sqlverdict_train.run_folder.state import logging_to
+from sqlverdict_train.run_folder.state import logging_to, update_state
 from sqlverdict_train.run_folder.storage import (
     file_errors_explained,
     full_disk_explained,
@@ -43,7 +43,7 @@ from sqlverdict_train.supervisor.commands import (
     is_distributed,
     stage_command,
 )
-from sqlverdict_train.supervisor.nodes import Announcer, follow
+from sqlverdict_train.supervisor.nodes import Announcer, run_secondary_node
 from sqlverdict_train.supervisor.processes import (
     CrashError,
     check_vllm_is_installed,
@@ -75,14 +75,14 @@ def run_recipe(
     with full_disk_explained(folder.path), closing(RewardService(recipe, server)) as service:
         service.open()
         if is_main:
-            _lead(folder, recipe, service, fresh)
+            _run_main_node(folder, recipe, service, fresh)
         else:
-            follow(folder, recipe, service)
+            run_secondary_node(folder, recipe, service)
     return read_summary(folder)
 
 
-class Attempts:
-    """One allowance of retries serves all the stages of a command."""
+class StageRunner:
+    """Starts a stage again after a crash or an outage. All stages share one `retry.limit`."""
 
     def __init__(self, recipe: Recipe, service: RewardService, announcer: Announcer) -> None:
         self._recipe = recipe
@@ -91,6 +91,7 @@ class Attempts:
         self._retries = 0
 
     def run(self, stage: str, folder: RunFolder) -> None:
+        update_state(folder, stage=stage)
         after_outage = False
         training = cast(Stage, stage) if stage in get_args(Stage) else None
         # A crash can also come after the model is saved, while the process is closing.
@@ -127,8 +128,7 @@ class Attempts:
     def _wait_to_retry(self, failure: SqlVerdictError, folder: RunFolder) -> None:
         retry = self._recipe.retry
         if self._retries >= retry.limit:
-            kind = ServiceError if isinstance(failure, ServiceError) else SqlVerdictError
-            raise kind(
+            raise type(failure)(
                 f"{failure}. No retries are left (retry.limit is {retry.limit}). The output is in "
                 f"{folder.log}; the same command resumes the run."
             ) from None
@@ -139,20 +139,20 @@ class Attempts:
         time.sleep(retry.wait_s)
 
 
-def _lead(folder: RunFolder, recipe: Recipe, service: RewardService, fresh: bool) -> None:
+def _run_main_node(folder: RunFolder, recipe: Recipe, service: RewardService, fresh: bool) -> None:
     announcer = Announcer(folder.orders)
-    attempts = Attempts(recipe, service, announcer)
+    runner = StageRunner(recipe, service, announcer)
     with ExitStack() as stack:
         stack.enter_context(lock_folder(folder))
         check_ports_are_free(recipe)
         if recipe.launch.nodes > 1:
             stack.enter_context(announcer.on_air())
         if replacing := fresh and has_training(folder):
-            _replace_run(folder, recipe, attempts)
+            _replace_run(folder, recipe, runner)
         else:
-            remove([folder.log] if fresh else [], below=folder.path)
+            remove([folder.log, folder.state] if fresh else [], below=folder.path)
             adopt_recipe(folder, recipe)
-        stack.callback(_write_report, folder)  # After the log has the error, which the page shows.
+        stack.callback(_write_report, folder)  # After the state has the error, for the page.
         stack.enter_context(logging_to(folder))
         stack.enter_context(file_errors_explained())
         stack.enter_context(full_disk_explained(folder.path))
@@ -162,23 +162,23 @@ def _lead(folder: RunFolder, recipe: Recipe, service: RewardService, fresh: bool
             check_files(folder)
             _check_databases(folder, service.client)
         elif not replacing:
-            _prepare(folder, attempts)
-        _finish(folder, attempts)
+            _prepare(folder, runner)
+        _finish(folder, runner)
 
 
-def _prepare(folder: RunFolder, attempts: Attempts) -> None:
+def _prepare(folder: RunFolder, runner: StageRunner) -> None:
     log.info("Checking the options, the model and the tasks")
-    attempts.run("prepare", folder)
+    runner.run("prepare", folder)
 
 
-def _replace_run(folder: RunFolder, recipe: Recipe, attempts: Attempts) -> None:
+def _replace_run(folder: RunFolder, recipe: Recipe, runner: StageRunner) -> None:
     """The new run is prepared elsewhere first, so that a mistake in it cannot cost the old one."""
     with tempfile.TemporaryDirectory() as scratch:
         trial = RunFolder(Path(scratch))
-        with claim_folder(trial, recipe), logging_to(trial):
-            _prepare(trial, attempts)
+        with claim_folder(trial, recipe):
+            _prepare(trial, runner)
         log.info("Removing the earlier run in %s", folder.path)
-        remove([*results(folder), folder.log], below=folder.path)
+        remove([*results(folder), folder.log, folder.state], below=folder.path)
         if has_training(folder):
             raise InputError(
                 f"{folder.path} links to a model or checkpoint elsewhere, which --fresh leaves "
@@ -187,17 +187,18 @@ def _replace_run(folder: RunFolder, recipe: Recipe, attempts: Attempts) -> None:
         adopt_recipe(folder, recipe)
         shutil.copytree(trial.task_counts.parent, folder.task_counts.parent, dirs_exist_ok=True)
         shutil.copyfile(trial.log, folder.log)
+        shutil.copyfile(trial.state, folder.state)
 
 
-def _finish(folder: RunFolder, attempts: Attempts) -> None:
+def _finish(folder: RunFolder, runner: StageRunner) -> None:
     for stage in folder.recipe.stages:
         if folder.is_finished(stage):
             log.info("%s: already finished", stage)
             continue
-        attempts.run(stage, folder)
+        runner.run(stage, folder)
         with _optional(f"describe {stage}"):
             log.info("%s", reports.describe_stage(folder, stage))
-    attempts.run("evaluate", folder)
+    runner.run("evaluate", folder)
     write_json(folder.summary, summarise(folder))
     log.info("The trained model is in %s", folder.model)
 
