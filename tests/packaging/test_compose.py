@@ -98,6 +98,8 @@ def test_the_server_image_works_natively(tmp_path):
             ROOT / origin, source / target
         )
     env = os.environ | {"PATH": f"{Path(sys.executable).resolve().parent}:{os.environ['PATH']}"}
+    env.pop("PYTHONPATH", None)
+    env["PIP_COMPILE"] = "no"  # Most of what is installed is never imported.
     steps = {}
     for kind, arguments in instructions(DOCKERFILES[0]):
         steps[kind] = arguments = arguments.replace("/opt/sqlverdict", str(prefix))

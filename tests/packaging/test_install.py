@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import sysconfig
+import zipfile
 from pathlib import Path
 
 import httpx
@@ -24,13 +25,10 @@ NOT_PYTHON = (
     "trainer/sqlverdict_train/cli/init_recipe.toml",
 )
 
-TINY_MODEL = """
-from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
-tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
-sizes = dict(hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2)
-LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), **sizes)).save_pretrained("tiny")
-tokenizer.save_pretrained("tiny")
-"""
+
+@pytest.fixture(autouse=True)
+def _away_from_the_checkout(monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
 
 
 def run(*command, cwd):
@@ -39,22 +37,60 @@ def run(*command, cwd):
     return done.stdout
 
 
-def wheel(folder):
+def install(source, folder, *options):
+    """Into a new environment, whose programs and packages are returned."""
+    run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=folder)
+    pip = [sys.executable, "-m", "pip", "--python=env", "install", "--no-compile"]
+    run(*pip, "--constraint", ROOT / "constraints.txt", *options, source, cwd=folder)
+    (packages,) = (folder / "env" / "lib").glob("*/site-packages")
+    return folder / "env" / "bin", packages
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
     # Built by way of the source archive, which checks that too.
-    run(sys.executable, "-m", "build", "--outdir", folder / "dist", ROOT, cwd=folder)
-    return next((folder / "dist").glob("*.whl"))
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "build", "--outdir", folder, ROOT, cwd=folder)
+    return next(folder.glob("*.whl"))
 
 
-def git_url(folder):
-    return f"git+{ROOT.as_uri()}"
+def save_tiny_model(folder):
+    from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
+
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    config = LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=2, **sizes)
+    LlamaForCausalLM(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_it_serves_and_trains(source, tmp_path):
-    run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
-    programs = tmp_path / "env" / "bin"
-    constraints = ROOT / "constraints.txt"
-    run(programs / "pip", "install", "--constraint", constraints, source(tmp_path), cwd=tmp_path)
+def test_a_git_url_installs_the_wheels_files_byte_for_byte(wheel, tmp_path):
+    """So what holds for the wheel holds here too. The files include the list of dependencies."""
+    git = ["git", f"--git-dir={tmp_path / 'source.git'}", "-c", "commit.gpgsign=false"]
+    run(*git, "init", "--bare", cwd=tmp_path)
+    # The working tree is committed elsewhere, so that changes are tested before they are committed.
+    git += [f"--work-tree={ROOT}", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    run(*git, "add", "--all", cwd=ROOT)
+    run(*git, "commit", "--message=test", cwd=ROOT)
+    url = f"git+{(tmp_path / 'source.git').as_uri()}"
+    programs, packages = install(url, tmp_path, "--no-deps")
+
+    about_the_install = {"RECORD", "INSTALLER", "REQUESTED", "direct_url.json"}
+    installed = {
+        str(path.relative_to(packages)): path.read_bytes()
+        for path in packages.rglob("*")
+        if path.is_file() and path.name not in about_the_install
+    }
+    with zipfile.ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if Path(name).name not in about_the_install]
+        assert sorted(installed) == sorted(names)
+        assert [name for name in names if installed[name] != archive.read(name)] == []
+    assert (programs / "sqlverdict").is_file()
+
+
+@pytest.mark.timeout(1200)
+def test_it_serves_and_trains(wheel, tmp_path):
+    programs, packages = install(wheel, tmp_path)
     command = programs / "sqlverdict"
 
     assert "train" in run(command, "--help", cwd=tmp_path)
@@ -63,7 +99,6 @@ def test_it_serves_and_trains(source, tmp_path):
         assert (done.returncode, "[train]" in done.stderr) == (2, True), done.stderr
 
     # This environment's torch stands in for the extra, which would take minutes to install.
-    (packages,) = (tmp_path / "env" / "lib").glob("*/site-packages")
     for pattern in NOT_PYTHON:
         files = list(ROOT.glob(pattern))
         assert files, pattern
@@ -79,7 +114,7 @@ def test_it_serves_and_trains(source, tmp_path):
             programs / "python", "-c", "import sqlverdict_train as t; print(t)", cwd=tmp_path
         )
         assert str(packages) in where
-        run(sys.executable, "-c", TINY_MODEL, cwd=tmp_path)
+        save_tiny_model(tmp_path / "tiny")
         options = ["--out=run", f"--server={server.url}", "--set=model.name=tiny"]
         run(command, "train", "smoke", *options, cwd=tmp_path)
     summary = json.loads((tmp_path / "run" / "summary.json").read_text())
