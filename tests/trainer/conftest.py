@@ -153,6 +153,23 @@ def command():
 
 
 @pytest.fixture(scope="session")
+def run_module(command):
+    """Runs one of the tests' scripts to a good end."""
+
+    def run(name, *arguments):
+        done = subprocess.run(
+            [sys.executable, "-m", name, *map(str, arguments)],
+            cwd=Path(__file__).parents[2],
+            env=command.environment(),
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr[-5000:]
+
+    return run
+
+
+@pytest.fixture(scope="session")
 def trained(tiny, command, sample_server, built_once):
     """A finished run of the tiny recipe, and the command's output. Tests must not change it."""
 

@@ -1,8 +1,7 @@
-"""One of two processes that train on a mixed batch: MODEL SERVER OUT. See test_mixed_processes."""
+"""Two processes that train on a mixed batch: MODEL SERVER OUT. See test_mixed_processes."""
 
 import json
 import os
-import sys
 from pathlib import Path
 
 from datasets import Dataset
@@ -11,6 +10,7 @@ from trl import GRPOConfig, GRPOTrainer
 from sqlverdict import Client
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.kinds.grading import weighted_rewards
+from tests.trainer.ranks import exit_after_two_ranks
 
 PROBLEM = {"prompt": "Two and two?", "db_id": "", "gold_sql": [], "answer": "#### 4"}
 TASK = {"prompt": "How many?", "db_id": "shop", "gold_sql": ["SELECT 1"], "answer": None}
@@ -59,4 +59,4 @@ def main(model, server, out):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    exit_after_two_ranks(main)

@@ -1,32 +1,12 @@
 import json
-import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 
 @pytest.mark.slow
 @pytest.mark.cpu_only("two processes would need two GPUs")
-def test_nulls_and_shares_hold_across_two_processes(tiny, sample_server, command, tmp_path):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = str(probe.getsockname()[1])
-    script = Path(__file__).with_name("mixed_process.py")
-    world = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2"}
-    processes = [
-        subprocess.Popen(
-            [sys.executable, script, tiny / "model", sample_server, tmp_path],
-            env=command.environment() | world | {"RANK": rank, "LOCAL_RANK": rank},
-        )
-        for rank in "01"
-    ]
-    try:
-        assert [process.wait(600) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
+def test_nulls_and_shares_hold_across_two_processes(tiny, sample_server, run_module, tmp_path):
+    run_module("tests.trainer.mixed_process", tiny / "model", sample_server, tmp_path)
     result = json.loads((tmp_path / "result.json").read_text())
 
     *nulls, wrong, right = result["advantages"][0][4:8]

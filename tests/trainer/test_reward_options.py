@@ -99,7 +99,6 @@ def test_accuracy_counts_unchecked_matches_only_with_variants(client):
     assert describe_accuracy(result) == "100.0% (2/2, 1 unchecked)"
 
 
-@pytest.mark.slow
 def test_eval_takes_variants(trained, sample_server, client, tmp_path, capsys):
     task = {"question": "How many customers?", "gold_rows": client.execute("shop", GOLD).rows}
     write_lines(tasks := tmp_path / "rows.jsonl", [task])

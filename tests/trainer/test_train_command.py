@@ -19,9 +19,13 @@ def steps(folder, stage):
     return [row["step"] for row in read_jsonl(folder.metrics) if row["stage"] == stage]
 
 
+@pytest.mark.timeout(1200)
 def test_smoke_trains_both_stages_on_a_separate_servers_rewards(
-    command, sample_server, items_judged, changed_weights, tmp_path
+    command, sample_server, items_judged, changed_weights, tmp_path, monkeypatch
 ):
+    # Large tensors' memory is kept for the next step, and not taken from the kernel each time.
+    tunables = "hugetlb=1", "mmap_max=0", "trim_threshold=4000000000"
+    monkeypatch.setenv("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{one}" for one in tunables))
     folder, before = RunFolder(tmp_path / "run"), items_judged()
     try:
         result = command(

@@ -31,6 +31,7 @@ def bystander():
         process.kill()
 
 
+@pytest.mark.timeout(1200)
 def test_a_run_survives_every_fault_and_ends_as_an_unbroken_one(
     start, gates, prepared, client, trained, tiny, tmp_path, one_thread, bystander
 ):

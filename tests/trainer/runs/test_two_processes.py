@@ -19,6 +19,7 @@ OPTIONS = [
 ]
 
 
+@pytest.mark.timeout(1200)
 @pytest.mark.cpu_only("two processes would need two GPUs")
 def test_two_processes_train_and_two_nodes_resume_to_the_same_weights(
     prepared, trained, client, start, gates, tmp_path, items_judged

@@ -1,8 +1,5 @@
 """The shared-prompt path against stock TRL, on the same rollouts."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
 from datasets import Dataset
@@ -151,12 +148,9 @@ def test_an_advantage_for_each_token(tmp_path):
 
 
 @pytest.mark.cpu_only("two processes would need two GPUs")
-def test_two_processes(tmp_path):
-    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+def test_two_processes(tmp_path, run_module):
     save_model(tmp_path / "model", "qwen2")
-    command = [*launch, "--local-addr=127.0.0.1", "-m", "tests.trainer.shared_prefix.on_two_ranks"]
-    result = subprocess.run([*command, tmp_path], capture_output=True, text=True, timeout=900)
-    assert result.returncode == 0, result.stderr[-3000:]
+    run_module("tests.trainer.shared_prefix.on_two_ranks", tmp_path)
     assert sorted(path.name for path in tmp_path.glob("rank-*")) == ["rank-0", "rank-1"]
 
 

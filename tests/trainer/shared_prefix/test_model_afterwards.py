@@ -20,8 +20,6 @@ from tests.trainer.shared_prefix.rollouts import (
     train_on_fixed_rollouts,
 )
 
-pytestmark = pytest.mark.slow
-
 IDS = on_device([[3, 4, 5, 6], [3, 4, 7, 8]])
 
 

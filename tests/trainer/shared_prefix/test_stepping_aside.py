@@ -25,8 +25,6 @@ from tests.trainer.shared_prefix.rollouts import (
     text,
 )
 
-pytestmark = pytest.mark.slow
-
 QUESTIONS = [[{"role": "user", "content": text(prompt)}] for prompt in PROMPTS]
 
 
