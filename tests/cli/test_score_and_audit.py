@@ -44,6 +44,7 @@ def test_score_json_through_a_server(files, library_server):
     assert summary["by_difficulty"]["hard"]["accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_bad_usage_exits_with_2(files, library):
     tasks, predictions = files
     for arguments, words in [
@@ -60,6 +61,7 @@ def test_bad_usage_exits_with_2(files, library):
         assert (done.returncode, words in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.slow
 def test_score_spider_as_published(shared):
     spider = shared / "data" / "spider"
     labels = json.loads((spider / "labels.json").read_text())["c3"]["spider"]
@@ -73,6 +75,7 @@ def test_score_spider_as_published(shared):
     )
 
 
+@pytest.mark.slow
 def test_score_bird_is_the_same_with_sorted_keys(shared, tmp_path):
     bird = shared / "data" / "bird"
     predictions = json.loads((bird / "predict_dev.json").read_text())
@@ -93,6 +96,7 @@ def test_audit_shows_examples(files, library):
     assert "\x1b" not in done.stdout
 
 
+@pytest.mark.slow
 def test_audit_shows_and_counts_what_variants_cannot_check(library, tmp_path):
     golds = [{"gold_sql": "SELECT max(year) FROM book"}, {"gold_sql": "SELECT 7"}]
     tasks = tmp_path / "tasks.json"
@@ -103,6 +107,7 @@ def test_audit_shows_and_counts_what_variants_cannot_check(library, tmp_path):
     assert "item 3 (library): variants cannot check a match" in done.stdout
 
 
+@pytest.mark.slow
 def test_audit_spider_train(shared, tmp_path):
     spider = shared / "data" / "spider"
     options = "--db", spider / "database", "--json"

@@ -185,6 +185,7 @@ def test_rows_that_are_only_in_a_copied_wal_file_are_seen(folder, served, tmp_pa
     assert settled(served, 2) == "match"
 
 
+@pytest.mark.slow
 def test_a_file_replaced_during_an_item_is_judged_again(folder, served):
     holding(folder / "d.sqlite", 1)
     newer = holding(folder / "new.tmp", 2)
@@ -212,6 +213,7 @@ def test_unreadable_files_are_task_errors(folder, served):
         served.schema("text")
 
 
+@pytest.mark.slow
 def test_ten_thousand_databases(folder):
     models = [holding(folder.parent / f"model{n}.sqlite", n) for n in range(3)]
     for n in range(10_000):

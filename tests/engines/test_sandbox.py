@@ -84,6 +84,7 @@ def test_overtime_is_for_loops_over_a_large_database(tmp_path, rows, overtime):
     assert [result.detail.split()[4] for result in others] == budgets
 
 
+@pytest.mark.slow
 def test_a_right_query_that_compares_all_pairs_of_chinooks_tracks(shared):
     gold = "SELECT Name FROM Track GROUP BY Name HAVING count(*) > 1"
     sql = (
@@ -95,6 +96,7 @@ def test_a_right_query_that_compares_all_pairs_of_chinooks_tracks(shared):
         assert verifier.reward([item(gold, sql, "chinook")]).rewards == [1]
 
 
+@pytest.mark.slow
 def test_verdicts_repeat_in_any_order_with_any_workers(library):
     """The candidates straddle the budget, so a drift in the step count would move one."""
     items = [item(f"SELECT {n}", counting_to(n)) for n in range(5000, 7500, 10)]
@@ -125,6 +127,7 @@ def test_each_size_limit(library):
         assert (result.status, words in result.detail) == ("limit", True), result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gold", [ENDLESS, UNSTOPPABLE])
 def test_a_runaway_gold_is_the_tasks_fault(library, gold):
     with Verifier(library, workers=1, max_cpu_s=0.3) as verifier:
@@ -161,6 +164,7 @@ def honest(tmp_path_factory):
         yield verifier
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gold", "right", "wrong"),
     [
@@ -202,6 +206,7 @@ def test_honest_work_is_not_hurt(honest, gold, right, wrong):
     assert statuses(response) == ["match", "mismatch"]
 
 
+@pytest.mark.slow
 def test_schemas_of_unusual_databases(honest):
     tables = {table.name: table for table in honest.schema("honest").tables}
     assert list(tables) == ["big", "files", "small", "notes", "old_notes", "boxes", "学生"]

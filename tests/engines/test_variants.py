@@ -65,6 +65,14 @@ def port(folder):
         yield verifier
 
 
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    """A folder for variants, and a verifier that serves it."""
+    folder = tmp_path_factory.mktemp("saved")
+    with Verifier(folder, workers=1) as verifier:
+        yield folder, verifier
+
+
 def checked(verifier, gold, sql, **options):
     assert statuses(verifier.reward([item(gold, sql, "port")], **options)) == ["match"]
     return verifier.reward([item(gold, sql, "port")], variants=16, **options).results[0]
@@ -114,13 +122,13 @@ LUCKY = [
 
 
 @pytest.mark.parametrize(("gold", "sql"), LUCKY)
-def test_luck_is_refuted_by_a_database_that_a_person_can_check(port, tmp_path, gold, sql):
+def test_luck_is_refuted_by_a_database_that_a_person_can_check(port, saved, gold, sql):
     result = checked(port, gold, sql)
     assert (result.status, result.reward) == ("coincidence", 0)
     assert result.detail.startswith(f"on variant {result.counterexample}, gold returned ")
-    (tmp_path / "port.sqlite").write_bytes(port.variant("port", gold, result.counterexample))
-    with Verifier(tmp_path, workers=1) as on_variant:
-        assert statuses(on_variant.reward([item(gold, sql, "port")]))[0] in ("mismatch", "error")
+    (folder, on_variant), name = saved, f"port{LUCKY.index((gold, sql))}"
+    (folder / f"{name}.sqlite").write_bytes(port.variant("port", gold, result.counterexample))
+    assert statuses(on_variant.reward([item(gold, sql, name)]))[0] in ("mismatch", "error")
 
 
 @pytest.mark.parametrize(
@@ -223,6 +231,7 @@ def test_one_accepted_gold_must_hold_on_its_own_variants(port):
     assert checked(port, golds, "SELECT 4", scores={"coincidence": -1}).reward == -1
 
 
+@pytest.mark.slow
 def test_replicas_agree_wherever_the_file_lies(port, tmp_path):
     items = [item(gold, sql, "port") for gold, sql in LUCKY]
     expected = port.reward(items, variants=16).results
@@ -239,6 +248,7 @@ def test_replicas_agree_wherever_the_file_lies(port, tmp_path):
             client.variant("port", "SELECT 1", 1)
 
 
+@pytest.mark.slow
 def test_building_reads_no_more_of_a_large_database(tmp_path):
     rows = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 500000) SELECT"
     script = "CREATE TABLE t (id INTEGER PRIMARY KEY, x);"
@@ -261,6 +271,7 @@ def test_the_audit_keeps_an_empty_result_that_variants_can_teach(port):
     assert report.usable() == tasks[:1]
 
 
+@pytest.mark.slow
 def test_from_score_to_the_counterexample_file(folder, tmp_path):
     gold = "SELECT count(*) FROM ship"
     (tmp_path / "gold.sql").write_text(f"{gold}\tport\n")
@@ -274,6 +285,7 @@ def test_from_score_to_the_counterexample_file(folder, tmp_path):
     assert "File exists" in run_cli(*command).stderr
 
 
+@pytest.mark.slow
 def test_the_model_labelled_lucky_matches(shared, shared_cases):
     cases = shared_cases("lucky_matches")
     items = [item(case["gold_sql"], case["sql"], case["db_id"]) for case in cases]

@@ -53,6 +53,7 @@ def test_expected_statuses(client, shared_cases, name):
     assert got == expected
 
 
+@pytest.mark.slow
 def test_bad_sql_is_contained(client, server, scratch, shared_cases):
     before = contents(scratch)
     cases = shared_cases("bad_sql")
@@ -86,6 +87,7 @@ def test_every_spider_dev_gold_matches_itself(client, dev):
         assert Counter(response.rewards) == {1.0: 972, None: 62}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["bird", "spider"])
 def test_agrees_with_every_label(client, shared, dev, mode):
     spider = shared / "data" / "spider"
@@ -100,6 +102,7 @@ def test_agrees_with_every_label(client, shared, dev, mode):
         assert "".join({1: "1", 0: "0", None: "-"}[r] for r in rewards) == by_mode[mode], system
 
 
+@pytest.mark.slow
 def test_agrees_with_the_published_test_suites(shared, dev):
     spider = shared / "data" / "spider"
     suites = {folder.name for folder in (spider / "test_suite").iterdir()}

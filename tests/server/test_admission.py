@@ -87,6 +87,7 @@ def test_one_client_cannot_fill_the_queue_with_bytes(server):
         assert post(server, padded).status_code == 200
 
 
+@pytest.mark.slow
 def test_a_body_that_never_ends_gives_up_its_room(server):
     padded = [item("SELECT 1", "SELECT 1" + " " * 90_000)] * 6
     with raw_post(server, b" " * 900_000, length=900_001) as connection:
@@ -119,6 +120,7 @@ def test_a_runaway_batch_does_not_starve_another_client(server):
         assert server.metric("queued_items") == 1000
 
 
+@pytest.mark.slow
 def test_work_for_a_client_that_left_is_dropped(server):
     def is_idle():
         with suppress(psutil.NoSuchProcess):

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import httpx
+import pytest
 
 
 def test_the_examples_work(sample_server):
@@ -24,6 +25,7 @@ def test_the_examples_work(sample_server):
     assert "swagger" in httpx.get(f"{sample_server}/docs").text
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_5xx_and_nothing_undocumented(sample_server, tmp_path):
     checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
     command = [

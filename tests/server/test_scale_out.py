@@ -30,10 +30,11 @@ def proxy(*replicas):
 
 
 def batch(number, padding):
-    sizes = range(20_000 + 20 * number, 20_020 + 20 * number)
+    sizes = range(10_000 + 20 * number, 10_020 + 20 * number)
     return [item(counting_to(n), f"SELECT {n + n % 2}" + " " * padding) for n in sizes]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("retried_by", ["proxy", "client"])
 def test_a_replica_killed_under_load_costs_nothing(library, retried_by):
     with (

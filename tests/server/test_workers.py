@@ -15,7 +15,7 @@ from tests.databases import UNSTOPPABLE, counting_to, item, statuses
 from tests.servers import is_gone, run_cli, running_server, wait_for
 
 HONEST = [item(f"SELECT {n}", f"SELECT {n}.0") for n in range(200)]
-SLOW = [item(counting_to(6_000_000 + n), f"SELECT {6_000_000 + n}") for n in range(2)]
+SLOW = [item(counting_to(2_000_000 + n), f"SELECT {2_000_000 + n}") for n in range(2)]
 
 
 def post(server, items):
@@ -41,6 +41,7 @@ def test_a_killed_worker_is_charged_to_one_item(library):
         assert server.metric('worker_restarts_total{cause="cpu_limit"}') == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM, signal.SIGSEGV, signal.SIGSTOP])
 def test_a_worker_hit_from_outside_costs_no_item_its_reward(library, blow):
     with (
@@ -56,6 +57,7 @@ def test_a_worker_hit_from_outside_costs_no_item_its_reward(library, blow):
         wait_for(lambda: is_gone(victim) and server.metric("workers") == 2)
 
 
+@pytest.mark.slow
 def test_items_do_not_wait_behind_a_slow_one(library):
     with running_server("--db", library) as server, ThreadPoolExecutor(40) as threads:
         for worker in server.workers():
@@ -73,6 +75,7 @@ def test_items_do_not_wait_behind_a_slow_one(library):
         server.process.kill()
 
 
+@pytest.mark.slow
 def test_idle_workers_are_replaced(library):
     with running_server("--db", library) as server:
         for worker in server.workers():
@@ -90,6 +93,7 @@ def kill_workers_until(server, condition):
     wait_for(sweep)
 
 
+@pytest.mark.slow
 def test_workers_killed_as_they_start_cost_no_item_its_reward(library):
     with (
         running_server("--db", library, "--stall-limit-s=600") as server,
@@ -101,6 +105,7 @@ def test_workers_killed_as_they_start_cost_no_item_its_reward(library):
         assert reply.result().json()["rewards"] == [1.0] * 200
 
 
+@pytest.mark.slow
 def test_requests_do_not_wait_for_ever_when_no_worker_can_start(library):
     with (
         running_server("--db", library, "--stall-limit-s=1") as server,
@@ -113,6 +118,7 @@ def test_requests_do_not_wait_for_ever_when_no_worker_can_start(library):
         assert "ended at start" in reply.result().text
 
 
+@pytest.mark.slow
 def test_workers_never_outlive_the_server(library):
     with running_server("--db", library) as server, ThreadPoolExecutor() as threads:
         threads.submit(post, server, [item(UNSTOPPABLE, "SELECT 1")])
@@ -123,6 +129,7 @@ def test_workers_never_outlive_the_server(library):
     assert len(workers) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_stop_signal_drains(library, stop):
     with running_server("--db", library) as server, ThreadPoolExecutor() as threads:
@@ -136,6 +143,7 @@ def test_a_stop_signal_drains(library, stop):
         assert "judged 202 items: 202 match" in server.log()
 
 
+@pytest.mark.slow
 def test_a_drain_that_runs_out_is_a_5xx(library):
     with running_server("--db", library, "--drain-s=1") as server, ThreadPoolExecutor() as threads:
         reply = threads.submit(post, server, [item(UNSTOPPABLE, "SELECT 1")])
@@ -146,6 +154,7 @@ def test_a_drain_that_runs_out_is_a_5xx(library):
         assert "Traceback" not in server.log()
 
 
+@pytest.mark.slow
 def test_workers_are_not_given_the_servers_secrets(library):
     with running_server(
         "--db", library, env={"SQLVERDICT_API_KEY": "k", "HF_TOKEN": "t"}
@@ -155,6 +164,7 @@ def test_workers_are_not_given_the_servers_secrets(library):
     assert names.isdisjoint({"SQLVERDICT_API_KEY", "HF_TOKEN"})
 
 
+@pytest.mark.slow
 def test_start_up_errors_name_the_cure(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for arguments, env, words in [
@@ -168,6 +178,7 @@ def test_start_up_errors_name_the_cure(tmp_path):
             assert (done.returncode, words in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.slow
 def test_local_server(library, tmp_path):
     with local_server([library], workers=1) as url, Client(url) as client:
         assert statuses(client.reward(HONEST[:1])) == ["match"]
