@@ -7,7 +7,7 @@ import pytest
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config.loading import load_recipe
-from sqlverdict_train.kinds import sets as sources
+from sqlverdict_train.kinds import sets
 from sqlverdict_train.kinds.grading import weighted_rewards
 from sqlverdict_train.kinds.gsm8k import Problem, read_problems
 
@@ -24,8 +24,8 @@ def local(tmp_path):
 
 
 def sizes(recipe):
-    sets = sources.read_sets(recipe)
-    return {name: (len(one.tasks), len(one.problems)) for name, one in sets.items()}
+    read = sets.read_sets(recipe)
+    return {name: (len(one.tasks), len(one.problems)) for name, one in read.items()}
 
 
 def test_the_bundled_recipe():
@@ -34,8 +34,8 @@ def test_the_bundled_recipe():
     assert recipe.gsm8k.train == recipe.gsm8k.test == "hf:openai/gsm8k"
     names = ("num_generations", "learning_rate", "max_completion_length", "beta")
     assert [recipe.grpo[name] for name in names] == [8, 1e-6, 512, 0]
-    assert not sources.needs_server(recipe)
-    assert sources.needs_server(load_recipe("gsm8k", ["data.test=samples:test"]))
+    assert not sets.needs_server(recipe)
+    assert sets.needs_server(load_recipe("gsm8k", ["data.test=samples:test"]))
 
 
 def test_the_published_files(shared):
@@ -62,7 +62,7 @@ def test_the_hub_is_asked_for_the_main_configuration(monkeypatch):
 
     monkeypatch.setattr(datasets, "load_dataset", offline)
     with pytest.raises(InputError, match=r"no route.*download it"):
-        sources.read_sets(load_recipe("gsm8k"))
+        sets.read_sets(load_recipe("gsm8k"))
 
 
 def test_saved_data_sets_parquet_and_csv_give_the_same_problems(tmp_path):
@@ -80,7 +80,7 @@ def test_saved_data_sets_parquet_and_csv_give_the_same_problems(tmp_path):
 
 def test_the_share_is_a_seeded_sample_of_the_training_set(local):
     def chosen(*overrides):
-        return sources.read_sets(local("gsm8k.share=0.07", *overrides))["train"].problems
+        return sets.read_sets(local("gsm8k.share=0.07", *overrides))["train"].problems
 
     assert sizes(local("gsm8k.share=0.07")) == {"train": (0, 7), "test": (0, 3)}
     assert chosen() == chosen() != chosen("seed=1")
@@ -97,12 +97,12 @@ def test_the_parts_of_one_task_file_under_the_data_folder(tmp_path):
 
 
 def test_validation_is_held_back_from_the_training_set(local, tmp_path):
-    assert not sources.has_validation(local())
+    assert not sets.has_validation(local())
     recipe = local(f"gsm8k.validation={tmp_path}", "gsm8k.validation_size=10")
-    sets = sources.read_sets(recipe)
-    assert sources.has_validation(recipe)
+    read = sets.read_sets(recipe)
+    assert sets.has_validation(recipe)
     assert sizes(recipe) == {"train": (0, 90), "validation": (0, 10), "test": (0, 3)}
-    assert set(sets["train"].problems).isdisjoint(sets["validation"].problems)
+    assert set(read["train"].problems).isdisjoint(read["validation"].problems)
     own = local(f"gsm8k.validation={tmp_path / 'test.jsonl'}", "data.validation=samples:validation")
     assert sizes(own) == {"train": (0, 100), "validation": (150, 3), "test": (0, 3)}
 
@@ -120,7 +120,7 @@ def test_validation_is_held_back_from_the_training_set(local, tmp_path):
 def test_bad_problems_are_explained(local, tmp_path, text, message):
     (tmp_path / "train.jsonl").write_text(text)
     with pytest.raises(InputError, match=re.escape(message)):
-        sources.read_sets(local())
+        sets.read_sets(local())
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,7 @@ def test_bad_problems_are_explained(local, tmp_path, text, message):
 )
 def test_bad_settings_are_explained(local, tmp_path, override, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        sources.read_sets(local(override.replace("HERE", str(tmp_path))))
+        sets.read_sets(local(override.replace("HERE", str(tmp_path))))
 
 
 def test_a_recipe_gets_the_rewards_of_its_tasks(local, client):

@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from sqlverdict_train.config.loading import load_recipe
+from sqlverdict_train.hooks.runtime.runner import restore_hooks, snapshot_hooks
+from sqlverdict_train.hooks.runtime.selection import _hooks
+from sqlverdict_train.modeling.generation import TrainerGenerator
 from sqlverdict_train.run_folder.checkpoints import MANIFEST as SEAL
 from sqlverdict_train.run_folder.storage import read_jsonl
 from tests.trainer.hooks import two_processes
@@ -54,6 +58,22 @@ def test_state_carries_over_with_the_librarys_own_restoring_on(stage_of):
     restoring = "sft.restore_callback_states_from_checkpoint=true"
     run = stage_of("sft", "sft.max_steps=2", "sft.save_steps=1", restoring, custom(probe("Count")))
     assert run.crash_after(1).fit().column("count") == {1: 1, 2: 2}
+
+
+def test_the_state_that_the_release_stored_reaches_every_built_in_hook():
+    stateless = ["EntropySchedule", "RolloutFilter", "GoldFallback", "Warnings"]
+    stateless += ["PeriodicValidation", "BestCheckpoint"]
+    dead_run = {"signal_step": 3, "has_signal": True, "statuses": {"error": 8}, "all_dropped": True}
+    stored = {f"{name}.0": {} for name in stateless} | {
+        "Samples.0": {"next_step": 7},
+        "MutualInformation.0": {"last_step": 5},
+        "EarlyStopping.0": {"best": 0.5, "without_gain": 1},
+        "DeadRun.0": dead_run,
+    }
+    validation = ("hooks.validation.enabled=true", "hooks.validation.patience=2")
+    hooks = _hooks(load_recipe("smoke", [*validation, *MEASURING, *STEERING]), "grpo")
+    restore_hooks(hooks, stored)
+    assert snapshot_hooks(hooks) == stored
 
 
 def test_a_checkpoint_from_before_hooks_is_resumed_and_not_called_dead(stage_of):
@@ -117,5 +137,9 @@ def test_two_processes_agree_and_one_writes(grpo, validated, sample_server, comm
     assert same(run.weights(1), run.weights(2))
     assert not same(run.weights(2), run.weights(3))
 
-    alone = grpo().build().token_log_probs(two_processes.PAIRS)
+    trainer = grpo().build()
+    prompts = [example["prompt"] for example in run.folder.examples("train")[:3]]
+    assert first["answers"] == TrainerGenerator(trainer, run.folder.recipe).answer(prompts)
+    assert len(set(first["answers"])) == 3
+    alone = trainer.token_log_probs(two_processes.PAIRS)
     assert first["log_probs"] == [pytest.approx(row, abs=1e-4) for row in alone]

@@ -5,7 +5,9 @@ import shutil
 
 import pytest
 
+from sqlverdict_train.hooks import Run
 from sqlverdict_train.run_folder.layout import RunFolder
+from tests.trainer.generators import Scripted
 from tests.trainer.hooks.training import Training, custom, probe, same
 
 
@@ -30,6 +32,14 @@ def test_accuracy_by_execution_is_on_its_steps_line_and_on_the_last(taught):
     answers = generator.answer([example["prompt"] for example in examples], "check")
     result = score(judge(taught.client, examples, answers, recipe.eval.compare))
     assert 0 < accuracy[80] == result["accuracy"]
+
+
+def test_validation_scores_what_the_runs_generator_says(sft, monkeypatch):
+    model = Scripted(lambda prompt: "SELECT count(*) FROM orders")
+    monkeypatch.setattr(Run, "generator", model)
+    run = sft("sft.max_steps=1").fit()
+    assert model.prompts == [example["prompt"] for example in run.folder.examples("validation")]
+    assert run.column("validation/accuracy") == {1: 1 / 5}
 
 
 def test_word_problems_are_validated_without_a_server(stage_of, tmp_path):

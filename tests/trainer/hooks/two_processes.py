@@ -11,6 +11,7 @@ import torch
 
 from sqlverdict import Client
 from sqlverdict_train.hooks.builtin import validation
+from sqlverdict_train.modeling.generation import TrainerGenerator
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.stages import grpo
 from sqlverdict_train.stages.fitting import fit
@@ -34,10 +35,13 @@ def train(rank, path, server, output):
     with Client(server) as client:
         trainer = grpo.build_trainer(folder, client)
         log_probs = trainer.token_log_probs(PAIRS)
+        prompts = [example["prompt"] for example in folder.examples("train")[:3]]
+        answers = TrainerGenerator(trainer, folder.recipe).answer(prompts)
         fit(trainer, folder, "grpo", client)
     watch = next(hook for hook in trainer._runner.hooks if type(hook).__name__ == "Watch")
     seen = {
         "log_probs": log_probs,
+        "answers": answers,
         "validated_tasks": scored,
         "group_sizes": [[len(group.samples) for group in r.groups] for r in watch.rollouts],
         "completions": [[sample.completion for sample in r.samples] for r in watch.rollouts],
