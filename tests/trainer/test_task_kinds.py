@@ -6,10 +6,11 @@ import shutil
 import pytest
 
 from sqlverdict.errors import InputError, SqlVerdictError
+from sqlverdict_train.cli import startup
 from sqlverdict_train.cli.ask import ask, ask_generator
 from sqlverdict_train.cli.evaluate import evaluate as eval_command
 from sqlverdict_train.config.loading import load_recipe
-from sqlverdict_train.kinds import KINDS, reward_server
+from sqlverdict_train.kinds import KINDS
 from sqlverdict_train.kinds.base import Question
 from sqlverdict_train.kinds.grading import judge, score
 from sqlverdict_train.modeling import generation
@@ -62,7 +63,7 @@ def solved(tiny, files, problem_keys):
 
 @pytest.fixture
 def no_server(monkeypatch):
-    monkeypatch.setattr(reward_server, "connect", lambda *_: pytest.fail("a server was wanted"))
+    monkeypatch.setattr(startup, "connect", lambda *_: pytest.fail("a server was wanted"))
 
 
 def test_a_gsm8k_run_learns_and_logs_each_reward(solved):

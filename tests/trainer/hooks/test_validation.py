@@ -104,7 +104,7 @@ def test_the_stages_model_is_the_best_only_on_request(sft, accuracies, lora):
 
 
 def test_a_best_checkpoint_that_was_deleted_is_reported(sft, accuracies, caplog):
-    caplog.set_level("INFO", "sqlverdict_train")
+    caplog.set_level("WARNING", "sqlverdict_train")
     accuracies({1: 0.7, 2: 0.1, 3: 0.1})
     run = sft("hooks.validation.load_best=true", "sft.max_steps=3", "sft.save_steps=1")
     shutil.rmtree(run.crash_after(2).folder.stage("sft") / "checkpoint-1")

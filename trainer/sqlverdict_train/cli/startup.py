@@ -17,6 +17,7 @@ from sqlverdict.evaluation.generator import Generator
 from sqlverdict_train.config import Precision
 from sqlverdict_train.kinds import KINDS
 from sqlverdict_train.kinds.base import TaskKind
+from sqlverdict_train.kinds.reward_server import connect
 from sqlverdict_train.libraries import require_train_extra, set_library_environment
 from sqlverdict_train.run_folder.saved_models import TrainedWith
 from sqlverdict_train.run_folder.storage import file_errors_explained
@@ -99,8 +100,4 @@ def open_generator(name: str, trained: TrainedWith, precision: Precision | None)
 def client_for(
     kind: TaskKind[Any, Any], server: str | None, databases: Sequence[Path]
 ) -> AbstractContextManager[Client | None]:
-    if not kind.needs_server:
-        return nullcontext()
-    from sqlverdict_train.kinds.reward_server import connect  # Slow: it loads the whole server.
-
-    return connect(server, databases)
+    return connect(server, databases) if kind.needs_server else nullcontext()

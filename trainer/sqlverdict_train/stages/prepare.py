@@ -49,7 +49,9 @@ def run(folder: RunFolder, client: Client | None) -> None:
     log.info("Training %s on %s in %s", recipe.model.name, device.type, device.precision)
     earlier = saved_settings(locate_model(recipe.model.name))
     if earlier and earlier.prompt != recipe.prompt:
-        log.info("Note: this model was trained with other [prompt] settings: %s", earlier.prompt)
+        log.warning(
+            "Warning: this model was trained with other [prompt] settings: %s", earlier.prompt
+        )
 
     new_tokens = max(recipe.eval.max_new_tokens, runs_grpo * (grpo.max_completion_length or 0))
     maker = ExampleMaker(

@@ -113,17 +113,19 @@ class BestCheckpoint(Hook):
         if state.best_global_step is None:
             return
         self.run.trainer.accelerator.wait_for_everyone()
-        outcome = "the stage's model"
+        outcome, level = "the stage's model", logging.INFO
         if state.best_global_step != state.global_step:
             path = self._protect(state)
             if path is None:
                 outcome = "its checkpoint is gone, so the stage's model is that of the last step"
+                level = logging.WARNING
             elif self._load:
                 self.run.trainer._load_best_model()
             else:
                 outcome = f"kept in {path}"
         if self.run.is_main_process:
-            log.info(
+            log.log(
+                level,
                 "%s: best validation accuracy %s at step %d: %s",
                 self.run.stage,
                 f"{state.best_metric:.1%}",
