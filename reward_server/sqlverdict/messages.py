@@ -7,9 +7,13 @@ Marshal takes no enum, so a status, a cause or a finding travels as its value.
 import marshal
 import struct
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from sqlverdict.answer import printable
+
 LENGTH = struct.Struct("!Q")
+_LONGEST_DETAIL = 1000
 
 
 class Task(NamedTuple):
@@ -55,15 +59,23 @@ class NoOptions(NamedTuple):
     pass
 
 
-class Judged(NamedTuple):
+class Verdict(NamedTuple):
     status: str
-    sql: str | None
-    detail: str | None
-    cause: str | None
+    detail: str | None = None
+    cause: str | None = None
     overlap: float = 0.0
     variants_checked: int = 0
     counterexample: int | None = None
-    variant_results: tuple[str, str] | None = None
+    #: What gold and the candidate gave on the counterexample.
+    variant_results: tuple[str, ...] | None = None
+    #: The query that was judged.
+    sql: str | None = None
+
+    def as_sent(self, sql: str | None) -> "Verdict":
+        status, detail, cause, overlap, checked, number, gave, _ = self
+        plain = str(status), detail and brief(detail), cause and str(cause)
+        gave = gave and tuple(map(brief, gave))
+        return Verdict(*plain, overlap, checked, number, gave, sql and printable(sql))
 
 
 class Audited(NamedTuple):
@@ -105,7 +117,8 @@ Item = TypeVar("Item", Task, Case)
 Reply = TypeVar("Reply", bound=tuple[Any, ...])
 
 
-class Operation(NamedTuple, Generic[Options, Item, Reply]):
+@dataclass(frozen=True, eq=False)
+class Operation(Generic[Options, Item, Reply]):
     """A request is one set of options and several items. Each item gets a reply or a Fault."""
 
     name: str
@@ -120,7 +133,7 @@ class Operation(NamedTuple, Generic[Options, Item, Reply]):
         return [Fault(*row) if is_fault else self.reply(*row) for is_fault, row in packed]
 
 
-JUDGE = Operation("judge", Rules, Case, Judged)
+JUDGE = Operation("judge", Rules, Case, Verdict)
 AUDIT = Operation("audit", AuditOptions, Task, Audited)
 #: `Rules.variants` is the number of the variant.
 VARIANT = Operation("variant", Rules, Task, Exported)
@@ -130,7 +143,7 @@ NAMES = Operation("names", NoOptions, Task, Listed)
 
 AnyOperation = Operation[Any, Any, Any]
 _BY_NAME: dict[str, AnyOperation] = {
-    one[0]: one for one in (JUDGE, AUDIT, VARIANT, EXECUTE, SCHEMA, NAMES)
+    one.name: one for one in (JUDGE, AUDIT, VARIANT, EXECUTE, SCHEMA, NAMES)
 }
 
 
@@ -154,6 +167,10 @@ def pack_replies(replies: Sequence[tuple[Any, ...]]) -> list[tuple[bool, tuple[A
 def task_of(item: Task | Case) -> tuple[object, ...]:
     """Equal for items that share a gold. It hashes and sorts, and is cheaper than a Task."""
     return item[: len(Task._fields)]
+
+
+def brief(detail: str) -> str:
+    return printable(detail[:_LONGEST_DETAIL])
 
 
 def encode(message: Any) -> bytes:

@@ -19,13 +19,13 @@ from sqlverdict.messages import (
     ExecuteOptions,
     Fault,
     Item,
-    Judged,
     NoOptions,
     Operation,
     Options,
     Reply,
     Rules,
     Task,
+    Verdict,
     task_of,
 )
 from sqlverdict.protocol import (
@@ -71,24 +71,23 @@ class Service:
         replies = await self._run_distinct(messages.JUDGE, rules, cases, client)
         scores = Scores(request.scores, request.partial_credit)
         results = []
-        for item, judged in zip(request.items, replies, strict=True):
-            if isinstance(judged, Fault):
-                sql = item.sql and printable(item.sql)
-                judged = Judged(judged.status, sql, judged.detail, judged.cause)
+        for item, verdict in zip(request.items, replies, strict=True):
+            if isinstance(verdict, Fault):
+                verdict = Verdict(*verdict, sql=item.sql and printable(item.sql))
             result: Json = {
-                "status": judged.status,
-                "reward": scores.reward(cast(Status, judged.status), judged.overlap),
-                "sql": judged.sql,
-                "detail": judged.detail,
+                "status": verdict.status,
+                "reward": scores.reward(cast(Status, verdict.status), verdict.overlap),
+                "sql": verdict.sql,
+                "detail": verdict.detail,
             }
             if request.variants:
-                result["variants_checked"] = judged.variants_checked
-                result["counterexample"] = judged.counterexample
+                result["variants_checked"] = verdict.variants_checked
+                result["counterexample"] = verdict.counterexample
                 if is_unchecked(result):
                     result["reward"] = scores.unchecked
             if request.explain:
-                gave = judged.variant_results
-                result["cause"] = judged.cause
+                gave = verdict.variant_results
+                result["cause"] = verdict.cause
                 result["variant_results"] = gave and {"gold": gave[0], "candidate": gave[1]}
             results.append(result)
         reply = {"rewards": [result["reward"] for result in results], "results": results}

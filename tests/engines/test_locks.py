@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import apsw
 import pytest
 
-from sqlverdict.engines.sqlite import connection
-from sqlverdict.engines.sqlite.snapshot import take_snapshot
+from sqlverdict.engines.sqlite import connection as connection
+from sqlverdict.engines.sqlite.connection import take_snapshot
 from sqlverdict.errors import DatabaseError
 from sqlverdict.settings import VerifierSettings
 from tests.databases import holding

@@ -15,8 +15,8 @@ _BEST_OF_WRONG_ROWS = 0.9
 # Scores above this are pressed together to stay under that.
 _KNEE = 0.75
 #: For the right rows with one more column, or rounded.
-ONE_SLIP = 0.95
-_BELOW_A_SLIP = 0.8
+NEARLY_RIGHT = 0.95
+_BELOW_NEARLY_RIGHT = 0.8
 
 
 class Credit(NamedTuple):
@@ -65,7 +65,10 @@ def for_coincidence(results: Sequence[tuple[Sequence[Row], Sequence[Row]]]) -> f
     if len({frozenset(rows) for _, rows in results if rows}) < 2:
         return 0.0
     shares = [1.0 if gold == rows else overlap(gold, rows) for gold, rows in results]
-    return _BEST_OF_WRONG_ROWS + (ONE_SLIP - _BEST_OF_WRONG_ROWS) * fmean(shares) * _BELOW_A_SLIP
+    return (
+        _BEST_OF_WRONG_ROWS
+        + (NEARLY_RIGHT - _BEST_OF_WRONG_ROWS) * fmean(shares) * _BELOW_NEARLY_RIGHT
+    )
 
 
 def for_width(gold: Sequence[Row], width: int) -> float:
@@ -75,8 +78,8 @@ def for_width(gold: Sequence[Row], width: int) -> float:
         return 1.0
     if len(gold) == 1:
         # Each further cell of a single row is a fair chance of holding a small number by luck.
-        return ONE_SLIP * (len(gold[0]) + 1) / width
-    return _BEST_OF_WRONG_ROWS + (ONE_SLIP - _BEST_OF_WRONG_ROWS) / extra
+        return NEARLY_RIGHT * (len(gold[0]) + 1) / width
+    return _BEST_OF_WRONG_ROWS + (NEARLY_RIGHT - _BEST_OF_WRONG_ROWS) / extra
 
 
 def _differ_by_distinct(one: Sequence[Row], other: Sequence[Row]) -> bool:

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sqlverdict.answer import Answer, Row
-from sqlverdict.compare.credit import ONE_SLIP, credit, for_width
+from sqlverdict.compare.credit import NEARLY_RIGHT, credit, for_width
 from sqlverdict.compare.guesses import guesses_in
 from sqlverdict.compare.noise import find_noise, is_small
 from sqlverdict.compare.numbers import roundings
 from sqlverdict.compare.rows import Expected, fitting_columns
 from sqlverdict.compare.ties import Ties
 from sqlverdict.compare.wording import OTHER_ORDER, Difference, other_count, other_values
-from sqlverdict.sql.outline import Outline
+from sqlverdict.sql.outline import NamedQueries, Outline
 from sqlverdict.sql.projections import Kind, Projection, projections_of
-from sqlverdict.sql.wrappers import NamedQueries
 from sqlverdict.verdict import Cause
 
 
@@ -118,11 +117,11 @@ class Pair:
         """The partial credit of a mismatch, for the rows of each side that count."""
         share, columns = credit(wanted, rows)
         width = self.candidate.answer.width
-        if wanted and rows and share < ONE_SLIP and width >= self.gold.answer.width:
+        if wanted and rows and share < NEARLY_RIGHT and width >= self.gold.answer.width:
             # Rows that are rounded, or from the other side of a tie, are as good as right.
             fit = self._fit(ordered=False, loose=True)
             if fit.columns:
-                share, columns = min(for_width(wanted, width), ONE_SLIP), fit.columns
+                share, columns = min(for_width(wanted, width), NEARLY_RIGHT), fit.columns
         if not share or self.selects_constants() or self._guesses(rows, columns):
             return 0.0
         return share

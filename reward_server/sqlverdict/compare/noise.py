@@ -12,8 +12,8 @@ from sqlglot import exp
 from sqlglot.errors import ErrorLevel, SqlglotError
 
 from sqlverdict.answer import QueryError, Row
+from sqlverdict.sql.outline import NamedQueries
 from sqlverdict.sql.statement import quote_name, single_query, without_comments
-from sqlverdict.sql.wrappers import NamedQueries
 
 #: No larger value is taken for noise.
 LARGEST_NOISE = 0.01

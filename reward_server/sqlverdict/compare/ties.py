@@ -13,8 +13,7 @@ from itertools import pairwise
 
 from sqlverdict.answer import Answer, QueryError, Row
 from sqlverdict.compare.rows import Expected, fits_exactly
-from sqlverdict.sql.outline import Outline
-from sqlverdict.sql.wrappers import Wrapped
+from sqlverdict.sql.outline import Outline, Wrapped
 
 Run = Callable[[str], list[Row]]
 

@@ -6,9 +6,8 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from sqlverdict.answer import Answer, Row, RowFilter
 from sqlverdict.compare.ties import Ties
-from sqlverdict.engines.cpu_timer import Phase
-from sqlverdict.engines.limits import Budget
-from sqlverdict.sql.wrappers import NamedQueries
+from sqlverdict.engines.limits import Budget, Phase
+from sqlverdict.sql.outline import NamedQueries
 
 
 class Version(Hashable, Protocol):

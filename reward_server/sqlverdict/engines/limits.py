@@ -1,7 +1,14 @@
-"""What a query may spend. Without pydantic, which would double a worker's start-up time."""
+"""What a query may spend, and the timer that kills its worker if nothing else stops it.
 
+The limits come without pydantic, which would double a worker's start-up time.
+"""
+
+import mmap
+import signal
+import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import IntEnum
 from operator import length_hint
 from typing import NamedTuple
 
@@ -14,6 +21,9 @@ _LONE_BUDGETS = 5
 # Overtime, in floors. It is enough to compare every pair of some 5,000 rows.
 _OVERTIME_STEPS, _OVERTIME_CPU = 4, 0.4
 _ROW_BYTES, _CELL_BYTES = 56, 32
+
+NOTE = struct.Struct("qq")
+NO_ITEM = -1
 
 
 class Budget(NamedTuple):
@@ -87,3 +97,35 @@ def collect(source: Iterable[Row], width: int, limits: Limits) -> tuple[list[Row
         if len(rows) > max_rows:
             raise QueryError(Status.LIMIT, f"the result is over {max_rows:,} rows")
     return rows, size
+
+
+class Phase(IntEnum):
+    GOLD = 0
+    CANDIDATE = 1
+
+
+class CpuTimer:
+    """Some SQLite functions never reach the progress handler and ignore `interrupt()`.
+
+    Only a signal's default action stops them. A note in shared memory then tells the pool what the
+    worker was doing.
+    """
+
+    def __init__(self, note: mmap.mmap, longest_s: float) -> None:
+        self._note = memoryview(note).cast("q")
+        self._longest_s = longest_s
+
+    def begin_item(self, index: int) -> None:
+        self._note[0] = index
+
+    def arm(self, phase: Phase, cpu_s: float) -> None:
+        self._note[1] = phase
+        signal.setitimer(signal.ITIMER_PROF, cpu_s)
+
+    def disarm(self) -> None:
+        """For the operator's own work, which has no bound in time and is no candidate's doing."""
+        self.arm(Phase.GOLD, 0)
+
+    def relax(self) -> None:
+        """It keeps running between queries, only longer: extraction and comparison are timed."""
+        self.arm(Phase.CANDIDATE, self._longest_s)

@@ -14,8 +14,7 @@ from sqlverdict.answer import Answer, GivenRowsError, QueryError, Row, as_json
 from sqlverdict.caches import SizedCache
 from sqlverdict.compare.ties import Ties, find_ties
 from sqlverdict.engines.base import Contents, Engine, Version
-from sqlverdict.engines.cpu_timer import Phase
-from sqlverdict.engines.limits import MEGABYTE, Budget, Limits, collect
+from sqlverdict.engines.limits import MEGABYTE, Budget, Limits, Phase, collect
 from sqlverdict.sql.outline import Outline, outline_of, outline_through
 
 _ENTRY_BYTES = 1000

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlverdict.answer import Answer, QueryError, RowFilter, describe_gold_failure
 from sqlverdict.caches import SizedCache
@@ -11,10 +11,9 @@ from sqlverdict.compare.fair import Database, Pair, Ran
 from sqlverdict.compare.modes import MODES, Candidate, with_width
 from sqlverdict.compare.rows import Expected, fits
 from sqlverdict.engines.base import Engine, Gold, OnVariant, Version
-from sqlverdict.engines.cpu_timer import Phase
-from sqlverdict.engines.limits import Budget, Limits
+from sqlverdict.engines.limits import Budget, Limits, Phase
 from sqlverdict.judging.golds import Golds, as_spelt_in_json
-from sqlverdict.messages import Case, Rules
+from sqlverdict.messages import Case, Rules, Verdict
 from sqlverdict.sql.extraction.extract import extract_sql
 from sqlverdict.sql.outline import outline_of
 from sqlverdict.verdict import Cause, Status
@@ -27,22 +26,9 @@ _VERDICT_BYTES = 600
 UNCHECKED = "not checked on variants"
 
 
-class Verdict(NamedTuple):
-    status: Status
-    detail: str | None = None
-    overlap: float = 0.0
-    variants_checked: int = 0
-    counterexample: int | None = None
-    cause: Cause | None = None
-    #: What gold and the candidate gave on the counterexample.
-    variant_results: tuple[str, str] | None = None
-
-
 _MATCH = Verdict(Status.MATCH)
 NO_SQL = Verdict(Status.NO_SQL, "the completion holds no SQL")
-_CONSTANT = Verdict(
-    Status.COINCIDENCE, "its answer does not depend on the data", cause=Cause.CONSTANT
-)
+_CONSTANT = Verdict(Status.COINCIDENCE, "its answer does not depend on the data", Cause.CONSTANT)
 
 
 class Judge:
@@ -52,22 +38,21 @@ class Judge:
         self._limits = limits
         self._verdicts: SizedCache[Verdict] = SizedCache(cache_bytes)
 
-    def judge(
-        self, versions: tuple[Version, ...], case: Case, rules: Rules
-    ) -> tuple[str | None, Verdict]:
-        """The SQL that was judged, and the verdict. It must pass on each of the databases."""
+    def judge(self, versions: tuple[Version, ...], case: Case, rules: Rules) -> Verdict:
+        """A match holds on each of the databases."""
         sql = extract_sql(case.text, rules.answer_in) if case.is_completion else case.text
         key = (versions, case.gold_queries, case.gold_rows, case.ordered, sql, rules)
         if known := self._verdicts.get(key):
-            return sql, known
+            return known
         if case.gold_rows:
             gold = Gold(versions[0], "", self._golds.given(versions[0], case.gold_rows))
             verdict = self._against_rows(gold, sql, bool(case.ordered), rules)
         else:
             verdict = self._against_queries(versions, case, sql, rules)
+        verdict = verdict.as_sent(sql)
         texts = (*case.gold_queries, case.gold_rows, sql or "", verdict.detail or "")
         self._verdicts.put(key, verdict, _VERDICT_BYTES + sum(map(len, texts)) + 8 * len(versions))
-        return sql, verdict
+        return verdict
 
     def _against_rows(
         self, gold: Gold[Any], sql: str | None, ordered: bool, rules: Rules
@@ -82,7 +67,7 @@ class Judge:
             if verdict is _MATCH and rules.variants:
                 return self._unless_constant(gold, sql, rules)
         except QueryError as error:
-            return Verdict(error.status, error.detail, cause=error.cause)
+            return Verdict(error.status, error.detail, error.cause)
         return verdict
 
     def _unless_constant(self, gold: Gold[Any], sql: str, rules: Rules) -> Verdict:
@@ -115,7 +100,7 @@ class Judge:
                 )
             except QueryError as error:
                 detail = describe_gold_failure(error.status, explained(error, written, rules))
-                failures.append(Verdict(Status.GOLD_ERROR, detail, cause=error.cause))
+                failures.append(Verdict(Status.GOLD_ERROR, detail, error.cause))
         if not accepted:
             return failures[0]
         if sql is None:
@@ -137,7 +122,7 @@ class Judge:
                     return verdict
                 misses.append(verdict)
         except QueryError as error:
-            return Verdict(error.status, explained(error, written, rules), cause=error.cause)
+            return Verdict(error.status, explained(error, written, rules), error.cause)
         return max(misses, key=lambda miss: (miss.status is Status.COINCIDENCE, miss.overlap))
 
     def _on_every_database(
@@ -158,9 +143,9 @@ class Judge:
             if rules.partial_credit and len(got.rows) < cap:
                 share = pair(got).share(mode.counted(wanted), got.rows)
             if gold is golds[0]:
-                return Verdict(Status.MISMATCH, difference, share, cause=difference.cause)
+                return Verdict(Status.MISMATCH, difference, difference.cause, share)
             detail = f"{difference} (on {gold.version.name} of the test suite)"
-            return Verdict(Status.MISMATCH, detail, share, cause=Cause.TEST_SUITE)
+            return Verdict(Status.MISMATCH, detail, Cause.TEST_SUITE, share)
         return _MATCH
 
     def _on_variants(
@@ -191,8 +176,8 @@ class Judge:
             f"on variant {found.counterexample}, gold returned {found.gold_gave} "
             f"and the candidate {'' if found.candidate_failed else 'returned '}{gave}"
         )
-        evidence = (found.checked, found.counterexample, Cause.VARIANT, (found.gold_gave, gave))
-        return Verdict(Status.COINCIDENCE, detail, share, *evidence)
+        evidence = (found.checked, found.counterexample, (found.gold_gave, gave))
+        return Verdict(Status.COINCIDENCE, detail, Cause.VARIANT, share, *evidence)
 
     def _budget(self, version: Version, gold_steps: int, gold_cpu_s: float) -> Budget:
         is_large = self._golds.contents(version).is_large

@@ -1,28 +1,281 @@
-"""What a gold says about order and cuts.
+"""What a gold says about order and cuts, also through the queries that wrap the one that sorts.
+
+A wrapper reads one subquery, CTE or view, and may choose columns, filter and cut. It does not join,
+group, aggregate, remove duplicates or use a window.
 
 sqlglot's tokens are used and not its tree: the pieces stay the gold's own text, so a query built
 from them means to SQLite exactly what the gold means.
 """
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
+from sqlglot.dialects.sqlite import SQLite
 from sqlglot.errors import SqlglotError
-from sqlglot.tokenizer_core import TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
-from sqlverdict.sql.statement import QUOTED, single_query, without_comments
-from sqlverdict.sql.wrappers import (
-    BODIES,
-    COMPOUNDS,
-    NamedQueries,
-    Wrapped,
-    from_keyword,
-    outermost,
-    split_limit,
-    tokenize,
-    unwrap,
+from sqlverdict.sql.statement import (
+    QUOTED,
+    first_statement,
+    quote_name,
+    single_query,
+    without_comments,
 )
+
+COMPOUNDS = frozenset({TokenType.UNION, TokenType.INTERSECT, TokenType.EXCEPT})
+BODIES = frozenset({TokenType.SELECT, TokenType.VALUES})
+
+#: Raises SqlglotError.
+tokenize = SQLite().tokenizer().tokenize
+
+_DEEPEST = 32
+_NOT_IN_A_WRAPPER = COMPOUNDS | {TokenType.GROUP_BY, TokenType.HAVING, TokenType.JOIN}
+# Those of one argument. With more, min and max are not aggregates.
+_EXTREMES = frozenset({"min", "max"})
+_AGGREGATES = frozenset(
+    {"avg", "count", "group_concat", "string_agg", "sum", "total"}
+    | {"median", "percentile", "percentile_cont", "percentile_disc"}
+    | {f"{json}_group_{shape}" for json in ("json", "jsonb") for shape in ("array", "object")}
+)
+
+
+def outermost(tokens: Sequence[Token]) -> list[Token]:
+    """The tokens outside all parentheses, and the outermost parentheses themselves."""
+    outer, depth = [], 0
+    for token in tokens:
+        depth -= token.token_type == TokenType.R_PAREN
+        if depth == 0:
+            outer.append(token)
+        depth += token.token_type == TokenType.L_PAREN
+    return outer
+
+
+def from_keyword(outer: Sequence[Token]) -> int | None:
+    """Where the FROM clause begins. The word also ends IS DISTINCT FROM."""
+    for at in range(1, len(outer)):
+        if outer[at].token_type == TokenType.FROM and (
+            outer[at - 1].token_type != TokenType.DISTINCT
+        ):
+            return at
+    return None
+
+
+def split_limit(sql: str, outer: Sequence[Token]) -> tuple[str, str, str | None]:
+    """The query up to its LIMIT, that clause, and the expression of its offset."""
+    limit = next((token for token in outer if token.token_type == TokenType.LIMIT), None)
+    if limit is None:
+        return sql, "", None
+    offset = None
+    for token in outer:
+        if token.start > limit.start and token.token_type == TokenType.OFFSET:
+            offset = sql[token.end + 1 :]
+        elif token.start > limit.start and token.token_type == TokenType.COMMA:
+            offset = sql[limit.end + 1 : token.start]
+    return sql[: limit.start], sql[limit.start :], offset
+
+
+class NamedQuery(NamedTuple):
+    """A view or a CTE."""
+
+    #: Its list of column names with the parentheses, or nothing.
+    columns: str
+    body: str
+
+
+#: By name, in lower case.
+NamedQueries = Mapping[str, NamedQuery]
+
+
+def view_of(create: str) -> NamedQuery:
+    sql = without_comments(first_statement(create))
+    outer = outermost(tokenize(sql))
+    keyword = next(token for token in outer if token.token_type == TokenType.ALIAS)
+    opening = next((token for token in outer if token.token_type == TokenType.L_PAREN), keyword)
+    return NamedQuery(sql[opening.start : keyword.start], sql[keyword.end + 1 :])
+
+
+class _Wrapper(NamedTuple):
+    ctes: str
+    #: From SELECT up to FROM.
+    select: str
+    #: The names that the CTE or view gives to its columns.
+    columns: str
+    #: The source's alias, and the WHERE clause.
+    rest: str
+
+    def around(self, inner: str, more_columns: str) -> str:
+        if self.columns:
+            inner = (
+                f"WITH sqlverdict_named{self.columns} AS ({inner}) SELECT * FROM sqlverdict_named"
+            )
+        return f"{self.ctes} {self.select}{more_columns} FROM ({inner}) {self.rest}"
+
+
+class _Cut(NamedTuple):
+    clause: str
+    offset: str | None
+
+
+@dataclass(frozen=True)
+class Wrapped:
+    """A CTE or view is copied to where it is read, so that its other readers see no change."""
+
+    #: The sorted query, up to its LIMIT.
+    core: str
+    compound: bool
+    #: From the inside out. The core has the first cut, and each wrapper one more.
+    wrappers: tuple[_Wrapper, ...]
+    cuts: tuple[_Cut, ...]
+
+    @property
+    def limited(self) -> bool:
+        return any(cut.clause for cut in self.cuts)
+
+    def uncut(self, more_keys: str = "", *, wide: bool = False) -> str:
+        """Without any LIMIT. If `wide`, each row ends with the core's own columns."""
+        sql = self.core + more_keys
+        for wrapper in self.wrappers:
+            sql = wrapper.around(sql, ", *" if wide else "")
+        return sql
+
+    def first_core_row(self) -> str:
+        sql = self.core
+        for wrapper in self.wrappers:
+            sql = f"{wrapper.ctes} SELECT * FROM ({sql})"
+        return f"{sql} LIMIT 1"
+
+    def offset_query(self) -> str | None:
+        """A query for how many of the uncut rows come before gold's first."""
+        counts = []
+        for level, cut in enumerate(self.cuts):
+            if cut.offset:
+                # The rows that this OFFSET skips, and that no filter above it would have dropped.
+                clauses = [below.clause for below in self.cuts[:level]]
+                clauses += [f"LIMIT max(0, CAST(({cut.offset}) AS INTEGER))"]
+                clauses += [""] * (len(self.wrappers) - level)
+                sql = f"{self.core} {clauses[0]}"
+                for wrapper, clause in zip(self.wrappers, clauses[1:], strict=True):
+                    sql = f"{wrapper.around(sql, '')} {clause}"
+                counts.append(f"(SELECT count(*) FROM ({sql}))")
+        return f"SELECT {' + '.join(counts)}" if counts else None
+
+
+def unwrap(sql: str, views: NamedQueries) -> Wrapped | None:
+    """For a query with no ORDER BY of its own and no comments. Raises SqlglotError."""
+    wrappers: list[_Wrapper] = []
+    cuts: list[_Cut] = []
+    named = dict(views)
+    for _ in range(_DEEPEST):
+        every_token = tokenize(sql)
+        outer = outermost(every_token)
+        kinds = [token.token_type for token in outer]
+        if BODIES.isdisjoint(kinds):
+            if kinds != [TokenType.L_PAREN, TokenType.R_PAREN]:
+                return None
+            sql = _inside(sql, outer, 0)
+            continue
+        uncut, *cut = split_limit(sql, outer)
+        cuts.insert(0, _Cut(cut[0] or "", cut[1]))
+        if TokenType.ORDER_BY in kinds:
+            return Wrapped(uncut, not COMPOUNDS.isdisjoint(kinds), tuple(wrappers), tuple(cuts))
+        outer = [token for token in outer if token.start < len(uncut)]
+        found = _take_off(uncut, every_token, outer, named)
+        if found is None:
+            return None
+        wrappers.insert(0, found[0])
+        sql = found[1]
+    return None
+
+
+def _take_off(
+    sql: str, every_token: Sequence[Token], outer: Sequence[Token], named: dict[str, NamedQuery]
+) -> tuple[_Wrapper, str] | None:
+    """The wrapper and the query that it reads. Its CTEs are added to `named`."""
+    kinds = [token.token_type for token in outer]
+    source = from_keyword(outer)
+    if source is None or not _NOT_IN_A_WRAPPER.isdisjoint(kinds) or TokenType.SELECT not in kinds:
+        return None
+    select = kinds.index(TokenType.SELECT)
+    where = kinds.index(TokenType.WHERE) if TokenType.WHERE in kinds else len(kinds)
+    if kinds[select + 1] == TokenType.DISTINCT or TokenType.COMMA in kinds[source:where]:
+        return None
+    begin, end = outer[select].start, outer[source].start
+    if _combines_rows([token for token in every_token if begin < token.start < end]):
+        return None
+    named |= _ctes(sql, outer[:select])
+
+    last = source + 1
+    if kinds[last] == TokenType.L_PAREN:
+        read, alias = NamedQuery("", _inside(sql, outer, last)), ""
+        last += 1
+    else:
+        last += 2 * (kinds[last + 1 : last + 2] == [TokenType.DOT])
+        name = outer[last].text
+        if name.lower() not in named:
+            return None
+        read = named.pop(name.lower())
+        # The ORDER BY of a recursive CTE steers the recursion and sorts nothing.
+        if _is_recursive(name, read):
+            return None
+        alias = quote_name(name) if last + 1 == where else ""
+    rest = f"{alias} {sql[outer[last].end + 1 :]}"
+    return _Wrapper(sql[:begin], sql[begin:end], read.columns, rest), read.body
+
+
+def _inside(sql: str, outer: Sequence[Token], opening: int) -> str:
+    return sql[outer[opening].end + 1 : outer[opening + 1].start]
+
+
+def _ctes(sql: str, clause: Sequence[Token]) -> dict[str, NamedQuery]:
+    """From the outermost tokens of a WITH clause."""
+    found = {}
+    name, columns, is_body = "", "", False
+    for at, token in enumerate(clause):
+        kind = token.token_type
+        if kind in (TokenType.WITH, TokenType.RECURSIVE, TokenType.COMMA):
+            name, columns, is_body = clause[at + 1].text.lower(), "", False
+        elif kind == TokenType.ALIAS:
+            is_body = True
+        elif kind == TokenType.L_PAREN and is_body:
+            found[name] = NamedQuery(columns, _inside(sql, clause, at))
+        elif kind == TokenType.L_PAREN:
+            columns = f"({_inside(sql, clause, at)})"
+    return found
+
+
+def _is_recursive(name: str, query: NamedQuery) -> bool:
+    outer = outermost(tokenize(query.body))
+    is_compound = any(token.token_type in COMPOUNDS for token in outer)
+    in_from = False
+    for token in outer:
+        if token.token_type in (TokenType.FROM, TokenType.SELECT, TokenType.ORDER_BY):
+            in_from = token.token_type == TokenType.FROM
+        elif is_compound and in_from and token.text.lower() == name.lower():
+            return True
+    return False
+
+
+def _combines_rows(columns: Sequence[Token]) -> bool:
+    """Whether a list of columns has an aggregate or a window outside its subqueries."""
+    open_calls: list[str] = []
+    for at, token in enumerate(columns):
+        kind = token.token_type
+        in_subquery = "select" in open_calls
+        if kind == TokenType.L_PAREN:
+            open_calls.append(columns[at - 1].text.lower() if at else "")
+        elif kind == TokenType.R_PAREN:
+            if open_calls.pop() in _AGGREGATES | _EXTREMES and not in_subquery:
+                return True
+        elif kind in BODIES:
+            open_calls[-1] = "select"
+        elif kind == TokenType.COMMA and open_calls and open_calls[-1] in _EXTREMES:
+            open_calls[-1] = ""
+        elif kind == TokenType.OVER and not in_subquery:
+            return True
+    return False
 
 
 @dataclass(frozen=True)

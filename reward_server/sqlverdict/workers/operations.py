@@ -6,17 +6,10 @@ from itertools import islice
 from typing import Any
 
 from sqlverdict import messages
-from sqlverdict.answer import (
-    GivenRowsError,
-    QueryError,
-    as_json,
-    describe_gold_failure,
-    printable,
-)
+from sqlverdict.answer import GivenRowsError, QueryError, as_json, describe_gold_failure, printable
 from sqlverdict.compare.modes import MODES
 from sqlverdict.engines.base import Engine, Gold, NoVariantsError, Version
-from sqlverdict.engines.cpu_timer import CpuTimer, Phase
-from sqlverdict.engines.limits import MEGABYTE, Limits
+from sqlverdict.engines.limits import MEGABYTE, CpuTimer, Limits, Phase
 from sqlverdict.errors import DatabaseError, UnknownDatabaseError
 from sqlverdict.judging.audit.auditor import Auditor
 from sqlverdict.judging.golds import Golds
@@ -31,11 +24,11 @@ from sqlverdict.messages import (
     ExecuteOptions,
     Exported,
     Fault,
-    Judged,
     Listed,
     NoOptions,
     Rules,
     Task,
+    brief,
 )
 from sqlverdict.sql.extraction.extract import extract_sql
 from sqlverdict.verdict import Status
@@ -45,7 +38,6 @@ Versions = tuple[Version, ...]
 # A worker hands back what it has not begun after this long, so that other clients get a turn.
 _TURN_S = 0.05
 _TRIES_ON_A_CHANGING_DATABASE = 3
-_LONGEST_DETAIL = 1000
 
 
 class Operations:
@@ -57,7 +49,7 @@ class Operations:
         self._golds = Golds(engine, limits, 3 * quarter)
         self._judge = Judge(engine, self._golds, limits, quarter)
         self._handlers: dict[AnyOperation, Callable[[Versions, Any, Any], object]] = {
-            messages.JUDGE: self._verdict,
+            messages.JUDGE: self._judge.judge,
             messages.AUDIT: self._findings,
             messages.VARIANT: self._variant,
             messages.EXECUTE: self._rows,
@@ -103,27 +95,13 @@ class Operations:
             done += replies
         return done
 
-    def _verdict(self, versions: Versions, case: Case, rules: Rules) -> Judged:
-        sql, verdict = self._judge.judge(versions, case, rules)
-        gave = verdict.variant_results
-        return Judged(
-            str(verdict.status),
-            sql and printable(sql),
-            verdict.detail and _brief(verdict.detail),
-            verdict.cause and str(verdict.cause),
-            verdict.overlap,
-            verdict.variants_checked,
-            verdict.counterexample,
-            (_brief(gave[0]), _brief(gave[1])) if gave else None,
-        )
-
     def _findings(self, versions: Versions, task: Task, options: AuditOptions) -> Audited:
         auditor = Auditor(self._engine, self._golds, self._limits, options.slow_s, options.variants)
         if task.gold_rows:
             findings = auditor.inspect_rows(versions[0], task.gold_rows)
         else:
             findings = auditor.inspect(versions[0], task.gold_queries)
-        return Audited({kind.value: _brief(detail) for kind, detail in findings.items()})
+        return Audited({kind.value: brief(detail) for kind, detail in findings.items()})
 
     def _variant(self, versions: Versions, task: Task, rules: Rules) -> Exported:
         (written,) = task.gold_queries
@@ -141,7 +119,7 @@ class Operations:
         max_rows, max_mb = options
         sql = extract_sql(case.text) if case.is_completion else case.text
         if sql is None:
-            return Executed(NO_SQL.status.value, detail=NO_SQL.detail)
+            return Executed(str(NO_SQL.status), detail=NO_SQL.detail)
         extracted = printable(sql) if case.is_completion else None
         budget = self._limits.lone_budget
         try:
@@ -150,7 +128,7 @@ class Operations:
                 versions[0], sql, budget, Phase.CANDIDATE, lambda rows: islice(rows, max_rows + 1)
             )
         except QueryError as error:
-            return Executed(error.status.value, extracted, _brief(error.detail))
+            return Executed(error.status.value, extracted, brief(error.detail))
         # These rows pass through the server's one thread, which every client shares.
         if answer.size_bytes > max_mb * MEGABYTE:
             detail = f"the rows are over {max_mb} MB; lower max_rows, or raise --max-execute-mb"
@@ -164,8 +142,4 @@ class Operations:
 
 def _fault(error: DatabaseError | GivenRowsError) -> Fault:
     status = Status.UNKNOWN_DB if isinstance(error, UnknownDatabaseError) else Status.GOLD_ERROR
-    return Fault(status.value, _brief(str(error)))
-
-
-def _brief(detail: str) -> str:
-    return printable(detail[:_LONGEST_DETAIL])
+    return Fault(status.value, brief(str(error)))

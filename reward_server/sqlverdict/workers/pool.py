@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sqlverdict.answer import OUT_OF_TIME, describe_gold_failure
-from sqlverdict.engines.cpu_timer import Phase
-from sqlverdict.engines.limits import MEGABYTE, Limits
+from sqlverdict.engines.limits import MEGABYTE, Limits, Phase
 from sqlverdict.errors import ServiceError
 from sqlverdict.messages import Fault, Item, Operation, Options, Reply, Turn
 from sqlverdict.verdict import Cause, Status

@@ -15,8 +15,7 @@ from typing import Any, Self
 
 import psutil
 
-from sqlverdict.engines.cpu_timer import NO_ITEM, NOTE, Phase
-from sqlverdict.engines.limits import Limits
+from sqlverdict.engines.limits import NO_ITEM, NOTE, Limits, Phase
 from sqlverdict.errors import ServiceError
 from sqlverdict.messages import LENGTH, decode, encode
 

@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlverdict.caches import SharedCache
-from sqlverdict.engines.cpu_timer import NOTE, CpuTimer
-from sqlverdict.engines.limits import Limits
+from sqlverdict.engines.limits import NOTE, CpuTimer, Limits
 from sqlverdict.engines.sqlite.engine import SqliteEngine
 from sqlverdict.messages import LENGTH, Turn, decode, encode, pack_replies, unpack_request
 from sqlverdict.parent_death import die_when_stdin_closes

@@ -10,12 +10,11 @@ from cachetools import LRUCache
 from sqlverdict.answer import Answer, RowFilter
 from sqlverdict.caches import SharedCache
 from sqlverdict.engines.base import Contents, Engine, Relation
-from sqlverdict.engines.cpu_timer import CpuTimer, Phase
-from sqlverdict.engines.limits import Budget, Limits
+from sqlverdict.engines.limits import Budget, CpuTimer, Limits, Phase
 from sqlverdict.engines.sqlite import schema
 from sqlverdict.engines.sqlite.catalog import Catalog
+from sqlverdict.engines.sqlite.connection import Snapshot, take_snapshot
 from sqlverdict.engines.sqlite.sandbox import Sandbox
-from sqlverdict.engines.sqlite.snapshot import Snapshot, take_snapshot
 from sqlverdict.engines.sqlite.variants.check import SqliteVariants
 
 

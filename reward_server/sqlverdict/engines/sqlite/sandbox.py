@@ -11,17 +11,16 @@ from typing import Any, NamedTuple
 import apsw
 
 from sqlverdict.answer import OUT_OF_TIME, Answer, QueryError, Row, RowFilter
-from sqlverdict.engines.cpu_timer import CpuTimer, Phase
-from sqlverdict.engines.limits import MEGABYTE, Budget, Limits, collect
+from sqlverdict.engines.limits import MEGABYTE, Budget, CpuTimer, Limits, Phase, collect
 from sqlverdict.engines.sqlite.connection import (
     Authorizer,
     Clock,
+    Snapshot,
     data_version,
     open_read_only,
     refusal,
     unreadable,
 )
-from sqlverdict.engines.sqlite.snapshot import Snapshot
 from sqlverdict.sql.statement import quote_name, single_query
 from sqlverdict.verdict import Status
 

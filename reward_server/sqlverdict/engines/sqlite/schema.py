@@ -11,13 +11,11 @@ from sqlglot.errors import SqlglotError
 
 from sqlverdict.answer import QueryError, Row, as_json
 from sqlverdict.engines.base import Contents, Relation
-from sqlverdict.engines.cpu_timer import Phase
-from sqlverdict.engines.limits import Budget, Limits
-from sqlverdict.engines.sqlite.connection import open_read_only, unreadable
+from sqlverdict.engines.limits import Budget, Limits, Phase
+from sqlverdict.engines.sqlite.connection import Snapshot, open_read_only, unreadable
 from sqlverdict.engines.sqlite.sandbox import Sandbox
-from sqlverdict.engines.sqlite.snapshot import Snapshot
+from sqlverdict.sql.outline import NamedQuery, view_of
 from sqlverdict.sql.statement import quote_name
-from sqlverdict.sql.wrappers import NamedQuery, view_of
 
 _SAMPLES = 3
 _ROWS_SAMPLED = 200

@@ -20,7 +20,7 @@ from pathlib import Path
 import apsw
 from cachetools import LRUCache
 
-from sqlverdict.engines.sqlite.snapshot import Snapshot, take_snapshot
+from sqlverdict.engines.sqlite.connection import Snapshot, take_snapshot
 from sqlverdict.errors import DatabaseError
 from sqlverdict.files import atomic_write
 from sqlverdict.sql.statement import COMMENT, QUOTED, skip_filler, statement_end

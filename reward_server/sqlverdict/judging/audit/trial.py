@@ -10,8 +10,7 @@ from cachetools import LRUCache
 from sqlverdict.answer import Answer, QueryError, Row
 from sqlverdict.compare.rows import Expected, fits
 from sqlverdict.engines.base import Engine, Version
-from sqlverdict.engines.cpu_timer import Phase
-from sqlverdict.engines.limits import Budget, Limits
+from sqlverdict.engines.limits import Budget, Limits, Phase
 from sqlverdict.judging.audit.names import Names, Node, Stored
 from sqlverdict.judging.audit.syntax import parse_gold
 from sqlverdict.judging.audit.values import as_number, shown

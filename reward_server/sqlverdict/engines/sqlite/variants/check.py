@@ -12,14 +12,18 @@ from sqlverdict.compare.rows import fits
 from sqlverdict.compare.ties import find_ties
 from sqlverdict.compare.wording import show_rows
 from sqlverdict.engines.base import Gold, NoVariantsError, OnVariant, Outcome, Variants
-from sqlverdict.engines.cpu_timer import Phase
-from sqlverdict.engines.limits import Budget, Limits
+from sqlverdict.engines.limits import Budget, Limits, Phase
+from sqlverdict.engines.sqlite.connection import Snapshot
 from sqlverdict.engines.sqlite.sandbox import Sandbox
-from sqlverdict.engines.sqlite.snapshot import Snapshot
-from sqlverdict.engines.sqlite.variants.building import ReadsNothingError, VariantStream
 from sqlverdict.engines.sqlite.variants.mutants import with_inner_ties_broken, with_ties_kept
 from sqlverdict.engines.sqlite.variants.search import Variant, same_bag
-from sqlverdict.engines.sqlite.variants.store import NONE_WILL_DO, Built, VariantStore
+from sqlverdict.engines.sqlite.variants.store import (
+    NONE_WILL_DO,
+    Built,
+    ReadsNothingError,
+    VariantStore,
+    VariantStream,
+)
 from sqlverdict.sql.outline import outline_of
 from sqlverdict.sql.statement import single_query
 

@@ -9,7 +9,6 @@ from sqlverdict.engines.sqlite.variants.analysis import Analysis
 from sqlverdict.engines.sqlite.variants.layout import Link, Place
 from sqlverdict.engines.sqlite.variants.plan import Plan, TablePlan, Trust
 from sqlverdict.engines.sqlite.variants.profile import Profile
-from sqlverdict.engines.sqlite.variants.references import start_circles
 
 # A lookup table names codes: it is narrow, and far shorter than a table that refers to it.
 _LOOKUP_WIDTH, _LOOKUP_RATIO = 5, 5
@@ -312,3 +311,22 @@ def _parents_first(
     for name in names:
         visit(name)
     return order
+
+
+def start_circles(tables: dict[str, TablePlan]) -> None:
+    """Let a column draw its own values if its references never reach one that does.
+
+    Such is the tenant in `FOREIGN KEY (tenant, boss) REFERENCES staff (tenant, id)`.
+    """
+    parents: defaultdict[Place, list[Place]] = defaultdict(list)
+    for table in tables.values():
+        for link in (link for link in table.links if link.strict):
+            for own, theirs in zip(link.columns, link.references, strict=True):
+                parents[Place(link.table, own)].append(Place(link.parent, theirs))
+    for place in list(parents):
+        reached = list(parents[place])
+        for one in reached:
+            reached += [other for other in parents.get(one, ()) if other not in reached]
+        if place in reached and all(one in parents for one in reached):
+            tables[place.table].sources.add(place.column)
+            del parents[place]

@@ -18,7 +18,6 @@ from sqlverdict.engines.sqlite.variants.drawing import Style, TableSpec, draw, d
 from sqlverdict.engines.sqlite.variants.images import Scratch
 from sqlverdict.engines.sqlite.variants.layout import Link
 from sqlverdict.engines.sqlite.variants.plan import TablePlan
-from sqlverdict.engines.sqlite.variants.references import drop_dangling
 from sqlverdict.sql.statement import quote_name
 
 _SPOILT_SHARE = 0.65
@@ -349,3 +348,22 @@ def _inserts(scratch: Scratch, insert: str, row: Row) -> bool:
         return scratch.write_each(insert, [row]) == 1
     except apsw.Error:
         return False
+
+
+def drop_dangling(tables: Sequence[TablePlan], scratch: Scratch) -> None:
+    """Delete rows that refer to nothing, then those that referred to them, and so on."""
+    links = [link for table in tables for link in table.links + table.unsteered if link.strict]
+    deletions = list(map(_deletion, links))
+    while sum(map(scratch.write, deletions)):
+        pass
+
+
+def _deletion(link: Link) -> str:
+    own, theirs = (list(map(quote_name, names)) for names in (link.columns, link.references))
+    # As for a foreign key, the parent's affinity and collation decide.
+    same = " AND ".join(f"parent.{b} = +child.{a}" for a, b in zip(own, theirs, strict=True))
+    present = " AND ".join(f"child.{column} NOTNULL" for column in own)
+    return (
+        f"DELETE FROM {quote_name(link.table)} AS child WHERE {present} AND NOT EXISTS "
+        f"(SELECT 1 FROM {quote_name(link.parent)} AS parent WHERE {same})"
+    )

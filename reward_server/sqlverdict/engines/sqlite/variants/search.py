@@ -5,12 +5,15 @@ first variants are the same however many are asked for.
 """
 
 import contextlib
+import math
 import zlib
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import count
 from random import Random
 from typing import NamedTuple
+
+import apsw
 
 from sqlverdict.answer import Answer, QueryError, Row, says_something
 from sqlverdict.compare.rows import Expected, fits
@@ -24,9 +27,8 @@ from sqlverdict.engines.sqlite.variants.mutants import (
     ranking_subqueries,
     rephrasings_of,
 )
-from sqlverdict.engines.sqlite.variants.population import Population
-from sqlverdict.engines.sqlite.variants.references import Excerpts
-from sqlverdict.engines.sqlite.variants.sample import Fetch
+from sqlverdict.engines.sqlite.variants.population import Population, drop_dangling
+from sqlverdict.engines.sqlite.variants.sample import Fetch, first_rows
 from sqlverdict.sql.outline import outline_of
 from sqlverdict.sql.statement import quote_name
 
@@ -41,6 +43,8 @@ _TWINS_TRIED = 4
 _COLD = 16
 _MOST_COUNTABLE = 6
 _MOST_EXCERPTS, _TRIES_AN_EXCERPT = 2, 3
+
+_MOST_CELLS = 200_000
 
 
 class Variant(NamedTuple):
@@ -79,6 +83,41 @@ def _countable(analysis: Analysis, core: Sequence[TableSpec]) -> list[str]:
         if plan
         else []
     )
+
+
+class Excerpts:
+    """Variants of real rows, for a gold that made-up rows do not satisfy.
+
+    Each has the tables' first rows, less a share of those that gold reads and their children.
+    """
+
+    def __init__(self, core: Sequence[TableSpec], rest: Sequence[TableSpec], fetch: Fetch) -> None:
+        self._specs = [*core, *rest]
+        self._read = [spec for spec in core if spec.plan.read and not spec.plan.is_lookup] or core
+        self._rows: dict[str, list[Row]] = {}
+        room = _MOST_CELLS
+        for plan in (spec.plan for spec in self._specs):
+            table = plan.profile.table
+            rows = first_rows(table, fetch)[0][: max(room // len(table.columns), 50)]
+            room -= len(rows) * len(table.columns)
+            positions = list(map(list(table.columns).index, plan.columns))
+            self._rows[plan.name] = [
+                tuple(row[at] for at in positions) for row in plan.profile.sample.writable(rows)
+            ]
+
+    def fill(self, scratch: Scratch, chance: Random) -> None:
+        share = chance.choice((0.05, 0.15, 0.4)) / len(self._read)
+        for spec in self._specs:
+            rows = self._rows[spec.plan.name]
+            if spec in self._read and len(rows) > 1:
+                gone = set(chance.sample(range(len(rows)), math.ceil(share * len(rows))))
+                rows = [row for at, row in enumerate(rows) if at not in gone]
+            with contextlib.suppress(apsw.Error):
+                scratch.write_each(spec.insert, rows)
+        drop_dangling([spec.plan for spec in self._specs], scratch)
+        for spec in reversed(self._specs):
+            for update in spec.updates:
+                scratch.write(update)
 
 
 class Search:
