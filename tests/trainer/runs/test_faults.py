@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from sqlverdict_train.reports.run_report import RunReport
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.stages import grpo, sft
 from tests.servers import running_server
@@ -69,6 +70,8 @@ def test_a_run_survives_every_fault_and_ends_as_an_unbroken_one(
     assert "Traceback" not in run.output()
     assert checkpoints(folder, "sft") == [4]
     assert "the disk is full" in folder.report.read_text()
+    state = RunReport(folder).state
+    assert (state.name, state.stage, state.error_code) == ("failed", "sft", "disk_full")
 
     # Ctrl-C. Meanwhile, a second run is turned away.
     run = start(folder.path, options)
@@ -79,6 +82,7 @@ def test_a_run_survives_every_fault_and_ends_as_an_unbroken_one(
     run.process.send_signal(signal.SIGINT)
     assert run.wait() == 130
     assert "The same command resumes" in run.output()
+    assert RunReport(folder).state.name == "stopped"
     all_gone(family)
     gate["sft-7"].unlink()
 
@@ -94,8 +98,10 @@ def test_a_run_survives_every_fault_and_ends_as_an_unbroken_one(
     run.at(gate["grpo-3"])
     assert run.output().count("Started a reward server") == 2
     family = run.family()
+    assert RunReport(folder).state.name == "running"
     run.process.kill()
     all_gone(family)
+    assert (RunReport(folder).state.name, RunReport(folder).state.stage) == ("unfinished", "grpo")
     gate["grpo-3"].unlink()
 
     # The user's server goes away for longer than a request waits, and comes back.
