@@ -35,11 +35,7 @@ def check_run_folder(folder: RunFolder) -> None:
         raise InputError(f"{folder.path} does not exist: name the --out of `sqlverdict train`")
     if not (folder.marker.exists() or folder.metrics.exists()):
         raise InputError(f"{folder.path} is not a run folder: name the --out of `sqlverdict train`")
-    if (found := Reader().json(folder.marker).get("format", FORMAT)) != FORMAT:
-        raise InputError(
-            f"{folder.path} is a run of format {found}, and this version reads format {FORMAT}: "
-            "use the sqlverdict that wrote it"
-        )
+    folder.require_format(Reader().json(folder.marker).get("format", FORMAT))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ _MODELS = ("base", "sft", "grpo")
 
 
 @dataclass(frozen=True)
-class ShownAnswer:
+class AnswerRow:
     model: str
     completion: str
     verdict: str
@@ -26,13 +26,13 @@ class ShownAnswer:
 
 
 @dataclass(frozen=True)
-class ShownQuestion:
+class QuestionCard:
     question: str
     gold: str
-    answers: list[ShownAnswer]
+    answers: list[AnswerRow]
 
 
-def training_samples(reader: Reader, folder: RunFolder) -> dict[str, list[ShownQuestion]]:
+def training_samples(reader: Reader, folder: RunFolder) -> dict[str, list[QuestionCard]]:
     """By title, for steps spread from the first to the last."""
     held: list[tuple[str, list[Record]]] = []
     last, stride = None, 1
@@ -51,7 +51,7 @@ def training_samples(reader: Reader, folder: RunFolder) -> dict[str, list[ShownQ
     return {title: _by_question(records) for title, records in shown}
 
 
-def held_out_samples(reader: Reader, folder: RunFolder) -> dict[str, list[ShownQuestion]]:
+def held_out_samples(reader: Reader, folder: RunFolder) -> dict[str, list[QuestionCard]]:
     """By set: questions that show the latest model's verdicts, with every model's answer."""
     models_of = defaultdict(list)
     for model in _MODELS:
@@ -67,7 +67,7 @@ def held_out_samples(reader: Reader, folder: RunFolder) -> dict[str, list[ShownQ
                     answers[at].append(_answer(record, model))
         if chosen:
             groups[name] = [
-                ShownQuestion(
+                QuestionCard(
                     _text(one, "question"), _gold(one), [*answers[at], _answer(one, latest)]
                 )
                 for at, one in chosen.items()
@@ -86,18 +86,18 @@ def _varied(records: Iterable[Record]) -> Iterator[tuple[int, Record]]:
     return islice(in_turns, _PER_GROUP)
 
 
-def _by_question(records: list[Record]) -> list[ShownQuestion]:
-    samples: dict[str, ShownQuestion] = {}
+def _by_question(records: list[Record]) -> list[QuestionCard]:
+    samples: dict[str, QuestionCard] = {}
     for record in records:
         question = _text(record, "question")
-        sample = samples.setdefault(question, ShownQuestion(question, _gold(record), []))
+        sample = samples.setdefault(question, QuestionCard(question, _gold(record), []))
         sample.answers.append(_answer(record))
     return list(samples.values())
 
 
-def _answer(record: Record, model: str = "") -> ShownAnswer:
+def _answer(record: Record, model: str = "") -> AnswerRow:
     reward = number(record.get("reward"))
-    return ShownAnswer(
+    return AnswerRow(
         model=model,
         completion=_text(record, "completion"),
         verdict=_text(record, "status"),

@@ -135,17 +135,15 @@ def adopt_recipe(folder: RunFolder, recipe: Recipe) -> None:
     """Save the recipe for the stages to read, in a folder that we hold."""
     recipe = folder.relocated(recipe)
     check_folder(folder, recipe)
-    if has_training(folder):
-        recipe = as_begun(RunFolder(folder.path).recipe, recipe)
-    tables = saved_tables(recipe)
     if not has_training(folder):
         remove(results(folder), below=folder.path)
         write_text(folder.metrics, "")
-    elif (saved := RunFolder(folder.path).recipe) == recipe:
-        return
-    elif predates_descriptions(saved.prompt):
-        del tables["prompt"]["descriptions"]  # Its prompts were written without them.
-    write_text(folder.config, tomli_w.dumps(tables))
+        write_text(folder.config, tomli_w.dumps(saved_tables(recipe)))
+    elif (saved := RunFolder(folder.path).recipe) != (recipe := as_begun(saved, recipe)):
+        tables = saved_tables(recipe)
+        if predates_descriptions(saved.prompt):
+            del tables["prompt"]["descriptions"]  # Its prompts were written without them.
+        write_text(folder.config, tomli_w.dumps(tables))
 
 
 def _check_inputs_survive(folder: RunFolder, recipe: Recipe) -> None:
@@ -184,11 +182,7 @@ def _check_format(folder: RunFolder) -> None:
         found = None
     if not isinstance(found, int):
         raise InputError(f"{folder.marker} is damaged: choose another --out")
-    if found != FORMAT:
-        raise InputError(
-            f"{folder.path} is a run of format {found}, and this version reads format {FORMAT}: "
-            "use the sqlverdict that wrote it, or choose another --out"
-        )
+    folder.require_format(found, ", or choose another --out")
 
 
 def results(folder: RunFolder) -> list[Path]:

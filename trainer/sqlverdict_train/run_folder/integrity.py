@@ -47,11 +47,11 @@ class _Example(_Strict):
     ordered: bool | None
 
 
-class _Prediction(_Strict):
+class _JudgedAnswer(_Strict):
     status: str
 
     @model_validator(mode="after")
-    def _status_is_known(self) -> "_Prediction":
+    def _status_is_known(self) -> "_JudgedAnswer":
         if self.status != NO_ANSWER:
             Status(self.status)
         return self
@@ -100,7 +100,9 @@ def read_summary(folder: RunFolder) -> Summary:
 
 
 def check_files(folder: RunFolder) -> None:
-    _check(folder.task_counts, _present(folder.task_counts), dict[str, dict[str, Any]])
+    if not folder.task_counts.exists():
+        raise damaged(folder.task_counts, "missing")
+    _check(folder.task_counts, read_json(folder.task_counts), dict[str, dict[str, Any]])
     for path in map(folder.tasks, set_names(folder.recipe)):
         if not path.exists() or not (examples := read_jsonl(path)):
             raise damaged(path, "missing or empty")
@@ -108,16 +110,10 @@ def check_files(folder: RunFolder) -> None:
     optional: dict[Path, Any] = {folder.metrics: list[_Step], folder.samples: list[_Step]}
     for model in folder.models():
         for split in held_out_sets(folder.recipe):
-            optional[folder.predictions(model, split)] = list[_Prediction]
+            optional[folder.predictions(model, split)] = list[_JudgedAnswer]
     for path, expected in optional.items():
         if path.exists():
             _check(path, read_jsonl(path), expected)
-
-
-def _present(path: Path) -> object:
-    if not path.exists():
-        raise damaged(path, "missing")
-    return read_json(path)
 
 
 def _check(path: Path, value: object, expected: Any) -> None:

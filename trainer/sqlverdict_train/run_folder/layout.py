@@ -32,54 +32,30 @@ def _sql_tasks(path: Path) -> set[str]:
 
 
 @dataclass(frozen=True)
+class _Entry:
+    name: str
+
+    def __get__(self, folder: "RunFolder | None", owner: type) -> Path:
+        return folder.path / self.name if folder else Path(self.name)
+
+
+@dataclass(frozen=True)
 class RunFolder:
     path: Path
 
-    @property
-    def marker(self) -> Path:
-        """Says that the folder is ours, and in which format."""
-        return self.path / "sqlverdict-run.json"
-
-    @property
-    def config(self) -> Path:
-        return self.path / "config.toml"
-
-    @property
-    def metrics(self) -> Path:
-        return self.path / "metrics.jsonl"
-
-    @property
-    def log(self) -> Path:
-        return self.path / "train.log"
-
-    @property
-    def state(self) -> Path:
-        return self.path / "sqlverdict-state.json"
-
-    @property
-    def samples(self) -> Path:
-        return self.path / "samples.jsonl"
-
-    @property
-    def report(self) -> Path:
-        return self.path / "report.html"
-
-    @property
-    def orders(self) -> Path:
-        """Which stage the main node has started, for the other nodes to join."""
-        return self.path / "nodes.json"
-
-    @property
-    def summary(self) -> Path:
-        return self.path / "summary.json"
-
-    @property
-    def model(self) -> Path:
-        return self.path / "model"
-
-    @property
-    def task_counts(self) -> Path:
-        return self.path / "tasks" / "counts.json"
+    #: Says that the folder is ours, and in which format.
+    marker = _Entry("sqlverdict-run.json")
+    state = _Entry("sqlverdict-state.json")
+    config = _Entry("config.toml")
+    metrics = _Entry("metrics.jsonl")
+    log = _Entry("train.log")
+    samples = _Entry("samples.jsonl")
+    report = _Entry("report.html")
+    #: Which stage the main node has started, for the other nodes to join.
+    orders = _Entry("nodes.json")
+    summary = _Entry("summary.json")
+    model = _Entry("model")
+    task_counts = _Entry("tasks/counts.json")
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -90,6 +66,13 @@ class RunFolder:
                 f"cannot read {self.config}; restore it or choose another --out: {error}"
             ) from None
         return self.relocated(saved)
+
+    def require_format(self, found: object, other_cure: str = "") -> None:
+        if found != FORMAT:
+            raise InputError(
+                f"{self.path} is a run of format {found}, and this version reads format {FORMAT}: "
+                f"use the sqlverdict that wrote it{other_cure}"
+            )
 
     def relocated(self, recipe: Recipe) -> Recipe:
         """With our bundled task files in place of another installation's.

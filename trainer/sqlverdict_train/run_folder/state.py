@@ -181,11 +181,9 @@ class StageMessage(BaseModel):
                 return cls.model_validate(json.loads(line.removeprefix(_MESSAGE_PREFIX)))
         return None
 
-    def send(self) -> None:
-        # In one write, so that another process's output cannot land inside it. Pydantic's own
-        # JSON would refuse the lone surrogate of a file name that is not UTF-8.
-        sys.stdout.write(f"\n{_MESSAGE_PREFIX}{json.dumps(self.model_dump())}\n")
-        sys.stdout.flush()
+    def as_line(self) -> str:
+        # Pydantic's own JSON would refuse the lone surrogate of a file name that is not UTF-8.
+        return f"\n{_MESSAGE_PREFIX}{json.dumps(self.model_dump())}"
 
     def error(self) -> SqlVerdictError | None:
         return _ERRORS.get(self.code, SqlVerdictError)(self.text) if self.code else None

@@ -25,17 +25,12 @@ from sqlverdict_train.run_folder.storage import (
 )
 
 
-class _ToSupervisor(logging.Handler):
+class _ForSupervisor(logging.Formatter):
     """Progress goes as plain lines. Whatever is logged as a warning is kept in the run's state."""
 
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            if record.levelno >= logging.WARNING:
-                StageMessage(text=self.format(record)).send()
-            else:
-                sys.stderr.write(f"{self.format(record)}\n")
-        except Exception:  # As in the library's own handlers: logging must not end the work.
-            self.handleError(record)
+    def format(self, record: logging.LogRecord) -> str:
+        text = super().format(record)
+        return StageMessage(text=text).as_line() if record.levelno >= logging.WARNING else text
 
 
 def _work() -> None:
@@ -62,7 +57,8 @@ def serve_parent(work: Callable[[], None]) -> int:
     else:
         die_when_stdin_closes()
     logger = logging.getLogger("sqlverdict_train")
-    logger.addHandler(_ToSupervisor())
+    logger.addHandler(handler := logging.StreamHandler())
+    handler.setFormatter(_ForSupervisor())
     logger.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.ERROR)
     logger.propagate = False
     threading.excepthook = _report_thread
@@ -70,7 +66,8 @@ def serve_parent(work: Callable[[], None]) -> int:
         with file_errors_explained():
             work()
     except SqlVerdictError as error:
-        StageMessage.of_error(error).send()
+        # In one write, so that another process's output cannot land inside it.
+        print(StageMessage.of_error(error).as_line() + "\n", end="", flush=True)
         return error.exit_status
     return 0
 
