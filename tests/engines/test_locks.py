@@ -1,11 +1,12 @@
 """A database that another program holds locked."""
 
+import time
 from types import SimpleNamespace
 
 import apsw
 import pytest
 
-from sqlverdict.engines.sqlite import connection as connection
+from sqlverdict.engines.sqlite import connection
 from sqlverdict.engines.sqlite.connection import take_snapshot
 from sqlverdict.errors import DatabaseError
 from sqlverdict.settings import VerifierSettings
@@ -15,7 +16,11 @@ from tests.databases import holding
 @pytest.mark.parametrize("journal", ["delete", "wal"])
 def test_a_lock_is_waited_for_once_and_named(tmp_path, monkeypatch, journal):
     naps = []
-    monkeypatch.setattr(connection, "time", SimpleNamespace(sleep=naps.append))
+    monkeypatch.setattr(
+        connection,
+        "time",
+        SimpleNamespace(time_ns=time.time_ns, monotonic_ns=time.monotonic_ns, sleep=naps.append),
+    )
     monkeypatch.setattr(connection, "_stayed_locked", {})
     limits = VerifierSettings().limits()
     clock = connection.Clock(0)
