@@ -1,8 +1,9 @@
 """Writing a file so that neither a crash nor a power cut leaves half of it."""
 
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -12,6 +13,8 @@ def atomic_write(path: Path, draft: Path | None = None) -> Iterator[Path]:
     draft = draft or path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield draft
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)  # A private file stays private.
         _sync(draft)
         draft.replace(path)
         _sync(path.parent)

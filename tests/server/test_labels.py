@@ -29,9 +29,10 @@ TASK = {"db_id": "a", "gold_sql": GOLD}
         (TASK | {"database": "CREATE TABLE t (x)"}, TASK),
         (TASK | {"ordered": np.nan, "gold_rows": np.nan}, TASK),
         (TASK | {"db_id": np.int64(7), "ordered": 0.0}, TASK | {"db_id": "7", "ordered": False}),
+        (TASK | {"gold_rows": [[1]]}, TASK),
         (GOLD, {"gold_sql": GOLD}),
         ([GOLD, GOLD], {"gold_sql": [GOLD, GOLD]}),
-        (json.dumps([GOLD]), {"gold_sql": [GOLD]}),
+        (json.dumps([GOLD, GOLD]), {"gold_sql": [GOLD, GOLD]}),
         ({"gold_sql": np.array([GOLD, GOLD])}, {"gold_sql": [GOLD, GOLD]}),
         ({"gold_rows": []}, {"gold_rows": []}),
         ({"gold_rows": '[[1, "x"]]', "query": "Which?"}, {"gold_rows": [[1, "x"]]}),
@@ -51,7 +52,6 @@ def test_labels_as_people_write_them(label, task):
         (str(TASK), "write it with json.dumps"),
         (3, "expected a query"),
         (TASK | {"ordered": "maybe"}, "ordered"),
-        (TASK | {"gold_rows": [[1]]}, "exactly one of"),
     ],
 )
 def test_a_label_that_cannot_be_read(label, words):

@@ -129,6 +129,13 @@ def test_doubts_are_warned_of(read, caplog):
     assert "line 3: the gold has accents as separate characters" in caplog.text
 
 
+def test_a_label_that_is_no_query_is_warned_of(read, caplog):
+    read({"question": "A?", "label": "select 1"})
+    assert not caplog.text
+    read({"question": "A?", "answer": "SELECT 1", "label": "easy"})
+    assert "line 1: the label is taken for the gold, but is no query; name its" in caplog.text
+
+
 def test_cspider(shared):
     path = shared / "data/cspider/dev.json"
     published = json.loads(path.read_text())

@@ -34,6 +34,8 @@ def saved(tmp_path, content, name="tasks.jsonl"):
         LINES.encode("utf-8-sig"),
         LINES.encode("utf-16"),
         LINES.encode("utf-16-le"),
+        ("\ufeff" + LINES).encode("utf-16-be"),
+        LINES.encode("utf-32"),
         LINES.replace("false", '"FALSE"'),
         LINES.replace("gold_sql", "SQL").replace("db_id", "DB_ID"),
         json.dumps(RECORDS, indent=2),
@@ -59,6 +61,8 @@ def test_however_it_was_saved(tmp_path, content, name):
         (LINES.replace("false", '"maybe"'), "line 2: `ordered` is 'maybe'"),
         (LINES.replace('"note"', '"gold_sql"'), "'gold_sql' stands twice"),
         (b'\n{"question": "caf\xe9"}', "line 2: the text is not UTF-8"),
+        (b"\xef\xbb\xbf\n\n\xe9", "line 3: the text is not UTF-8"),
+        (LINES.encode("utf-16")[:-1], "line 2: the text is not UTF-16"),
         (b"SQLite format 3\0\x10\0", "not a text file"),
     ],
 )
@@ -72,6 +76,18 @@ def test_written_tasks_lose_nothing(tmp_path, name):
     odd = {"db_id": "shop", "question": "\ud800?", "query": "SELECT 1"}
     write_tasks(tmp_path / name, read_tasks(saved(tmp_path, LINES + json.dumps(odd))))
     assert [task.record for task in read_tasks(tmp_path / name)] == [*RECORDS, odd]
+
+
+def test_a_written_file_keeps_its_permissions_and_its_links(tmp_path):
+    tasks = read_tasks(saved(tmp_path, LINES))
+    private, link = saved(tmp_path, "", "private.jsonl"), tmp_path / "link.jsonl"
+    private.chmod(0o600)
+    link.symlink_to(private)
+    for path, some in ((private, tasks), (link, tasks[:1])):
+        write_tasks(path, some)
+        assert read_tasks(private) == some
+    assert (private.stat().st_mode & 0o777, link.is_symlink()) == (0o600, True)
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 def test_spider_with_its_published_difficulty_counts(shared):

@@ -73,6 +73,17 @@ def test_rows_of_another_kind_get_none_and_are_not_sent(client, items_judged):
     assert [bool(detail) for detail in extra["sql_detail"]] == [False, False, False, True]
 
 
+def test_another_kinds_solution_is_no_gold(client):
+    label = json.dumps({"db_id": "shop", "gold_sql": GOLD})
+    rewards = SqlReward(client)(
+        completions=[GOLD] * 3,
+        db_id=[None] * 3,
+        gold_sql=[[]] * 3,
+        solution=["x = 4", "{1, 2}", label],
+    )
+    assert rewards == [None, None, 1.0]
+
+
 def test_a_batch_without_sql_asks_no_server(dead_url):
     reward = SqlReward(Client(dead_url, deadline_s=0.3))
     assert reward(completions=["4"], db_id=[""], gold_sql=[[]]) == [None]
@@ -99,7 +110,11 @@ def test_an_outage_raises(dead_url):
 
 def test_mistakes_are_explained(client):
     with pytest.raises(InputError, match=r"'gold_sql' and got \['db_id', 'query'\].*gold_column="):
-        SqlReward(client)(completions=[GOLD], db_id=["shop"], query=[GOLD])
+        SqlReward(client)(completions=[GOLD], db_id=["shop"], query=["How many?"])
+    with pytest.raises(InputError, match=r"'gold_sql' and got \['answer', 'db_id'\].*gold_column="):
+        SqlReward(client)(completions=[GOLD], db_id=["shop"], answer=[GOLD])
+    with pytest.raises(InputError, match=r"needs the column 'db'.*db_column="):
+        SqlReward(client, db_column="db")(completions=[GOLD], db_id=["shop"], gold_sql=[GOLD])
     with pytest.raises(InputError, match="one value per completion"):
         SqlReward(client)(completions=[GOLD] * 4, db_id="shop", gold_sql=[GOLD] * 4)
     with pytest.raises(InputError, match="'gold_rows' holds text that is not JSON"):
@@ -109,7 +124,7 @@ def test_mistakes_are_explained(client):
 
 
 def test_rewards_commands_and_supervisor_import_no_torch():
-    modules = ["rewards", "runs.supervisor", "cli.train", "cli.evaluate", "cli.ask"]
+    modules = ["rewards", "supervisor.run", "cli.train", "cli.evaluate", "cli.ask"]
     imports = "; ".join(f"import sqlverdict_train.{name}" for name in modules)
     check = "import sys; assert not {'torch', 'transformers', 'trl'} & sys.modules.keys()"
     subprocess.run([sys.executable, "-c", f"{imports}; {check}"], check=True)

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from sqlverdict.client import Client
 from sqlverdict.protocol import Item, Result
-from sqlverdict.protocol.options import options_among
-from sqlverdict.settings import FrameworkOptions
+from sqlverdict.protocol.options import FrameworkOptions, options_among
 from sqlverdict.tasks.labels import as_item, only_database, read_sample
 
 

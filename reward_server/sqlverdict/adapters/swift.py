@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlverdict.adapters.labelled import judge_each
 from sqlverdict.client.client import DEFAULT_URL
-from sqlverdict.settings import FrameworkOptions
+from sqlverdict.protocol.options import FrameworkOptions, split_rows
 from sqlverdict.tasks.labels import report_fault
 
 
@@ -23,13 +23,7 @@ class SqlVerdict:
 
     def __call__(self, completions: Sequence[object], **columns: Any) -> list[float | None]:
         # The other keywords, such as `trainer_state`, are not columns.
-        lists = {
-            name: values
-            for name, values in columns.items()
-            if isinstance(values, list | tuple) and len(values) == len(completions)
-        }
-        rows = [{name: lists[name][at] for name in lists} for at in range(len(completions))]
-        keywords = {name: columns[name] for name in columns if name not in lists}
+        rows, keywords = split_rows(columns, len(completions))
         rewards = []
         for item, result, own in judge_each(self._url, rows, completions, self._options, keywords):
             stand_in = own.task_fault_reward

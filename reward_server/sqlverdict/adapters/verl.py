@@ -5,12 +5,14 @@ from typing import Any
 
 from sqlverdict.adapters.labelled import judge_each
 from sqlverdict.client.client import DEFAULT_URL
-from sqlverdict.settings import FrameworkOptions
+from sqlverdict.protocol.options import FrameworkOptions
+from sqlverdict.tasks.columns import plain_name
 from sqlverdict.tasks.labels import DB_NAMES, pay_fault
 from sqlverdict.verdict import Status
 
 # verl adds these when a reward model is configured too.
 _VERL_KEYWORDS = ("reward_router_address", "reward_model_tokenizer")
+_BESIDE_LABEL = frozenset(map(plain_name, (*DB_NAMES, "ordered")))
 
 
 def compute_score(
@@ -33,7 +35,7 @@ def compute_score(
     beside = {
         name: value
         for name, value in (extra_info or {}).items()
-        if str(name).lower() in (*DB_NAMES, "ordered")
+        if plain_name(str(name)) in _BESIDE_LABEL
     }
     label = beside | {"label": ground_truth}
     ((item, result, own),) = judge_each(url, [label], [solution_str], chosen, extra_info)

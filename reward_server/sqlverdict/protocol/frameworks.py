@@ -1,4 +1,4 @@
-"""What each framework sends. An unknown field is no error: the body is theirs to extend."""
+"""What other RL frameworks send. An unknown field is no error: the body is theirs to extend."""
 
 from typing import Any, Self
 

@@ -96,6 +96,9 @@ def as_cell(value: object) -> Cell | list[Cell]:
     """As SQLite would hold it, or else an empty list or a ValueError."""
     if value is None or isinstance(value, str):
         return value
+    # The checks against abstract classes below are slow, and rows have thousands of cells.
+    if (type(value) is int or type(value) is float) and -(2**63) <= value < 2**63:
+        return value
     if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value():
         value = int(value)  # a float would lose the last digits of a long key
     if isinstance(value, int | Integral):

@@ -1,4 +1,8 @@
-"""Options written as in a URL: `compare=bird&scores.mismatch=0.1`."""
+"""Reward options outside the body of `/reward`.
+
+They may stand in a URL, as in `compare=bird&scores.mismatch=0.1`, or among a sample's own fields:
+another framework's body, a label or a row of data.
+"""
 
 import contextlib
 import json
@@ -20,13 +24,9 @@ from sqlverdict.protocol.requests import RewardOptions
 from sqlverdict.protocol.scores import UNCHECKED
 from sqlverdict.verdict import Status
 
-Options = dict[str, Any]
-
-_ONE_SCORE = re.compile(r"scores(?:\.(.*)|\[(.*)\])")
-_LONGEST_NAME = 40
-
 log = logging.getLogger(__name__)
 
+Options = dict[str, Any]
 Chosen = TypeVar("Chosen", bound=RewardOptions)
 
 LABEL_NAMES = ("label", "ground_truth", "solution", "verifier_metadata")
@@ -35,6 +35,42 @@ _HOLDERS = (
     *("responses_create_params", "options", "reward_options", "reward_kwargs"),
     *("metadata", "extra_info", "reward_model", *LABEL_NAMES),
 )
+_DEEPEST = 5
+_ONE_SCORE = re.compile(r"scores(?:\.(.*)|\[(.*)\])")
+_SCORE_NAMES = frozenset({*Status, UNCHECKED})
+# Looking for misspellings is slow, and the server has one thread.
+_MOST_FIELDS = 64
+_LONGEST_NAME = 40
+# A spreadsheet writes its booleans in its own language.
+_TRUE = "true 1 1.0 yes y t wahr vrai verdadero verdadeiro vero waar prawda истина 是"
+_FALSE = "false 0 0.0 no n f falsch faux falso onwaar fałsz ложь 否"
+_TRUTH = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
+
+
+class FrameworkOptions(RewardOptions):
+    """The options of `/reward`, and one for a protocol that has no null."""
+
+    task_fault_reward: float | None = Field(
+        None, ge=-1e9, le=1e9, strict=True, description="Paid in place of a null."
+    )
+
+    @classmethod
+    def load(cls, given: dict[str, Any]) -> Self:
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            raise InvalidRequestError(
+                f"bad reward option {describe_problems(error.errors())}; "
+                f"the options are {', '.join(cls.model_fields)}"
+            ) from None
+
+    @classmethod
+    def parse(cls, query: str) -> Self:
+        """From text like `compare=bird&scores.mismatch=0.1`. Of two values, the later counts."""
+        return cls.load(read_query(query))
+
+
+_NAMES = frozenset({*FrameworkOptions.model_fields, "ordered"})
 
 
 def read_query(query: str) -> Options:
@@ -96,46 +132,23 @@ def _closest_option(name: str) -> str | None:
     return next(iter(get_close_matches(name, OPTION_PLACES, n=1, cutoff=0.85)), None)
 
 
-class FrameworkOptions(RewardOptions):
-    """The options of `/reward`, and one for a protocol that has no null."""
-
-    task_fault_reward: float | None = Field(
-        None, ge=-1e9, le=1e9, strict=True, description="Paid in place of a null."
-    )
-
-    @classmethod
-    def load(cls, given: dict[str, Any]) -> Self:
-        try:
-            return cls.model_validate(given)
-        except ValidationError as error:
-            raise InvalidRequestError(
-                f"bad reward option {describe_problems(error.errors())}; "
-                f"the options are {', '.join(cls.model_fields)}"
-            ) from None
-
-    @classmethod
-    def parse(cls, query: str) -> Self:
-        """From text like `compare=bird&scores.mismatch=0.1`. Of two values, the later counts."""
-        return cls.load(read_query(query))
-
-
-_NAMES = frozenset({*FrameworkOptions.model_fields, "ordered"})
-_SCORE_NAMES = frozenset({*Status, UNCHECKED})
-_DEEPEST = 5
-# Looking for misspellings is slow, and the server has one thread.
-_MOST_FIELDS = 64
-_TRUE, _FALSE = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0")
-_TRUTH = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
-
-
 def options_among(fields: object, depth: int = _DEEPEST) -> Options:
     """The options and `ordered`, unchecked. `fields` is an object, or one as JSON text."""
-    with contextlib.suppress(ValueError, RecursionError):
-        while isinstance(fields, str) and fields.lstrip().startswith(("{", '"')):
+    while isinstance(fields, str) and fields.lstrip().startswith(("{", '"')):
+        try:
             fields = json.loads(fields, strict=False)
+        except (ValueError, RecursionError):
+            return {}
     if not depth or not isinstance(fields, Mapping):
         return {}
-    named = layered(as_option(str(key), one) for key, one in fields.items() if not is_gap(one))
+    # This runs on every sample, and most have no field that comes near an option.
+    near = (
+        as_option(str(name), value)
+        for at, (name, value) in enumerate(fields.items())
+        if _may_matter(str(name)[:_LONGEST_NAME], at < _MOST_FIELDS) and not is_gap(value)
+    )
+    if not (named := layered(near)):
+        return {}
     inner = (options_among(named[name], depth - 1) for name in _HOLDERS if name in named)
     return layered([dict(_own_options(named)), *inner])
 
@@ -156,21 +169,29 @@ def with_options(base: Chosen, given: Options, place: str) -> Chosen:
 
 def batches(chosen: Sequence[Chosen]) -> list[tuple[Chosen, list[int]]]:
     """The indexes of the samples that can share a request, with their options."""
+    if all(options is chosen[0] for options in chosen):
+        return [(chosen[0], list(range(len(chosen))))] if chosen else []
     groups: dict[str, tuple[Chosen, list[int]]] = {}
     for index, options in enumerate(chosen):
         groups.setdefault(options.model_dump_json(), (options, []))[1].append(index)
     return list(groups.values())
 
 
-def options_by_row(columns: Mapping[str, Any], count: int) -> list[Options]:
-    """A value that is not a list with one entry a sample stands for them all."""
+def split_rows(columns: Mapping[str, Any], count: int) -> tuple[list[Options], Options]:
+    """A batch's rows, and its values that are not a list with one entry a sample."""
     lists = {
         name: values
         for name, values in columns.items()
         if isinstance(values, list | tuple) and len(values) == count
     }
-    shared = options_among({name: columns[name] for name in columns if name not in lists})
-    rows = ({name: values[at] for name, values in lists.items()} for at in range(count))
+    rows = [{name: values[at] for name, values in lists.items()} for at in range(count)]
+    return rows, {name: columns[name] for name in columns if name not in lists}
+
+
+def options_by_row(columns: Mapping[str, Any], count: int) -> list[Options]:
+    """A value that is no column stands for every sample."""
+    rows, others = split_rows(columns, count)
+    shared = options_among(others)
     return [layered([shared, options_among(row)]) for row in rows]
 
 
@@ -183,6 +204,13 @@ def is_gap(value: object) -> bool:
 
 def as_truth(value: object) -> object:
     return _TRUTH.get(str(value).strip().lower(), value)
+
+
+@lru_cache(maxsize=1024)
+def _may_matter(field: str, or_misspelt: bool) -> bool:
+    (name,) = as_option(field, None)
+    is_ours = name in _NAMES or name in _HOLDERS or name.startswith("scores")
+    return is_ours or (or_misspelt and misspelt_option(name) in _NAMES)
 
 
 def _own_options(fields: Options) -> Iterator[tuple[str, object]]:

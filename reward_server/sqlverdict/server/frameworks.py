@@ -1,5 +1,10 @@
-"""OpenRLHF's and slime's remote reward, and NeMo Gym's resources server."""
+"""Routes that speak other RL frameworks' protocols.
 
+They are OpenRLHF's and slime's remote reward, and NeMo Gym's resources server. The first two send
+decoded tokens, from which the model's reply is cut in linear time.
+"""
+
+import asyncio
 import re
 import unicodedata
 from collections import deque
@@ -19,18 +24,26 @@ from sqlverdict.protocol.frameworks import (
     OpenRlhfRequest,
     SlimeRequest,
 )
-from sqlverdict.protocol.options import Options, batches, options_among, options_by_row
+from sqlverdict.protocol.options import (
+    FrameworkOptions,
+    Options,
+    batches,
+    options_among,
+    options_by_row,
+)
 from sqlverdict.server.access import Access
 from sqlverdict.server.admission import Admission, Ticket
 from sqlverdict.server.monitoring import Metrics
 from sqlverdict.server.replies import json_reply
 from sqlverdict.service import Service
-from sqlverdict.settings import FrameworkOptions
 from sqlverdict.tasks.labels import as_item, only_database, pay_fault, read_sample, report_fault
 from sqlverdict.verdict import Status
 
 # NeMo Gym puts this before every path when its observability is on.
 _GYM_PREFIX = "/ng-rollout/{rollout_id}"
+
+# Finding the query in megabytes of fenced gold takes seconds, and must not stop other requests.
+_READ_IN_LOOP_BYTES = 2**18
 
 # A run sends the same address with every sample.
 _parse_options = lru_cache(maxsize=64)(FrameworkOptions.parse)
@@ -51,11 +64,75 @@ _SHORTEST_SKELETON = 16
 _MOST_TRIES = 64
 
 
+class Rollout(NamedTuple):
+    """One reply of the model, with its task."""
+
+    place: str
+    label: object
+    #: Cuts out the model's reply, given `answer_in`.
+    completion: Callable[[str | None], object]
+    #: The options among the body's other fields.
+    beside: Options
+
+
+class ScoredRollout(NamedTuple):
+    item: Item
+    result: dict[str, Any]
+    task_fault_reward: float | None
+    warnings: Sequence[str] = ()
+
+    def number(self) -> float:
+        """The reward, for a protocol that has no null. Raises TaskFaultError."""
+        if self.result["reward"] is not None:
+            return float(self.result["reward"])
+        status, detail = self.result["status"], self.result["detail"]
+        return pay_fault(self.item, status, detail, self.task_fault_reward)
+
+
+class RolloutScorer:
+    """What the routes share: labels and replies in, results out."""
+
+    def __init__(self, service: Service, admission: Admission, metrics: Metrics) -> None:
+        self._service = service
+        self._metrics = metrics
+        self._default_options = admission.settings.framework_options or ""
+        metrics.log_warnings(_parse_options(self._default_options).warnings())
+
+    def run_options(self, ticket: Ticket) -> FrameworkOptions:
+        """The server's and the URL's, which are the same for every sample of a run."""
+        return _parse_options(f"{self._default_options}&{ticket.query}")
+
+    async def judge(self, ticket: Ticket, samples: Sequence[Rollout]) -> list[ScoredRollout]:
+        base = self.run_options(ticket)
+        ticket.check_embedded_json([sample.label for sample in samples])
+        reading = (read_sample(one.label, one.beside, base, one.place) for one in samples)
+        is_small = ticket.bytes <= _READ_IN_LOOP_BYTES
+        read = list(reading) if is_small else await asyncio.to_thread(lambda: list(reading))
+        default = {}
+        if not all("db_id" in task for task, _ in read):
+            listing = await self._service.databases(ticket.client)
+            default["db_id"] = only_database(listing["databases"])
+        items = [
+            as_item(default | task, sample.completion(options.answer_in), sample.place)
+            for (task, options), sample in zip(read, samples, strict=True)
+        ]
+        judged: dict[int, ScoredRollout] = {}
+        for options, indexes in batches([options for _, options in read]):
+            batch = RewardRequest(items=[items[at] for at in indexes], **options.for_reward())
+            reply = await self._service.reward(batch, ticket.client)
+            warnings = reply.get("warnings", [])
+            self._metrics.log_warnings(warnings)
+            for at, result in zip(indexes, reply["results"], strict=True):
+                judged[at] = ScoredRollout(items[at], result, options.task_fault_reward, warnings)
+        self._metrics.count_batch([one.result for one in judged.values()], ticket)
+        return [judged[at] for at in range(len(items))]
+
+
 def add_framework_routes(
     app: FastAPI, service: Service, admission: Admission, metrics: Metrics
 ) -> None:
     access = Access(admission.settings.api_key)
-    judging = Judging(service, admission, metrics)
+    scorer = RolloutScorer(service, admission, metrics)
     unlisted: dict[str, Any] = access.guarded() | {"include_in_schema": False}
 
     @app.post("/openrlhf", **access.taking(OpenRlhfRequest, 409))
@@ -65,10 +142,10 @@ def add_framework_routes(
             ticket.check_embedded_json(body.model_extra)
             beside = options_by_row(body.model_extra or {}, len(body.labels))
             samples = [
-                Sample(f"labels[{at}]", label, partial(_reply_in, body, at), beside[at])
+                Rollout(f"labels[{at}]", label, partial(_reply_in, body, at), beside[at])
                 for at, label in enumerate(body.labels)
             ]
-            judged = await judging.judge(ticket, samples)
+            judged = await scorer.judge(ticket, samples)
 
         def column(values: list[float]) -> float | list[float]:
             # OpenRLHF sends one sample, and puts each value in a list itself.
@@ -79,7 +156,7 @@ def add_framework_routes(
             f"sql_{status}": column([float(one.result["status"] == status) for one in judged])
             for status in Status
         }
-        if judging.run_options(ticket).variants:
+        if scorer.run_options(ticket).variants:
             logs["sql_unchecked"] = column([float(is_unchecked(one.result)) for one in judged])
         rewards = column([one.number() for one in judged])
         return json_reply({"rewards": rewards, "scores": logs["sql_match"], "extra_logs": logs})
@@ -90,8 +167,8 @@ def add_framework_routes(
         async with admission.admit_body(request, SlimeRequest, None) as (body, ticket):
             ticket.check_embedded_json(body.model_extra)
             reply = partial(without_end_marks, body.response or "")
-            sample = Sample("label", body.label, reply, options_among(body.model_extra))
-            (judged,) = await judging.judge(ticket, [sample])
+            sample = Rollout("label", body.label, reply, options_among(body.model_extra))
+            (judged,) = await scorer.judge(ticket, [sample])
         return json_reply(judged.number())
 
     @app.post(f"{_GYM_PREFIX}/verify", **unlisted)
@@ -101,8 +178,8 @@ def add_framework_routes(
         async with admission.admit_body(request, GymRequest, None) as (body, ticket):
             row = body.model_extra or {}
             messages = body.response and body.response.messages()
-            sample = Sample("the task", row, lambda _: messages, {})
-            judged = await judging.judge(ticket, [sample])
+            sample = Rollout("the task", row, lambda _: messages, {})
+            judged = await scorer.judge(ticket, [sample])
         ((item, result, fault_reward, warnings),) = judged
         status, detail, masked = result["status"], result["detail"], result["reward"] is None
         if masked:
@@ -160,64 +237,6 @@ def _summary(outcomes: GymOutcomes) -> dict[str, Any]:
     if asked := [one.sql_unchecked for one in scored if one.sql_unchecked is not None]:
         summary["unchecked"] = sum(asked)
     return summary
-
-
-class Sample(NamedTuple):
-    place: str
-    label: object
-    #: Cuts out the model's reply, given `answer_in`.
-    completion: Callable[[str | None], object]
-    #: The options among the body's other fields.
-    beside: Options
-
-
-class Judged(NamedTuple):
-    item: Item
-    result: dict[str, Any]
-    task_fault_reward: float | None
-    warnings: Sequence[str] = ()
-
-    def number(self) -> float:
-        """The reward, for a protocol that has no null. Raises TaskFaultError."""
-        if self.result["reward"] is not None:
-            return float(self.result["reward"])
-        status, detail = self.result["status"], self.result["detail"]
-        return pay_fault(self.item, status, detail, self.task_fault_reward)
-
-
-class Judging:
-    def __init__(self, service: Service, admission: Admission, metrics: Metrics) -> None:
-        self._service = service
-        self._metrics = metrics
-        self._default_options = admission.settings.framework_options or ""
-        metrics.log_warnings(_parse_options(self._default_options).warnings())
-
-    def run_options(self, ticket: Ticket) -> FrameworkOptions:
-        """The server's and the URL's, which are the same for every sample of a run."""
-        return _parse_options(f"{self._default_options}&{ticket.query}")
-
-    async def judge(self, ticket: Ticket, samples: Sequence[Sample]) -> list[Judged]:
-        base = self.run_options(ticket)
-        ticket.check_embedded_json([sample.label for sample in samples])
-        read = [read_sample(one.label, one.beside, base, one.place) for one in samples]
-        default = {}
-        if not all("db_id" in task for task, _ in read):
-            listing = await self._service.databases(ticket.client)
-            default["db_id"] = only_database(listing["databases"])
-        items = [
-            as_item(default | task, sample.completion(options.answer_in), sample.place)
-            for (task, options), sample in zip(read, samples, strict=True)
-        ]
-        judged: dict[int, Judged] = {}
-        for options, indexes in batches([options for _, options in read]):
-            batch = RewardRequest(items=[items[at] for at in indexes], **options.for_reward())
-            reply = await self._service.reward(batch, ticket.client)
-            warnings = reply.get("warnings", [])
-            self._metrics.log_warnings(warnings)
-            for at, result in zip(indexes, reply["results"], strict=True):
-                judged[at] = Judged(items[at], result, options.task_fault_reward, warnings)
-        self._metrics.count_batch([one.result for one in judged.values()], ticket)
-        return [judged[at] for at in range(len(items))]
 
 
 def without_end_marks(reply: str, answer_in: str | None = None) -> str:

@@ -1,1 +1,1 @@
-"""Task files in, records out; prompts, scoring and the audit."""
+"""Tasks: reading them from files and labels, their prompts, and the audit of a set of them."""

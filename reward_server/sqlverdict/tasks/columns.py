@@ -1,19 +1,20 @@
-"""Which column of a user's file holds which field of a task."""
+"""Which column of a record holds which field of a task."""
 
-import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from sqlverdict.errors import InputError
+from sqlverdict.protocol.options import LABEL_NAMES, is_gap
 
 #: Each field's usual names. The first that a record fills is used: Spider's `sql` is a parse
 #: tree that stands beside its `query`.
 FIELDS = {
     "question": ("question",),
-    "gold_sql": ("gold_sql", "query", "sql"),
+    "gold_sql": ("gold_sql", "gt_sql", "query", "sql"),
     "gold_rows": ("gold_rows",),
+    "label": LABEL_NAMES,
     "db_id": ("db_id", "db", "database", "db_name"),
     "ordered": ("ordered",),
     "evidence": ("evidence",),
@@ -24,33 +25,45 @@ FIELDS = {
     "output": ("output",),
     "system": ("system",),
 }
-GOLD_FIELDS = frozenset({"gold_sql", "gold_rows", "output"})
+GOLD_FIELDS = frozenset({"gold_sql", "gold_rows", "label", "output"})
 
 _NOT_A_LETTER = re.compile(r"[\s_\-\ufeff\u200b]+")
 _NAMES_SHOWN = 12
+_LISTS = (list, tuple)
 
 
 def plain_name(name: str) -> str:
     """What `Gold SQL`, `goldSql` and `gold_sql` have in common."""
+    if name.isascii() and name.isidentifier():  # Nearly always, and much faster.
+        return name.lower().replace("_", "")
     return _NOT_A_LETTER.sub("", unicodedata.normalize("NFKC", name)).casefold()
 
 
 def list_names(names: Iterable[str]) -> str:
-    return ", ".join(name[:40] for name in list(names)[:_NAMES_SHOWN]) or "no fields"
-
-
-def what_it_has(record: Iterable[str]) -> str:
-    return f"the record has {list_names(record)}"
+    return ", ".join(str(name)[:40] for name in list(names)[:_NAMES_SHOWN]) or "no fields"
 
 
 def how_to_map(field: str) -> str:
     return f"name its column with --column {field}=NAME (data.columns in a recipe)"
 
 
-class Columns:
-    """The usual names, and the user's own in their place. `mapped` goes from field to column."""
+def as_lists(value: Any) -> Any:
+    """pandas reads a list as an array, and a list of lists as an array of arrays."""
+    if getattr(value, "ndim", 0):
+        return [as_lists(one) for one in value.tolist()]
+    return list(value) if isinstance(value, tuple) else value
 
-    def __init__(self, mapped: Mapping[str, str] | None = None) -> None:
+
+class Columns:
+    """The usual names, and the user's own in their place. `mapped` goes from field to column.
+
+    `cure` says how this user can choose a field's column, for messages.
+    """
+
+    def __init__(
+        self, mapped: Mapping[str, str] | None = None, cure: Callable[[str], str] = how_to_map
+    ) -> None:
+        self.cure = cure
         field_of = {plain_name(name): field for field, names in FIELDS.items() for name in names}
         self.mapped: dict[str, str] = {}
         for field, column in (mapped or {}).items():
@@ -66,15 +79,18 @@ class Columns:
         unused = set(GOLD_FIELDS if self.mapped.keys() & GOLD_FIELDS else ())
         unused |= {"question"} if self.mapped.keys() & {"instruction", "input"} else set()
         unused |= {"instruction", "input"} if "question" in self.mapped else set()
-        self._names = {
-            field: [name for name in map(plain_name, names) if name not in taken]
-            for field, names in FIELDS.items()
-            if field not in unused
-        } | {field: [plain_name(column)] for field, column in self.mapped.items()}
+        #: For each name, usual or plain, the fields that it can fill and its rank in each.
+        self._uses: dict[str, list[tuple[str, int]]] = {}
+        for field, usual in FIELDS.items():
+            if field in self.mapped:
+                self._uses.setdefault(plain_name(self.mapped[field]), []).append((field, 0))
+            elif field not in unused:
+                for rank, name in enumerate(usual):
+                    if plain_name(name) not in taken:
+                        self._uses[name] = self._uses[plain_name(name)] = [(field, rank)]
 
     def fields_among(self, names: Iterable[str]) -> set[str]:
-        present = set(map(plain_name, names))
-        return {field for field, usual in self._names.items() if not present.isdisjoint(usual)}
+        return {field for name in names for field, _ in self._uses.get(plain_name(str(name)), ())}
 
     def check_mapped(self, source: object, names: Iterable[str]) -> None:
         """A misspelt optional column would otherwise be read as empty."""
@@ -85,26 +101,38 @@ class Columns:
                 f"it has {list_names(names)}"
             )
 
-    def pick(self, source: str, record: Mapping[str, Any]) -> dict[str, Any]:
-        """The record's values by field, without those that are null."""
-        by_name: dict[str, list[str]] = {}
+    def find(self, record: Mapping[str, Any]) -> dict[str, list[str]]:
+        """For each field, the filled columns of its best name: several if only spelling differs."""
+        found: dict[str, list[str]] = {}
+        best: dict[str, int] = {}
         for name, value in record.items():
-            if value is not None and not (isinstance(value, float) and math.isnan(value)):
-                by_name.setdefault(plain_name(name), []).append(name)
-        picked = {}
-        for field, usual in self._names.items():
-            present = [by_name[name] for name in usual if name in by_name]
-            filled = ([name for name in names if record[name] != ""] for names in present)
-            names = next(filter(None, filled), present[0] if present else [])
-            if self.mapped.get(field) in names:
-                names = [self.mapped[field]]
+            uses = self._uses.get(name) or self._uses.get(plain_name(str(name)))
+            for field, rank in uses or ():
+                chosen = self.mapped.get(field, name)
+                if is_gap(value) or (chosen != name and chosen in record):
+                    continue
+                if field == "gold_sql" and isinstance(value, _LISTS) and not value:
+                    continue  # In a column of lists, this is how a task with rows has no query.
+                if field not in best or rank < best[field]:
+                    best[field], found[field] = rank, [name]
+                elif rank == best[field]:
+                    found[field].append(name)
+        return found
+
+    def value(self, source: str, record: Mapping[str, Any], field: str, names: list[str]) -> Any:
+        """What the columns that `find` gave for a field agree on."""
+        if len(names) > 1:
             # Of Spider's tree in `sql` and a query in `SQL`, the query is meant.
             names = [name for name in names if not isinstance(record[name], dict)] or names
-            if any(record[name] != record[names[0]] for name in names[1:]):
+            if any(as_lists(record[name]) != as_lists(record[names[0]]) for name in names[1:]):
+                both = " and ".join(map(repr, names))
                 raise InputError(
-                    f"{source}: {' and '.join(map(repr, names))} differ, and each could be the "
-                    f"{field}; {how_to_map(field)}"
+                    f"{source}: {both:.200} differ, and each could be the {field}; "
+                    f"{self.cure(field)}"
                 )
-            if names:
-                picked[field] = record[names[0]]
-        return picked
+        return as_lists(record[names[0]])
+
+    def pick(self, source: str, record: Mapping[str, Any]) -> dict[str, Any]:
+        """The record's values by field, without those that are null or empty."""
+        found = self.find(record)
+        return {field: self.value(source, record, field, found[field]) for field in found}

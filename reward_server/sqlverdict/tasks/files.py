@@ -1,4 +1,7 @@
-"""The one reader of tasks, behind `train`, `eval`, `score` and `audit`."""
+"""Task files, as `train`, `eval`, `score` and `audit` read, split and write them.
+
+`FILE:train` and `FILE:test` give a held-out set to those who have one task file.
+"""
 
 import hashlib
 import logging
@@ -7,12 +10,14 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sqlverdict.errors import InputError
-from sqlverdict.tasks.columns import Columns, how_to_map, list_names
+from sqlverdict.files import atomic_write
+from sqlverdict.tasks.columns import GOLD_FIELDS, Columns, how_to_map, list_names
 from sqlverdict.tasks.formats.hub import HUB, find_data_set, is_hub_name, open_data_set
 from sqlverdict.tasks.formats.parquet import PARQUET_MARK, parquet_bytes, parquet_records
 from sqlverdict.tasks.formats.tables import find_header, guess_header, table_records, table_text
@@ -25,7 +30,7 @@ from sqlverdict.tasks.formats.text import (
     read_bytes,
     without_fence,
 )
-from sqlverdict.tasks.records import Task, log, make_task
+from sqlverdict.tasks.records import Task, is_query, make_task
 
 __all__ = [
     "HUB",
@@ -37,16 +42,14 @@ __all__ = [
     "write_tasks",
 ]
 
+log = logging.getLogger(__name__)
+
 _Records = list[tuple[str, Any]]
 # A first line that goes on to a second cell with a query in it.
 _WHOLE_ROW = re.compile(r"[^\n]*[,;\t|]select [^\n]*\n", re.IGNORECASE)
-
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
-log = logging.getLogger(__name__)
-
 SPLITS = ("train", "validation", "test")
-
 _SPELLINGS = dict.fromkeys(("dev", "val", "valid"), "validation") | {s: s for s in SPLITS}
 _TEST_SHARE = 0.2
 
@@ -166,6 +169,13 @@ def warn_of_doubts(tasks: Sequence[Task], columns: Columns) -> None:
         "retype them unless the database has them too": [
             t for t in tasks if not unicodedata.is_normalized("NFC", as_text(t.gold_field()))
         ],
+        f"the label is taken for the gold, but is no query; {how_to_map('gold_sql')}": [
+            t
+            for t in tasks
+            if t.golds
+            and columns.fields_among(t.record) & GOLD_FIELDS == {"label"}
+            and not is_query(t.golds)
+        ],
         "the question holds what looks like a whole row; if a quote opens it by mistake, the next "
         "row is lost in it": [t for t in tasks if _WHOLE_ROW.match(t.question)],
         "`question` is used and `instruction` is not; to have it the other way, use --column "
@@ -191,7 +201,10 @@ def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
     content = file_content(path, list(records))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        # A rename would replace a link, a pipe or /dev/stdout, in place of writing through it.
+        is_special = path.is_symlink() or (path.exists() and not path.is_file())
+        with nullcontext(path) if is_special else atomic_write(path) as draft:
+            draft.write_bytes(content)
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror}; choose another") from None
 
@@ -201,14 +214,15 @@ def file_content(path: Path, records: Sequence[Mapping[str, Any]]) -> bytes:
     if suffix == ".parquet":
         return parquet_bytes(path, records)
     if suffix in _DELIMITERS:
-        # Without the mark, Excel reads UTF-8 as the local code page.
-        text = "\ufeff" + table_text(records, _DELIMITERS[suffix])
+        text = table_text(records, _DELIMITERS[suffix])
     elif suffix == ".json":
         text = "[\n" + ",\n".join(map(as_json, records)) + "\n]\n"
     else:
         text = "".join(f"{as_json(record)}\n" for record in records)
+    # Without a byte-order mark, Excel reads UTF-8 as the local code page.
+    encoding = "utf-8-sig" if suffix in _DELIMITERS else "utf-8"
     # A lone surrogate comes out as the JSON escape that it came in as.
-    return text.encode(errors="backslashreplace")
+    return text.encode(encoding, "backslashreplace")
 
 
 def take_split(tasks: Sequence[Task], split: str, columns: Columns, source: str) -> list[Task]:

@@ -1,9 +1,9 @@
 """The server's verdicts as a TRL reward function."""
 
-import json
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from statistics import fmean
 from typing import Any
@@ -13,17 +13,26 @@ from pydantic import ValidationError
 from sqlverdict import Client
 from sqlverdict.errors import InputError
 from sqlverdict.protocol import UNCHECKED, RankingWarning, Result, RewardOptions, describe_problems
-from sqlverdict.protocol.options import options_by_row, with_options
+from sqlverdict.protocol.options import is_gap, options_by_row, split_rows, with_options
+from sqlverdict.tasks.columns import GOLD_FIELDS, Columns, as_lists
+from sqlverdict.tasks.records import Task, is_query, read_record
 from sqlverdict.verdict import Status
 from sqlverdict_train.rewards.completions import Completion, LogExtra, LogMetric, check_column
+
+_ARGUMENTS = {
+    "db_id": "db_column",
+    "gold_sql": "gold_column",
+    "gold_rows": "rows_column",
+    "ordered": "ordered_column",
+}
 
 
 class SqlReward:
     """Pays each completion by running its SQL on a sqlverdict server.
 
-    `client` is a `Client` or a server's URL. The `*_column` arguments name the dataset's columns.
-    A row has gold SQL or expected rows, the latter as a list or as JSON text; `ordered` may be
-    absent. A row with neither a database nor a gold is a task of another kind, and gets None.
+    `client` is a `Client` or a server's URL. A row is read as a task file's is, and the
+    `*_column` arguments name the dataset's columns where they have unusual names. A row with
+    neither a database nor a gold is a task of another kind, and gets None.
     `fill_nulls=False` leaves None for every task fault, for callers whose other rewards then give
     None too. `options` are those of `POST /reward`, such as `compare` and `scores`; a column of
     such a name sets one for its row. An outage raises `ServiceError` and is never a reward.
@@ -54,6 +63,11 @@ class SqlReward:
             "gold_rows": rows_column,
             "ordered": ordered_column,
         }
+        renamed = {field: name for field, name in self._columns.items() if name != field}
+        if renamed.keys() & GOLD_FIELDS:  # Naming one of the two leaves the other in use.
+            renamed |= {"gold_sql": gold_column, "gold_rows": rows_column}
+        self._reader = Columns(renamed, _how_to_name)
+        self._has_seen_gold = False
         self._fill_nulls = fill_nulls
         self.__name__ = name  # TRL names a reward's metrics after this.
 
@@ -71,10 +85,8 @@ class SqlReward:
         items, options = [], []
         for at, (task, text) in enumerate(zip(tasks, completions, strict=True)):
             if task:
-                ordered = (
-                    given[at].get("ordered") if task.get("ordered") is None else task["ordered"]
-                )
-                items.append(task | {"completion": text, "ordered": ordered})
+                ordered = given[at].get("ordered") if task.ordered is None else task.ordered
+                items.append(task.item(completion=text, ordered=ordered))
                 options.append(with_options(self._options, given[at], f"SqlReward: row {at}"))
         judged = self.client.reward_each(items, options)
         remaining = iter(judged)
@@ -105,36 +117,61 @@ class SqlReward:
             for _ in results:
                 log_metric(f"{self.__name__}/{name}", count / len(results))
 
-    def _tasks(self, columns: Mapping[str, Any], count: int) -> list[dict[str, Any] | None]:
-        fields = {field: columns[name] for field, name in self._columns.items() if name in columns}
-        needed = {"db_id": "db_column"}
-        if "gold_rows" not in fields:
-            needed["gold_sql"] = "gold_column"
-        for field, argument in needed.items():
-            if field not in fields:
-                present = sorted(columns.keys() - {"completion_ids", "trainer_state"})
-                raise InputError(
-                    f"SqlReward needs the column {self._columns[field]!r} and got {present}: "
-                    f"rename it in the dataset, or pass {argument}=..."
-                )
-        for field, values in fields.items():
-            check_column("SqlReward", self._columns[field], values, count)
-        rows = ({field: values[row] for field, values in fields.items()} for row in range(count))
-        return list(map(self._task, rows))
+    def _tasks(self, columns: Mapping[str, Any], count: int) -> list[Task | None]:
+        known = {
+            name: as_lists(columns[name]) for name in columns if self._reader.fields_among([name])
+        }
+        for name in known.keys() & self._columns.values():
+            check_column("SqlReward", name, known[name], count)
+            known[name] = list(known[name])
+        present = self._reader.fields_among(known)
+        if "db_id" in self._reader.mapped.keys() - present:
+            raise self._no_column("db_id", columns)
+        if present.isdisjoint(GOLD_FIELDS):
+            raise self._no_column("gold_sql", columns)
+        rows, _ = split_rows(known, count)
+        tasks = [self._task(f"SqlReward: row {at}", row) for at, row in enumerate(rows)]
+        # Were `query` the question or `label` a class, every reward would be None without a word.
+        self._has_seen_gold = self._has_seen_gold or (
+            self._columns["gold_sql"] in known
+            or any(not task or not task.golds or is_query(task.golds) for task in tasks)
+        )
+        if tasks and not self._has_seen_gold:
+            raise self._no_column("gold_sql", columns)
+        if all(task.db_id for task in tasks if task):
+            return tasks
+        served = self.client.databases()
+        if len(served) == 1:
+            return [task and replace(task, db_id=task.db_id or served[0]) for task in tasks]
+        if "db_id" not in present:
+            raise self._no_column("db_id", columns)
+        return tasks  # An empty cell is that task's fault.
 
-    def _task(self, row: dict[str, Any]) -> dict[str, Any] | None:
-        rows = row.pop("gold_rows", None)
-        has_sql = row.get("gold_sql") not in (None, "", [], ())
-        if has_sql or rows is None or (isinstance(rows, str) and not rows.strip()):
-            return row if has_sql or row["db_id"] else None
-        row.pop("gold_sql", None)
+    def _task(self, source: str, row: Mapping[str, Any]) -> Task | None:
+        db_id, *golds = (self._columns[field] for field in ("db_id", "gold_sql", "gold_rows"))
+        cells = {name: as_lists(row[name]) for name in (db_id, *golds) if name in row}
+        is_empty = all(
+            is_gap(one) or (name == golds[0] and one == []) for name, one in cells.items()
+        )
+        if not (is_empty and db_id in cells and len(cells) > 1):
+            return read_record(source, row, self._reader)
+        # A task of another kind may have a `solution` or a `query` too, but no SQL in it.
         try:
-            return row | {"gold_rows": json.loads(rows) if isinstance(rows, str) else rows}
-        except ValueError as error:
-            raise InputError(
-                f"SqlReward: {self._columns['gold_rows']!r} holds text that is not JSON ({error}): "
-                'write the rows like [[1, "a"], [2, null]]'
-            ) from None
+            task = read_record(source, row, self._reader)
+        except InputError:
+            return None
+        return task if task.db_id or not task.golds or is_query(task.golds) else None
+
+    def _no_column(self, field: str, columns: Mapping[str, Any]) -> InputError:
+        present = sorted(columns.keys() - {"completion_ids", "trainer_state"})
+        return InputError(
+            f"SqlReward needs the column {self._columns[field]!r} and got {present}: "
+            f"rename it in the dataset, or {_how_to_name(field)}"
+        )
+
+
+def _how_to_name(field: str) -> str:
+    return f"pass {_ARGUMENTS[field]}=..." if field in _ARGUMENTS else "rename one"
 
 
 def _neutralise_nulls(

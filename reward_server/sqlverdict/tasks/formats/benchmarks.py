@@ -1,4 +1,8 @@
-"""BIRD's column descriptions: a CSV file for each table, in `x/database_description/`."""
+"""What BIRD and Spider publish beside a task's question and query.
+
+BIRD describes its columns in a CSV file for each table, in `x/database_description/`. Spider's
+levels (easy, medium, hard and extra) follow from the parse tree that its task files carry.
+"""
 
 import csv
 import io

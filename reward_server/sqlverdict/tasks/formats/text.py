@@ -1,10 +1,10 @@
 """Reads a user's file as text or JSON, however their editor saved it."""
 
-import codecs
 import gzip
 import json
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,13 +12,6 @@ from typing import Any
 
 from sqlverdict.errors import InputError
 
-# UTF-32 first: its little-endian mark begins like UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _GZIP = b"\x1f\x8b"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # A bracket alone does not settle it: a model's answer may begin "[SQL]".
@@ -49,14 +42,13 @@ def decode_text(path: Path, raw: bytes) -> str:
         raise InputError(
             f"{path} is a workbook or a zip file; save it as CSV in UTF-8, or unzip it"
         )
-    encoding = next((name for mark, name in _MARKS if raw.startswith(mark)), None)
-    if encoding is None:
-        encoding = json.detect_encoding(raw)  # also knows UTF-16 with no mark
     try:
-        text = raw.decode(encoding)
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: the text is not UTF-8; save it as UTF-8") from None
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+        raise InputError(
+            f"{path}, line {line}: the text is not {error.encoding.upper()}; save it as UTF-8"
+        ) from None
     if "\0" in text[:1000]:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(
@@ -112,11 +104,8 @@ def _json_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     record = dict(pairs)
     if len(record) < len(pairs):
-        seen: set[str] = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"the key {key!r} stands twice in one object; keep one")
-            seen.add(key)
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} stands twice in one object; keep one")
     return record
 
 
