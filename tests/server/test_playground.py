@@ -65,7 +65,10 @@ def test_the_files_need_no_key_and_carry_a_strict_policy(own_server):
         assert headers["content-type"].startswith(kind)
         assert policy["default-src"] == "'none'"
         assert set(policy.values()) == {"'none'", "'self'", "'script'"}
-    assert httpx.get(f"{own_server}/playground/__init__.py").status_code == 404
+        cached = httpx.get(own_server + path, headers={"If-None-Match": headers["etag"]})
+        assert (cached.status_code, cached.headers["cache-control"]) == (304, "no-cache")
+    for outside in ("__init__.py", "%2E%2E/__init__.py"):
+        assert httpx.get(f"{own_server}/playground/{outside}").status_code == 404
 
 
 def test_the_examples_show_what_they_promise(shop):
@@ -130,6 +133,43 @@ def test_an_unchecked_match_does_not_look_like_a_checked_one(shop):
         assert shop.judge(gold, f"{gold} WHERE 1", variants=variants) == "match"
         assert ("Unchecked" in shop.text(f".verdict.{tone}")) == bool(variants)
     assert "not checked on variants" in shop.text(".verdict .detail")
+
+
+def test_the_page_reads_codes_and_no_messages(browser, tmp_path):
+    def reworded(route):
+        reply = route.fetch().json()
+        reply["results"][0]["detail"] = "in other words"
+        route.fulfill(json=reply)
+
+    table = "CREATE TABLE t (x INT); INSERT INTO t VALUES (1), (2), ({});"
+    for name, last in [("suite/suite", 3), ("suite/other", 4), ("single", 3)]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        build(tmp_path / f"{name}.sqlite", table.format(last))
+    with (
+        running_server("--db", tmp_path, "--workers=1") as server,
+        playground(browser, server.url) as own,
+    ):
+        own.page.route("**/reward", reworded)
+        assert own.open() == "match"
+        # The words of the server's own message, inside the values that it shows.
+        words = "' and the candidate returned '"
+        gold, lucky = (f"SELECT {words}, count(*) FROM t{tail}" for tail in ("", " WHERE x < 4"))
+        assert own.judge(gold, lucky, variants=16) == "coincidence"
+        shown = own.page.locator("#counterexample .side > pre").all_text_contents()
+        assert [text.startswith(f"({words}, ") for text in shown] == [True, True]
+        assert "explain" not in own.text("#call pre")
+
+        ascending = "SELECT x FROM t WHERE x < 3 ORDER BY x"
+        assert own.judge(ascending, f"{ascending} DESC", variants=0) == "mismatch"
+        assert own.marks() == [[], ["1 ↕ gold's row 2", "2 ↕ gold's row 1"]]
+        assert own.judge("SELECT 1, 2", "SELECT 2, 1", "bird") == "mismatch"
+        assert own.marks() == [[], ["2 ↔ gold's column 2", "1 ↔ gold's column 1"]]
+        assert own.judge("SELECT 1, 1.5", "SELECT 1.0, 1.5", "spider") == "mismatch"
+        assert own.marks() == [["!1"], ["!1.0"]]
+        own.page.select_option("#database", "suite")
+        own.status()
+        assert own.judge("SELECT max(x) FROM t", "SELECT count(*) FROM t") == "mismatch"
+        assert "differ on another database of the test suite" in own.text(".notes")
 
 
 def test_the_curl_call_sends_the_same_text(shop, tmp_path):

@@ -11,10 +11,11 @@ const IMPOSSIBLE_KEY = "That cannot be the key: a key is plain ASCII with no spa
 
 let key = "";
 
+/** `code` is the server's, or null where it gave none. The message is only for showing. */
 class ServerError extends Error {
-  constructor(message, status = null) {
+  constructor(message, code = null) {
     super(message);
-    this.status = status;
+    this.code = code;
   }
 }
 
@@ -25,8 +26,9 @@ export const databases = (signal) => json("databases", null, signal, (r) => r.da
 export const tables = (dbId, signal) =>
   json(`databases/${encodeURIComponent(dbId)}`, null, signal, (r) => r.tables.slice(), true);
 
+// `explain` serves the page alone, so it stays out of the request that is shown as a curl command.
 export const reward = (request, signal) =>
-  json("reward", request, signal, ({ results: [result] }) => result.status && result);
+  json("reward", { ...request, explain: true }, signal, ({ results: [one] }) => one.status && one);
 
 export const execute = (request, signal) =>
   json("execute", request, signal, (reply) => reply.rows && reply, true);
@@ -66,21 +68,21 @@ async function call(route, body, signal) {
   }
   signal.throwIfAborted();
   if (response.ok) return bytes;
-  const message = `The server answered HTTP ${response.status}${cause(bytes)}`;
-  throw new ServerError(message, response.status);
+  const { code, text } = errorBody(bytes);
+  const why = typeof text === "string" ? `: ${text}` : ".";
+  throw new ServerError(`The server answered HTTP ${response.status}${why}`, code);
 }
 
-function cause(bytes) {
+function errorBody(bytes) {
   try {
-    const { message, detail } = JSON.parse(new TextDecoder().decode(bytes));
-    const text = message ?? detail;
-    return typeof text === "string" ? `: ${text}` : ".";
+    const { code, message, detail } = JSON.parse(new TextDecoder().decode(bytes));
+    return { code, text: message ?? detail };
   } catch {
-    return "."; // a proxy's own error page
+    return {}; // a proxy's own error page
   }
 }
 
-/** Call it on a 401. `resume` runs once a key is given. */
+/** Call it on the code `unauthorized`. `resume` runs once a key is given. */
 export function askForKey(resume) {
   const [form, field, complaint] = ["key-form", "key", "key-problem"].map(byId);
   form.hidden = false;

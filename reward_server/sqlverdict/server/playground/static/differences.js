@@ -29,14 +29,14 @@ export function differences(gold, candidate, request, verdict) {
 class Differences {
   notes = new Set();
 
-  constructor(gold, candidate, { compare, items: [item] }, { status, detail }) {
+  constructor(gold, candidate, { compare, items: [item] }, { status, cause }) {
     this.mode = compare;
     this.item = item;
-    this.detail = status === "mismatch" ? detail : "";
-    this.onSuite = this.detail.endsWith(" of the test suite)");
+    this.onSuite = cause === "test_suite";
     this.matched = status !== "mismatch" || this.onSuite;
-    this.wrongOrder = this.blames("same rows, other order");
-    this.wrongColumnOrder = this.blames("same rows, other column order");
+    this.wrongOrder = cause === "row_order";
+    this.wrongColumnOrder = cause === "column_order";
+    this.typesCount = cause === "number_type";
     this.goldTokens = tokenTree(item.gold_sql);
     this.cutsTies = isTolerant(compare) && hasWord(this.goldTokens, "LIMIT");
     this.cutOff = gold.truncated || candidate.truncated;
@@ -55,10 +55,6 @@ class Differences {
       alone: at ? { kind: "extra", label: "+ extra" } : { kind: "missing", label: "− missing" },
       marks: { columns: [], rows: [], cells: result.rows.map(() => []) },
     }));
-  }
-
-  blames(cause) {
-    return !this.matched && this.detail.startsWith(cause);
   }
 
   forgive(reason, label) {
@@ -90,12 +86,11 @@ class Differences {
 
   markPairedRows() {
     const [gold, candidate] = this.sides;
-    const typesCount = this.blames("an integer for a float");
     gold.partners.forEach((partner, at) => {
       if (partner < 0) return;
       this.markCells(at, partner, (how) => {
         if (how === "same") return null;
-        return typesCount ? { kind: "extra" } : this.forgive(FORGIVEN_CELLS[how], "");
+        return this.typesCount ? { kind: "extra" } : this.forgive(FORGIVEN_CELLS[how], "");
       });
     });
     const order = candidate.partners.filter((at) => at >= 0);

@@ -6,7 +6,7 @@ import { examplesFor, schemaView, showModeOptions, writeExample } from "./form.j
 import { judge, outdate } from "./outcome.js";
 
 const DATABASES_TRIED = 10;
-const UNREADABLE = [404, 409];
+const UNREADABLE = ["unknown_db", "database_error"];
 
 let latest = new AbortController();
 // Queries that the user typed are never replaced unasked.
@@ -35,7 +35,7 @@ async function open() {
     showDatabase(tables);
   } catch (error) {
     if (signal.aborted) return;
-    if (error.status === 401) api.askForKey(open);
+    if (error.code === "unauthorized") api.askForKey(open);
     else fail("The playground cannot start", error.message);
   }
 }
@@ -47,7 +47,7 @@ async function firstReadable(names, signal) {
     try {
       return [name, await api.tables(name, signal)];
     } catch (error) {
-      if (!UNREADABLE.includes(error.status)) throw error;
+      if (!UNREADABLE.includes(error.code)) throw error;
       failure ??= error;
     }
   }

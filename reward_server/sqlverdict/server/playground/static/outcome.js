@@ -31,7 +31,7 @@ export async function judge() {
     if (signal.aborted) return;
     clear();
     fill(byId("problem"), problem("No verdict", error.message, judgeAgain));
-    if (error.status === 401) api.askForKey(judge);
+    if (error.code === "unauthorized") api.askForKey(judge);
     return;
   }
   clear();
@@ -156,17 +156,13 @@ async function fetchRows(dbId, sql, signal) {
 
 // The generated database on which a lucky candidate went wrong.
 
-const DETAIL =
-  /^on variant \d+, gold returned ([^]*) and the candidate (?:returned |(?=failed))([^]*)$/;
-
 // Any row of a variant may be the one that tells the queries apart.
 const ROWS_SHOWN = 100;
 
 let downloadUrl = null;
 
 /** What each query gave on the variant. It needs no further request. */
-function counterexampleSummary({ counterexample, detail }) {
-  const parts = detail.split(" and the candidate ").length === 2 && DETAIL.exec(detail);
+function counterexampleSummary({ counterexample, variant_results: returned }) {
   return [
     element(
       "h2",
@@ -174,14 +170,12 @@ function counterexampleSummary({ counterexample, detail }) {
       `Counterexample: variant ${counterexample} `,
       hint("a small generated database with the same schema"),
     ),
-    parts
-      ? element(
-          "div",
-          { className: "pair" },
-          textPanel("Gold returns", parts[1]),
-          textPanel("The candidate returns", parts[2]),
-        )
-      : element("pre", { className: "box" }, detail),
+    element(
+      "div",
+      { className: "pair" },
+      textPanel("Gold returns", returned.gold),
+      textPanel("The candidate returns", returned.candidate),
+    ),
   ];
 }
 
