@@ -7,12 +7,13 @@ import typer
 
 from sqlverdict.cli.output import print_note, print_result, print_table
 from sqlverdict_train.cli.startup import ServerOption, training_session
+from sqlverdict_train.config.loading import bundled_names, load_recipe
 
 
 def train(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The run folder.")],
     recipe: Annotated[
-        str, typer.Argument(help="A TOML file, or a bundled recipe: smoke, shop, spider or gsm8k.")
+        str, typer.Argument(help=f"A TOML file, or a bundled recipe: {', '.join(bundled_names())}.")
     ] = "shop",
     server: ServerOption = None,
     overrides: Annotated[
@@ -38,7 +39,6 @@ def train(
     The same command again resumes. The trained model is saved in DIR/model.
     """
     with training_session():
-        from sqlverdict_train.config.loading import load_recipe
         from sqlverdict_train.kinds.grading import describe_accuracy
         from sqlverdict_train.kinds.sets import needs_server
         from sqlverdict_train.run_folder.layout import RunFolder

@@ -52,7 +52,7 @@ class WarningSettings(Section):
     max_grad_norm: float = Field(3.0, gt=0)
     """The highest gradient norm, before clipping."""
     min_format_reward: float = Field(0.8, ge=0)
-    """The lowest mean of `gsm8k_format`."""
+    """The lowest mean of the format reward."""
     format_after_step: int = Field(100, ge=0)
     """The format reward is checked only after this step."""
     repeat_steps: int = Field(100, gt=0)

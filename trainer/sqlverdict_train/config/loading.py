@@ -18,10 +18,8 @@ from sqlverdict_train.config.launch import RolloutSettings
 _BUNDLED = Path(__file__).parent.with_name("recipes")
 #: Starts the saved name of a task file that lies beside the bundled recipes.
 _RECIPES = "recipes:"
-_SOURCE_KEYS = {
-    "data": ("train", "sft", "validation", "test", "extra_tests"),
-    "gsm8k": ("train", "validation", "test"),
-}
+#: The keys that name tasks, in the table of any kind of task.
+_SOURCE_KEYS = ("train", "sft", "validation", "test", "extra_tests")
 
 LOOPBACK = "127.0.0.1"
 
@@ -125,8 +123,9 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
 
 
 def _map_sources(tree: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    for section, keys in _SOURCE_KEYS.items():
-        _map_keys(tree.get(section), keys, change)
+    for name, field in Recipe.model_fields.items():
+        if "train" in getattr(field.annotation, "model_fields", ()):
+            _map_keys(tree.get(name), _SOURCE_KEYS, change)
     return tree
 
 

@@ -1,12 +1,12 @@
 """A few completions with their verdicts: from across training, and from the held-out sets."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, groupby, islice, zip_longest
 
+from sqlverdict_train.kinds import KINDS, kind_of
 from sqlverdict_train.reports.reading import Reader, Record, number
 from sqlverdict_train.run_folder.layout import RunFolder
 
@@ -107,9 +107,8 @@ def _answer(record: Record, model: str = "") -> AnswerRow:
 
 
 def _gold(record: Record) -> str:
-    if (rows := record.get("gold_rows")) is not None:
-        return json.dumps(rows, ensure_ascii=False)
-    return _text(record, "gold_sql") or _text(record, "answer")
+    kind = KINDS.get(kind_of(record))
+    return _text({"gold": kind and kind.gold(record)}, "gold")
 
 
 def _text(record: Record, key: str) -> str:

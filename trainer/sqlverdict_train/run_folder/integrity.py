@@ -2,15 +2,21 @@
 
 from collections import defaultdict
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Annotated, Any, TypedDict
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
-from sqlverdict.verdict import Status
+from sqlverdict_train.kinds import Kind
 from sqlverdict_train.kinds.base import TaskCounts
-from sqlverdict_train.kinds.grading import Score, score, score_by_kind
+from sqlverdict_train.kinds.grading import Score, counted_as, score, score_by_kind
 from sqlverdict_train.kinds.sets import held_out_sets, set_names
-from sqlverdict_train.rewards.gsm8k import NO_ANSWER
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
 from sqlverdict_train.run_folder.storage import damaged, read_json, read_jsonl
 
@@ -20,7 +26,7 @@ class Summary(TypedDict):
     #: On the whole `test` set, by model: base, sft, grpo.
     accuracy: dict[str, float | None]
     compare: str
-    #: By held-out set, then by model. A set of both kinds also has `SET/sql` and `SET/gsm8k`.
+    #: By held-out set, then by model. A set of several kinds also has `SET/KIND` for each.
     scores: dict[str, dict[str, Score]]
     tasks: dict[str, TaskCounts]
 
@@ -40,6 +46,7 @@ class _Message(_Strict):
 
 
 class _Example(_Strict):
+    kind: Kind | None = None
     prompt: list[_Message]
     question: str
     db_id: str
@@ -48,13 +55,8 @@ class _Example(_Strict):
 
 
 class _JudgedAnswer(_Strict):
-    status: str
-
-    @model_validator(mode="after")
-    def _status_is_known(self) -> "_JudgedAnswer":
-        if self.status != NO_ANSWER:
-            Status(self.status)
-        return self
+    kind: Kind | None = None
+    status: Annotated[str, AfterValidator(counted_as)]
 
 
 class _Score(_Strict):

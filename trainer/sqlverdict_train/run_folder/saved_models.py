@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from sqlverdict.errors import InputError
 from sqlverdict.protocol.requests import AnswerIn
 from sqlverdict.tasks.prompts import PromptSettings
 from sqlverdict_train.config import EvalSettings, Precision, Recipe
-from sqlverdict_train.config.sections import Gsm8kSettings
 from sqlverdict_train.kinds import Kind
-from sqlverdict_train.kinds.base import expand_folder
+from sqlverdict_train.kinds.base import SFT_SET
+from sqlverdict_train.kinds.sets import kind_settings, kinds_in
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder, holds_model
 from sqlverdict_train.run_folder.storage import write_json
 
@@ -20,6 +20,10 @@ _SETTINGS_FILE = "sqlverdict.json"
 class TrainedWith(BaseModel):
     """Saved beside the weights, so that a model copied out of its run is still asked its way."""
 
+    model_config = ConfigDict(extra="allow")
+    #: The other keys are the kinds' `saved_settings`.
+    __pydantic_extra__: dict[str, str] = Field(init=False)
+
     format: int = Field(FORMAT, le=FORMAT)
     prompt: PromptSettings = Field(default_factory=PromptSettings)
     eval: EvalSettings = Field(default_factory=EvalSettings)
@@ -27,8 +31,6 @@ class TrainedWith(BaseModel):
     kinds: list[Kind] = Field(default=["sql"], min_length=1)
     precision: Precision = "auto"
     share_prompts: bool = True
-    gsm8k_system: str = Gsm8kSettings().system
-    gsm8k_test: str = ""
     answer_in: AnswerIn = None
 
 
@@ -54,21 +56,17 @@ def locate_model(name: str) -> str:
 
 def save_settings(model_folder: Path, recipe: Recipe) -> None:
     """`recipe` is the one that the run folder holds."""
-    sources: dict[Kind, str] = {
-        "sql": recipe.data.train or recipe.data.sft,
-        "gsm8k": recipe.gsm8k.train,
-    }
     settings = TrainedWith(
         prompt=_as_trained(recipe.prompt),
         eval=recipe.eval,
-        kinds=[kind for kind, source in sources.items() if source],
+        kinds=[kind.name for kind in kinds_in(recipe, "train", SFT_SET)],
         precision=recipe.model.precision,
         share_prompts=recipe.share_prompts,
-        gsm8k_system=recipe.gsm8k.system,
-        gsm8k_test=expand_folder(recipe.data, recipe.gsm8k.test),
         answer_in=recipe.reward.answer_in,
     )
-    write_json(model_folder / _SETTINGS_FILE, settings.model_dump(mode="json"))
+    write_json(
+        model_folder / _SETTINGS_FILE, settings.model_dump(mode="json") | kind_settings(recipe)
+    )
 
 
 def saved_settings(model: str) -> TrainedWith | None:
