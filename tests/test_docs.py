@@ -106,6 +106,7 @@ def test_pages_that_the_code_names_exist():
 
 def test_modules_that_the_manual_names_exist():
     roots = [ROOT / "reward_server" / "sqlverdict", ROOT / "trainer" / "sqlverdict_train"]
+    roots.append(ROOT / "reward_server")
     named = re.findall(r"`(\w+/[\w/]+\.py)`", page("development") + page("verdicts"))
     assert named
     assert [name for name in named if not any((root / name).exists() for root in roots)] == []
