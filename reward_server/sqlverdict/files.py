@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 @contextmanager
-def atomic_write(path: Path, draft: Path | None = None) -> Iterator[Path]:
+def atomic_write(path: Path, draft: Path | None = None, *, replace: bool = True) -> Iterator[Path]:
     """Gives a path to write to, which takes the place of `path` if the block ends well."""
     draft = draft or path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
@@ -16,7 +16,8 @@ def atomic_write(path: Path, draft: Path | None = None) -> Iterator[Path]:
         with suppress(FileNotFoundError):
             shutil.copymode(path, draft)  # A private file stays private.
         _sync(draft)
-        draft.replace(path)
+        if replace or not path.exists():
+            draft.replace(path)
         _sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)

@@ -177,6 +177,19 @@ def test_built_once_by_many_and_again_after_a_change(write, cache):
     assert files(script.parent) == [script]
 
 
+def test_a_build_that_finishes_second_leaves_the_first_in_place(write, cache, monkeypatch):
+    script, run_script, first = write(SCRIPT), running.run_script, []
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(running, "run_script", run_script)
+        first.append(build_database(script).stat().st_ino)
+        run_script(*arguments)
+
+    monkeypatch.setattr(running, "run_script", overtaken)
+    assert [build_database(script).stat().st_ino] == first
+    assert len(files(cache)) == 1
+
+
 def test_a_home_that_cannot_be_written(write, tmp_path, monkeypatch):
     script = write(SCRIPT)
     monkeypatch.delenv("XDG_CACHE_HOME")

@@ -294,7 +294,8 @@ def _build(script: Path, text: str, mode: int, target: Path) -> None:
     log.info("building a database from %s", script)
     try:
         # Servers that start together each have a draft of their own, and never see half a file.
-        with atomic_write(target, target.with_name(uuid.uuid4().hex)) as draft:
+        # The first to finish wins: to a worker that reads it, a replaced file has changed.
+        with atomic_write(target, target.with_name(uuid.uuid4().hex), replace=False) as draft:
             draft.touch(0o600)
             run_script(script, text, draft)
             draft.chmod(mode & 0o044 | 0o600)  # no more public than the script
