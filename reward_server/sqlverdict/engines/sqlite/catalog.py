@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from os.path import commonprefix
 from pathlib import Path
 
-from cachetools import TTLCache
 from cachetools.func import ttl_cache
 
 from sqlverdict.engines.sqlite.scripts import Builds, creates_tables, is_script
@@ -36,7 +35,7 @@ class Catalog:
         self._follow_symlinks = follow_symlinks
         # A batch may name one unknown database thousands of times.
         self._recent_names = ttl_cache(1, _SUGGESTIONS_LAST_S)(self.names)
-        self._suggestions: TTLCache[str, list[str]] = TTLCache(1024, _SUGGESTIONS_LAST_S)
+        self._recent_advice = ttl_cache(1024, _SUGGESTIONS_LAST_S)(self._advice)
         self._builds = Builds()
 
     def check(self) -> int:
@@ -91,7 +90,8 @@ class Catalog:
                     raise UnknownDatabaseError(f"database {db_id!r} {_LEADS_OUT}")
             if script := self._find_script(db_id):
                 return script
-        raise UnknownDatabaseError(self._unknown(db_id[:_LONGEST_NAME]))
+        name = db_id[:_LONGEST_NAME]
+        raise UnknownDatabaseError(f"no database is named {name!r}; {self._recent_advice(name)}")
 
     def sqlite_file(self, found: Path) -> Path:
         """The file itself, or the one that is built from a script. Raises DatabaseError."""
@@ -170,11 +170,18 @@ class Catalog:
         target = path.resolve()
         return any(target.is_relative_to(folder.resolve()) for folder in self._folders)
 
-    def _unknown(self, db_id: str) -> str:
-        if (close := self._suggestions.get(db_id)) is None:
-            close = self._suggestions[db_id] = _close_names(db_id, self._recent_names())
-        cure = f"close names: {', '.join(close)}" if close else "none is close; check --db"
-        return f"no database is named {db_id!r}; {cure}"
+    def _advice(self, unknown: str) -> str:
+        by_folded = {name.casefold(): name for name in self._recent_names()}
+        unknown = unknown.casefold()
+
+        def shared_ends(name: str) -> int:
+            ends = ([unknown, name], [unknown[::-1], name[::-1]])
+            return sum(map(len, map(commonprefix, ends)))
+
+        # difflib is too slow for more. One typo leaves the start and the end of a name intact.
+        nearby = heapq.nlargest(_MOST_NAMES_COMPARED, by_folded, key=shared_ends)
+        close = [by_folded[name] for name in difflib.get_close_matches(unknown, nearby)]
+        return f"close names: {', '.join(close)}" if close else "none is close; check --db"
 
 
 def _name_clash(one: Path, other: Path) -> str:
@@ -205,16 +212,3 @@ def _children(folder: Path) -> list[Path]:
         return list(folder.iterdir())
     except OSError:
         return []
-
-
-def _close_names(name: str, names: list[str]) -> list[str]:
-    by_folded = {other.casefold(): other for other in names}
-    name = name.casefold()
-
-    def shared_ends(other: str) -> int:
-        ends = ([name, other], [name[::-1], other[::-1]])
-        return sum(map(len, map(commonprefix, ends)))
-
-    # difflib is too slow for more. One typo leaves the start and the end of a name intact.
-    nearby = heapq.nlargest(_MOST_NAMES_COMPARED, by_folded, key=shared_ends)
-    return [by_folded[close] for close in difflib.get_close_matches(name, nearby)]

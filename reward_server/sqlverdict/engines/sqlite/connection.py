@@ -24,6 +24,7 @@ _COARSE_TICK_NS = 2_000_000_000
 
 KEYWORDS = frozenset(apsw.keywords)
 
+_READ_ONLY = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
 _UNIX_EPOCH_AS_JULIAN_MS = 210_866_760_000_000
 _LOCK_WAIT_S = 5.0
 _LOCK_POLL_S = 0.02
@@ -153,15 +154,11 @@ def open_read_only(snapshot: Snapshot, limits: Limits) -> apsw.Connection:
     # `immutable` takes no locks and creates no -shm or -wal file, but it would ignore a journal.
     # The caller checks afterwards that the file stood still.
     mode = "mode=ro" if snapshot.has_journal else "mode=ro&immutable=1"
+    uri = f"file:{quote(os.fsencode(snapshot.real_path))}?{mode}"
     try:
-        connection = apsw.Connection(
-            f"file:{quote(os.fsencode(snapshot.real_path))}?{mode}",
-            flags=apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI | apsw.SQLITE_OPEN_NOMUTEX,
-            vfs=Clock.NAME,
-            statementcachesize=0,  # a reused statement carries its step count over
-        )
+        # A reused statement carries its step count over.
+        connection = _connect(uri, _READ_ONLY, Clock.NAME, limits, statement_cache=0)
         connection.set_busy_handler(partial(_wait_for_lock, snapshot.real_path))
-        _configure(connection, limits)
         connection.execute("PRAGMA query_only = ON")
         _connect_virtual_tables(connection)
     except (apsw.Error, UnicodeDecodeError, MemoryError) as error:
@@ -171,29 +168,18 @@ def open_read_only(snapshot: Snapshot, limits: Limits) -> apsw.Connection:
 
 
 def open_in_memory(image: bytes | None, statement_cache: int, limits: Limits) -> apsw.Connection:
-    connection = apsw.Connection(
-        ":memory:",
-        flags=apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_NOMUTEX,
-        vfs=Clock.NAME,
-        statementcachesize=statement_cache,
-    )
+    flags = apsw.SQLITE_OPEN_READWRITE
+    connection = _connect(":memory:", flags, Clock.NAME, limits, statement_cache)
     if image:
         connection.deserialize("main", image)
-    _configure(connection, limits)
-    if image:
         connection.execute("SELECT 1 FROM sqlite_schema LIMIT 0")
     return connection
 
 
 def open_through(file_system: str, limits: Limits) -> apsw.Connection:
     """The one file of a VFS of our own. Unlike a real database, it keeps statements prepared."""
-    connection = apsw.Connection(
-        "file:/variant?mode=ro&nolock=1",
-        flags=apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI | apsw.SQLITE_OPEN_NOMUTEX,
-        vfs=file_system,
-        statementcachesize=4,
-    )
-    _configure(connection, limits)
+    uri = "file:/variant?mode=ro&nolock=1"
+    connection = _connect(uri, _READ_ONLY, file_system, limits, statement_cache=4)
     connection.execute("SELECT 1 FROM sqlite_schema LIMIT 0")
     return connection
 
@@ -235,7 +221,11 @@ def _wait_for_lock(path: str, tries: int) -> bool:
     return True
 
 
-def _configure(connection: apsw.Connection, limits: Limits) -> None:
+def _connect(
+    name: str, flags: int, file_system: str, limits: Limits, statement_cache: int
+) -> apsw.Connection:
+    flags |= apsw.SQLITE_OPEN_NOMUTEX
+    connection = apsw.Connection(name, flags, file_system, statement_cache)
     connection.config(apsw.SQLITE_DBCONFIG_DEFENSIVE, 1)
     connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
     connection.config(apsw.SQLITE_DBCONFIG_DQS_DML, 1)  # a fifth of Spider's golds need it
@@ -243,6 +233,7 @@ def _configure(connection: apsw.Connection, limits: Limits) -> None:
     connection.limit(apsw.SQLITE_LIMIT_LENGTH, limits.max_value_mb * MEGABYTE)
     # Sorts stay in memory, where the heap limit holds; on disk they grow by 500 MB a second.
     connection.execute("PRAGMA temp_store = MEMORY")
+    return connection
 
 
 def _connect_virtual_tables(connection: apsw.Connection) -> None:

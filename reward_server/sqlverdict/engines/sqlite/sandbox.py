@@ -68,7 +68,6 @@ class Sandbox:
         self._steps = 0
         self._step_limit = self._stop_at_cpu_s = 0.0
         self._budget, self._phase = Budget(0, 0), Phase.GOLD
-        self._in_overtime = False
         self._on_file: tuple[Snapshot, str] | None = None
 
     def run(
@@ -157,19 +156,18 @@ class Sandbox:
     ) -> Answer:
         cursor = connection.cursor()
         try:
-            try:
-                started = self._start(budget, phase)
-                cursor.exec_trace = self._inspect
-                source = keep(cursor.execute(query))
-                rows, size = collect(source, len(self._columns), self._limits)
-            except UnicodeDecodeError:
-                if not self._columns:
-                    raise
-                cursor.close(True)
-                cursor = connection.cursor()
-                started = self._start(budget, phase)
-                source = keep(_bytewise(cursor, query, len(self._columns)))
-                rows, size = collect(source, len(self._columns), self._limits)
+            started = self._start(budget, phase)
+            cursor.exec_trace = self._inspect
+            source = keep(cursor.execute(query))
+            rows, size = collect(source, len(self._columns), self._limits)
+        except UnicodeDecodeError:
+            if not self._columns:
+                raise
+            cursor.close(True)
+            cursor = connection.cursor()
+            started = self._start(budget, phase)
+            source = keep(_bytewise(cursor, query, len(self._columns)))
+            rows, size = collect(source, len(self._columns), self._limits)
         finally:
             cursor.close(True)
         cpu_s = time.process_time() - started
@@ -179,7 +177,6 @@ class Sandbox:
         self._timer.arm(phase, budget.cpu_s)
         started = time.process_time()
         self._budget, self._phase = budget, phase
-        self._in_overtime = False
         self._steps = 0
         self._step_limit = budget.steps
         self._stop_at_cpu_s = started + budget.cpu_s * _GENTLE_SHARE
@@ -195,13 +192,13 @@ class Sandbox:
     def _begin_overtime(self, now: float) -> bool:
         """Loops over tables come to an end, and a recursion need not."""
         budget = self._budget
-        if self._in_overtime or not budget.extra_steps or self._authorizer.saw_recursion:
-            return False
         steps = budget.steps + budget.extra_steps
+        is_used_up = self._step_limit == steps  # or the budget has no overtime
+        if is_used_up or self._authorizer.saw_recursion:
+            return False
         if self._on_file and crosses_more_than(steps, *self._on_file, self._limits):
             return False
-        self._in_overtime = True
-        self._step_limit += budget.extra_steps
+        self._step_limit = steps
         self._stop_at_cpu_s += budget.extra_cpu_s
         self._timer.arm(self._phase, self._stop_at_cpu_s - now + budget.cpu_s * (1 - _GENTLE_SHARE))
         return True
@@ -219,8 +216,8 @@ class Sandbox:
         if self._authorizer.refusal:
             return QueryError(Status.REJECTED, self._authorizer.refusal)
         if isinstance(error, apsw.InterruptError):
-            if self._in_overtime:
-                # One wording, so that a runaway's verdict is the same whichever ran out first.
+            if self._step_limit > budget.steps:
+                # In overtime one wording, so that the verdict is the same whichever ran out first.
                 detail = f"over its budget of {self._step_limit:,.0f} steps or of CPU time"
                 return QueryError(Status.TIMEOUT, detail)
             if self._steps > budget.steps:
@@ -291,7 +288,7 @@ def crosses_more_than(rows: float, snapshot: Snapshot, query: str, limits: Limit
     `query` is running, so it has passed the authorizer, and its own connection is busy.
     """
     connection = open_read_only(snapshot, limits)
-    try:
+    with contextlib.closing(connection), contextlib.suppress(apsw.Error, UnicodeError):
         tables = dict(connection.execute("SELECT rootpage, tbl_name FROM sqlite_schema"))
 
         @cache
@@ -315,8 +312,4 @@ def crosses_more_than(rows: float, snapshot: Snapshot, query: str, limits: Limit
                 if large >= _LEAST_SCANS and math.prod(scans) > rows:
                     return True
                 blocks.append((target, scans))
-    except (apsw.Error, UnicodeError):
-        pass
-    finally:
-        connection.close(True)
     return False

@@ -114,10 +114,9 @@ def _samples(
         for name in map(quote_name, columns)
     )
     query = f"SELECT {short} FROM {quote_name(table)} LIMIT {_ROWS_SAMPLED}"
+    budget = Budget(_SAMPLE_STEPS, limits.max_cpu_s)
     try:
-        rows = sandbox.run(
-            snapshot, query, Budget(_SAMPLE_STEPS, limits.max_cpu_s), Phase.GOLD
-        ).rows
+        rows = sandbox.run(snapshot, query, budget, Phase.GOLD).rows
     except QueryError:
         rows = []
     samples = []
