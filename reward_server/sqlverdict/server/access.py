@@ -14,13 +14,6 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from sqlverdict.errors import AuthenticationError
-from sqlverdict.protocol import (
-    AuditRequest,
-    ExecuteRequest,
-    RewardRequest,
-    VariantRequest,
-)
-from sqlverdict.protocol.frameworks import GymRequest, GymSession, OpenRlhfRequest, SlimeRequest
 from sqlverdict.server.replies import Malformed, Refusal
 
 _REFERENCE = "#/components/schemas/{model}"
@@ -34,16 +27,8 @@ _MEANINGS = {
     500: "The server failed, and gave no verdict.",
     503: "Overloaded: try again after `Retry-After` seconds.",
 }
-_BODIES = (
-    RewardRequest,
-    AuditRequest,
-    ExecuteRequest,
-    VariantRequest,
-    OpenRlhfRequest,
-    SlimeRequest,
-    GymRequest,
-    GymSession,
-)
+# The models that `body` has referred to, and the document must therefore define.
+_bodies: set[type[BaseModel]] = set()
 
 
 class Access:
@@ -85,6 +70,7 @@ def _offered(authorization: str) -> bytes:
 
 
 def body(model: type[BaseModel]) -> dict[str, Any]:
+    _bodies.add(model)
     content = {
         "schema": {"$ref": _REFERENCE.format(model=model.__name__)},
         "example": model.model_json_schema()["examples"][0],
@@ -104,7 +90,7 @@ def add_body_schemas(app: FastAPI) -> None:
 
     def with_bodies() -> dict[str, Any]:
         document = generate()
-        modes: Any = [(model, "validation") for model in _BODIES]
+        modes: Any = [(model, "validation") for model in _bodies]
         _, schemas = models_json_schema(modes, ref_template=_REFERENCE)
         document["components"]["schemas"].update(schemas["$defs"])
         return document

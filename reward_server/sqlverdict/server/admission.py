@@ -4,8 +4,8 @@ import asyncio
 import json
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Hashable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager, closing
 from typing import Any, TypeVar
 
 from fastapi import HTTPException, Request
@@ -39,6 +39,14 @@ class Ticket:
         self.items = self.bytes = 0
         self.started = time.monotonic()
 
+    def hold_items(self, count: int) -> None:
+        self._admission.items.hold(self.client, count, self.items)
+        self.items += count
+
+    def close(self) -> None:
+        self._admission.items.release(self.client, self.items)
+        self._admission.bytes.release(self.client, self.bytes)
+
     async def read(self, model: type[Model], items_field: str | None) -> Model:
         body = await self._body()
         # Parsing blocks every other request, and millions of tiny values take it seconds.
@@ -53,7 +61,7 @@ class Ticket:
                 f"{count:,} items are over the limit of {self._settings.max_items:,} a request; "
                 "send fewer, or raise --max-items"
             )
-        self._admission.hold_items(self, max(count, 1))
+        self.hold_items(max(count, 1))
         if issubclass(model, StrictRequest) and self.query:
             fields = layered([options_in_query(self.query, model.url_options), fields])
         try:
@@ -83,7 +91,8 @@ class Ticket:
             async with asyncio.timeout(self._settings.body_timeout_s):
                 async for chunk in self._request.stream():
                     self._check_size(len(body) + len(chunk))
-                    self._admission.hold_bytes(self, len(chunk))
+                    self._admission.bytes.hold(self.client, len(chunk), self.bytes)
+                    self.bytes += len(chunk)
                     body += chunk
         except TimeoutError:
             raise HTTPException(408, "the body came too slowly", {"Connection": "close"}) from None
@@ -97,18 +106,41 @@ class Ticket:
             )
 
 
+class Quota:
+    """The items, or the bytes, that unanswered requests hold."""
+
+    def __init__(self, limit: int, flag: str) -> None:
+        self._limit, self._flag = limit, flag
+        self._by_client: Counter[Hashable] = Counter()
+        self.total = 0
+
+    def hold(self, client: Hashable, count: int, own: int) -> None:
+        """`own` is what this request holds already."""
+        # An empty queue takes any request, and one client's further requests get only half of it.
+        for held, limit in ((self.total, self._limit), (self._by_client[client], self._limit // 2)):
+            if held > own and held + count > limit:
+                raise OverloadedError(f"the queue is full; try again, or raise {self._flag}")
+        self.total += count
+        self._by_client[client] += count
+
+    def release(self, client: Hashable, count: int) -> None:
+        self.total -= count
+        self._by_client[client] -= count
+        if not self._by_client[client]:
+            del self._by_client[client]
+
+
 class Admission:
     def __init__(self, settings: ServerSettings) -> None:
         self.settings = settings
-        self.items = self.bytes = 0
-        self._items_of: Counter[Hashable] = Counter()
-        self._bytes_of: Counter[Hashable] = Counter()
+        self.items = Quota(settings.max_queued_items, "--max-queued-items")
+        self.bytes = Quota(settings.max_queued_mb * MEGABYTE, "--max-queued-mb")
 
     @asynccontextmanager
     async def admit(self, request: Request) -> AsyncIterator[Ticket]:
         """For a request with no body. The block is cancelled if the client hangs up."""
-        with self._ticket(request) as ticket:
-            self.hold_items(ticket, 1)
+        with closing(Ticket(request, self)) as ticket:
+            ticket.hold_items(1)
             async with _until_hang_up(request):
                 yield ticket
 
@@ -117,42 +149,10 @@ class Admission:
         self, request: Request, model: type[Model], items_field: str | None = "items"
     ) -> AsyncIterator[tuple[Model, Ticket]]:
         """As `admit`, with the body read. The list in `items_field` counts against the limits."""
-        with self._ticket(request) as ticket:
+        with closing(Ticket(request, self)) as ticket:
             body = await ticket.read(model, items_field)
             async with _until_hang_up(request):
                 yield body, ticket
-
-    @contextmanager
-    def _ticket(self, request: Request) -> Iterator[Ticket]:
-        ticket = Ticket(request, self)
-        try:
-            yield ticket
-        finally:
-            self.items -= ticket.items
-            self.bytes -= ticket.bytes
-            for held, count in ((self._items_of, ticket.items), (self._bytes_of, ticket.bytes)):
-                held[ticket.client] -= count
-                if not held[ticket.client]:
-                    del held[ticket.client]
-
-    def hold_items(self, ticket: Ticket, count: int) -> None:
-        limit, held = self.settings.max_queued_items, self._items_of[ticket.client]
-        # An empty queue takes any request, and one client's further requests get only half of it.
-        if (self.items and self.items + count > limit) or (held and held + count > limit // 2):
-            raise OverloadedError("the queue is full; try again, or raise --max-queued-items")
-        ticket.items += count
-        self.items += count
-        self._items_of[ticket.client] += count
-
-    def hold_bytes(self, ticket: Ticket, count: int) -> None:
-        limit, held = self.settings.max_queued_mb * MEGABYTE, self._bytes_of[ticket.client]
-        if (self.bytes > ticket.bytes and self.bytes + count > limit) or (
-            held > ticket.bytes and held + count > limit // 2
-        ):
-            raise OverloadedError("the queue is full; try again, or raise --max-queued-mb")
-        ticket.bytes += count
-        self.bytes += count
-        self._bytes_of[ticket.client] += count
 
 
 @asynccontextmanager

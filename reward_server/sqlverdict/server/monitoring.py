@@ -62,10 +62,8 @@ class Metrics(Collector):
     def log_summary(self) -> None:
         """One line on the items since the last, if there were any."""
         recent, self._items_logged = self._items - self._items_logged, self._items.copy()
-        unchecked, self._unchecked_logged = (
-            self._unchecked - self._unchecked_logged,
-            self._unchecked,
-        )
+        unchecked = self._unchecked - self._unchecked_logged
+        self._unchecked_logged = self._unchecked
         if recent:
             counts = ", ".join(f"{count:,} {status}" for status, count in recent.most_common())
             if unchecked:
@@ -92,7 +90,7 @@ class Metrics(Collector):
         )
         for name, meaning, value in (
             ("workers", "Workers that are running.", self._pool.live_workers),
-            ("queued_items", "Items in unanswered requests.", self._admission.items),
-            ("queued_bytes", "Bytes in unanswered requests.", self._admission.bytes),
+            ("queued_items", "Items in unanswered requests.", self._admission.items.total),
+            ("queued_bytes", "Bytes in unanswered requests.", self._admission.bytes.total),
         ):
             yield GaugeMetricFamily(f"sqlverdict_{name}", meaning, value=value)
