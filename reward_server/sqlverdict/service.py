@@ -5,7 +5,7 @@ The server's routes and `Verifier` both end here. It runs no SQL and no parser i
 
 from collections.abc import Hashable, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from sqlverdict import messages
 from sqlverdict.answer import printable
@@ -76,7 +76,7 @@ class Service:
                 verdict = Verdict(*verdict, sql=item.sql and printable(item.sql))
             result: Json = {
                 "status": verdict.status,
-                "reward": scores.reward(cast(Status, verdict.status), verdict.overlap),
+                "reward": scores.reward(verdict.status, verdict.overlap),
                 "sql": verdict.sql,
                 "detail": verdict.detail,
             }

@@ -11,7 +11,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from sqlverdict.engines.limits import Limits
 from sqlverdict.errors import InputError, InvalidRequestError
 from sqlverdict.protocol import describe_problems
-from sqlverdict.protocol.options import FrameworkOptions as FrameworkOptions
+from sqlverdict.protocol.options import FrameworkOptions
 
 ENV_PREFIX = "SQLVERDICT_"
 

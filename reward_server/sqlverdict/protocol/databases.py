@@ -1,9 +1,6 @@
 """The served databases and their schemas."""
 
-from pydantic import (
-    BaseModel,
-    Field,
-)
+from pydantic import BaseModel, Field
 
 from sqlverdict.protocol.items import Cell
 

@@ -71,11 +71,12 @@ def check_one_query(sql: str | None, completion: object) -> None:
         raise ValueError("give exactly one of `sql` and `completion`")
 
 
-def settle_query(request: Any) -> None:
+def settle_query(request: Any) -> Any:
     """A null completion is a model that said nothing. An absent one is the caller's mistake."""
     if request.sql is None and "completion" in request.model_fields_set:
         request.completion = request.completion or ""
     check_one_query(request.sql, request.completion)
+    return request
 
 
 #: What chat formats call the model.
@@ -159,10 +160,7 @@ class Item(GoldItem):
         description="Whether row order counts. By default `gold_sql` decides; `gold_rows` says no.",
     )
 
-    @model_validator(mode="after")
-    def _has_one_query(self) -> Self:
-        settle_query(self)
-        return self
+    _has_one_query = model_validator(mode="after")(settle_query)
 
     def candidate(self) -> str:
         return self.sql or text_of(self.sql, self.completion)

@@ -31,10 +31,15 @@ CLIENT_HEADER = "X-Sqlverdict-Client"
 MOST_VARIANTS = 256
 
 _COUNT_CUSTOMERS = "SELECT count(*) FROM customers"
+_TASK = {"db_id": "shop", "gold_sql": _COUNT_CUSTOMERS}
 _ANSWER_IN = r"^(<[A-Za-z][A-Za-z0-9_-]*>|```[A-Za-z][A-Za-z0-9_-]*)$"
 _SCORE_NAMES = (
     f"unchecked or a status: {', '.join(one for one in Status if one not in TASK_FAULTS)}"
 )
+
+
+def _example(**fields: Any) -> ConfigDict:
+    return ConfigDict(json_schema_extra={"examples": [fields]})
 
 
 def _is_none(value: object) -> bool:
@@ -125,21 +130,12 @@ class RewardRequest(RewardOptions):
 
     url_options = (*RewardOptions.model_fields, "explain")
 
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [
-                {
-                    "items": [
-                        {"db_id": "shop", "gold_sql": _COUNT_CUSTOMERS, **candidate}
-                        for candidate in (
-                            {"sql": "SELECT count(id) FROM customers"},
-                            {"completion": "I cannot tell."},
-                        )
-                    ],
-                    "scores": {"mismatch": 0.1},
-                }
-            ]
-        }
+    model_config = _example(
+        items=[
+            _TASK | {"sql": "SELECT count(id) FROM customers"},
+            _TASK | {"completion": "I cannot tell."},
+        ],
+        scores={"mismatch": 0.1},
     )
 
 
@@ -194,11 +190,7 @@ class AuditRequest(StrictRequest):
     )
 
     url_options = ("slow_s", "variants")
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [{"items": [{"db_id": "shop", "gold_sql": _COUNT_CUSTOMERS}]}]
-        }
-    )
+    model_config = _example(items=[_TASK])
 
 
 class AuditResponse(BaseModel):
@@ -213,11 +205,7 @@ class VariantRequest(StrictRequest):
     keep_distinct: StrictBool = Field(False, description="As in the /reward request.")
 
     url_options = ("number", "compare", "keep_distinct")
-    model_config = ConfigDict(
-        json_schema_extra={
-            "examples": [{"db_id": "shop", "gold_sql": _COUNT_CUSTOMERS, "number": 1}]
-        }
-    )
+    model_config = _example(**_TASK, number=1)
 
 
 class ExecuteRequest(StrictRequest):
@@ -227,15 +215,9 @@ class ExecuteRequest(StrictRequest):
     max_rows: int = Field(100, ge=0, le=1_000_000, strict=True)
 
     url_options = ("max_rows",)
+    model_config = _example(db_id="shop", sql=_COUNT_CUSTOMERS, max_rows=10)
 
-    @model_validator(mode="after")
-    def _has_one_query(self) -> Self:
-        settle_query(self)
-        return self
-
-    model_config = ConfigDict(
-        json_schema_extra={"examples": [{"db_id": "shop", "sql": _COUNT_CUSTOMERS, "max_rows": 10}]}
-    )
+    _has_one_query = model_validator(mode="after")(settle_query)
 
 
 class ExecuteResponse(BaseModel):

@@ -28,13 +28,12 @@ class Scores:
 
     def __init__(self, named: Mapping[ScoreName, float], partial_credit: float) -> None:
         self._named = named
-        self._of: dict[str, float] = {str(name): DEFAULT_SCORES[name] for name in DEFAULT_SCORES}
-        self._of |= {str(name): score for name, score in named.items()}
+        self._of = {str(name): score for name, score in [*DEFAULT_SCORES.items(), *named.items()]}
         self.match, self.mismatch = self._of[Status.MATCH], self._of[Status.MISMATCH]
         self.unchecked = self._of.get(UNCHECKED, self.match)
         self._headroom = partial_credit * (self.match - self.mismatch)
 
-    def reward(self, status: Status, overlap: float) -> float | None:
+    def reward(self, status: str, overlap: float) -> float | None:
         """A coincidence that is a near miss has an overlap too, unless `scores` sets its pay."""
         if overlap and (status == Status.MISMATCH or status not in self._named):
             return self.mismatch + self._headroom * overlap

@@ -72,7 +72,7 @@ class Pool:
             if isinstance(error, BaseException):
                 await self.close()
                 raise error
-        self._tasks = [asyncio.create_task(self._keep(*seat)) for seat in enumerate(self._workers)]
+        self._tasks = [asyncio.create_task(self._keep(*slot)) for slot in enumerate(self._workers)]
         self._tasks.append(asyncio.create_task(self._watch()))
 
     async def close(self) -> None:
@@ -100,18 +100,17 @@ class Pool:
             raise ServiceError("the verifier is not running")
         if not items:
             return []
-        done = asyncio.get_running_loop().create_future()
-        job = Job(operation, options, items, client, done)
+        job = Job(operation, options, items, client)
         self._scheduler.add(job)
         try:
             return await job.done
         finally:
             self._scheduler.remove(job)
 
-    async def _keep(self, seat: int, worker: WorkerProcess) -> None:
+    async def _keep(self, slot: int, worker: WorkerProcess) -> None:
         """Feed one worker, and each that takes its place."""
         while True:
-            feeding = asyncio.create_task(self._feed(seat, worker))
+            feeding = asyncio.create_task(self._feed(slot, worker))
             try:
                 status = await worker.wait()
             finally:
@@ -143,9 +142,9 @@ class Pool:
                         job.fail(ServiceError(str(error)))
                 await asyncio.sleep(_RESTART_PAUSE_S)
 
-    async def _feed(self, seat: int, worker: WorkerProcess) -> None:
+    async def _feed(self, slot: int, worker: WorkerProcess) -> None:
         while True:
-            entries = await self._scheduler.take(seat)
+            entries = await self._scheduler.take(slot)
             first = entries[0][0]
             assignment = _Assignment(dict(enumerate(entries)), time.monotonic())
             self._workers[worker] = assignment

@@ -28,7 +28,7 @@ class Job:
     options: Any
     items: Sequence[Task | Case]
     client: Hashable
-    done: asyncio.Future[list[Any]]
+    done: asyncio.Future[list[Any]] = field(default_factory=asyncio.Future)
     answers: dict[int, Any] = field(default_factory=dict)
     #: By home.
     waiting: dict[int, deque[int]] = field(default_factory=dict)
