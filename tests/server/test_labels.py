@@ -32,6 +32,7 @@ TASK = {"db_id": "a", "gold_sql": GOLD}
         (TASK | {"gold_rows": [[1]]}, TASK),
         (GOLD, {"gold_sql": GOLD}),
         ([GOLD, GOLD], {"gold_sql": [GOLD, GOLD]}),
+        (json.dumps([GOLD]), {"gold_sql": [GOLD]}),
         (json.dumps([GOLD, GOLD]), {"gold_sql": [GOLD, GOLD]}),
         ({"gold_sql": np.array([GOLD, GOLD])}, {"gold_sql": [GOLD, GOLD]}),
         ({"gold_rows": []}, {"gold_rows": []}),

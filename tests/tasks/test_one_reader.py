@@ -40,6 +40,7 @@ RECORDS = {
     "gaps": ({"db_id": "", "gold_sql": " ", "sql": UP, "gold_rows": None, "ordered": ""}, QUERY),
     "label": (DB | {"label": UP}, QUERY),
     "nested": ({"db_id": "gone", "verifier_metadata": DB | {"sql": UP}}, QUERY),
+    "nested beside a schema": ({"database": {"t": ["x"]}, "label": DB | {"sql": UP}}, QUERY),
     "nested in text": ({"solution": json.dumps(json.dumps(DB | {"gt_sql": UP}))}, QUERY),
     "reply": (DB | {"output": f"So:\n```sql\n{UP}\n```", "label": "easy"}, QUERY),
     "label over reply": (DB | {"output": OTHER, "ground_truth": UP}, QUERY),
@@ -54,6 +55,7 @@ RECORDS = {
     },
     "ordered outside": ({"ordered": "yes", "label": DB | {"sql": UP}}, IN_ORDER),
     "rows in text": (DB | {"gold_sql": [], "gold_rows": json.dumps(ROWS)}, GIVEN_ROWS),
+    "no queries in text": (DB | {"gold_sql": "[]", "gold_rows": ROWS}, GIVEN_ROWS),
     "rows as objects": (DB | {"gold_rows": [{"n": 1}, {"n": 2}]}, GIVEN_ROWS),
     "rows over a question": (DB | {"query": "Select the first two", "gold_rows": ROWS}, GIVEN_ROWS),
     "rows over gt_sql": (DB | {"gt_sql": OTHER, "gold_rows": ROWS}, GIVEN_ROWS),
@@ -116,6 +118,11 @@ def test_every_door_reads_the_same_task(doors, name, tmp_path):
     assert read_tasks(tmp_path / "tasks.json", None, "library", need_questions=False) == [task]
     assert with_database([read_record("here", record)], ["library"]) == [task]
     assert rewards_at(doors, record) == dict.fromkeys(doors, rewards)
+
+
+def test_a_task_with_rows_survives_a_table(tmp_path):
+    write_records(tmp_path / "tasks.csv", [DB | {"gold_sql": [], "gold_rows": ROWS}])
+    assert read_tasks(tmp_path / "tasks.csv", need_questions=False) == [GIVEN_ROWS[0]]
 
 
 def test_an_infinity_in_rows(doors):

@@ -40,6 +40,10 @@ def test_columns_can_be_renamed(client):
     assert rewards == [0.0, 1.0, 0.0]
 
 
+def test_a_named_column_wins_over_another_spelling(client):
+    assert call(SqlReward(client), [GOLD], dbId=[12], **{"Gold SQL": [WRONG]}) == [1.0]
+
+
 def test_every_status_is_logged_on_every_call(client):
     logged = {}
     call(SqlReward(client), [GOLD, WRONG, WRONG, "No."], log_metric=logged.__setitem__)

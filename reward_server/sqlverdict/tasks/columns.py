@@ -29,7 +29,6 @@ GOLD_FIELDS = frozenset({"gold_sql", "gold_rows", "label", "output"})
 
 _NOT_A_LETTER = re.compile(r"[\s_\-\ufeff\u200b]+")
 _NAMES_SHOWN = 12
-_LISTS = (list, tuple)
 
 
 def plain_name(name: str) -> str:
@@ -52,6 +51,12 @@ def as_lists(value: Any) -> Any:
     if getattr(value, "ndim", 0):
         return [as_lists(one) for one in value.tolist()]
     return list(value) if isinstance(value, tuple) else value
+
+
+def is_empty_list(value: object) -> bool:
+    """In a column of lists, this is how a task has no query. A table holds it as text."""
+    value = as_lists(value)
+    return isinstance(value, (str, list)) and value in ("[]", [])
 
 
 class Columns:
@@ -111,8 +116,8 @@ class Columns:
                 chosen = self.mapped.get(field, name)
                 if is_gap(value) or (chosen != name and chosen in record):
                     continue
-                if field == "gold_sql" and isinstance(value, _LISTS) and not value:
-                    continue  # In a column of lists, this is how a task with rows has no query.
+                if field == "gold_sql" and is_empty_list(value):
+                    continue
                 if field not in best or rank < best[field]:
                     best[field], found[field] = rank, [name]
                 elif rank == best[field]:

@@ -111,21 +111,24 @@ def reward_fields(
     fields, cure = record, columns.cure
     for _ in range(_DEEPEST_LABEL):
         found = columns.find(fields)
-        if names := found.get("db_id"):
-            task["db_id"] = _text(source, "db_id", columns.value(source, fields, "db_id", names))
-        if names := found.get("ordered"):
-            task["ordered"] = _ordered(source, columns.value(source, fields, "ordered", names))
+        for name in ("db_id", "ordered"):
+            if name in found:
+                task[name] = columns.value(source, fields, name, found[name])
         kind = _gold_kind(fields, found, columns)
         gold = kind and columns.value(source, fields, kind, found[kind])
-        if kind == "gold_rows":
-            return task | {"gold_rows": _rows(source, found[kind][0], gold)}
-        if kind == "label":
-            fields, columns = as_record(source, gold), _USUAL_COLUMNS
-        elif golds := _queries(source, gold, kind == "output") if kind else _blank(fields, columns):
-            task["gold_sql"] = golds[0] if len(golds) == 1 else golds
-            return task
-        else:
+        if kind != "label":
             break
+        fields, columns = as_record(source, gold), _USUAL_COLUMNS
+    # Only now, since a label may have replaced a field that means something else in the record.
+    if "db_id" in task:
+        task["db_id"] = _text(source, "db_id", task["db_id"])
+    if "ordered" in task:
+        task["ordered"] = _ordered(source, task["ordered"])
+    if kind == "gold_rows":
+        return task | {"gold_rows": _rows(source, found[kind][0], gold)}
+    queries = _queries(source, gold, kind == "output") if kind else _blank(fields, columns)
+    if queries is not None and kind != "label":
+        return task | {"gold_sql": queries}
     raise NoGoldError(
         f"{source}: expected a query or a list of queries in `gold_sql`, `query`, `sql` or "
         f"`output`, or rows in `gold_rows`; the record has {list_names(record)}; "
@@ -251,16 +254,16 @@ def is_query(value: object) -> bool:
     return text[:4].isupper() or not (is_sentence(text) or has_english(text))
 
 
-def _blank(record: Mapping[str, Any], columns: Columns) -> list[str]:
+def _blank(record: Mapping[str, Any], columns: Columns) -> str | None:
     """An empty query is one task's fault, which the audit reports, and stops no other task."""
     blank = (name for name, value in record.items() if isinstance(value, str) and is_gap(value))
-    return [] if columns.fields_among(blank).isdisjoint({"gold_sql", "output"}) else [""]
+    return None if columns.fields_among(blank).isdisjoint({"gold_sql", "output"}) else ""
 
 
-def _queries(source: str, given: object, is_reply: bool) -> list[str]:
-    """Empty where `given` is of another type."""
+def _queries(source: str, given: object, is_reply: bool) -> str | list[str] | None:
+    """None where `given` is of another type."""
     if isinstance(given, str) and given[0].isalpha() and not is_reply:
-        return [given]
+        return given
     gold = parsed_cell(given)
     if is_reply and isinstance(gold, dict):
         gold = as_text(gold)  # a reply of {"sql": ...}
@@ -269,9 +272,10 @@ def _queries(source: str, given: object, is_reply: bool) -> list[str]:
             f'{source}: the list of queries is not JSON; write ["SELECT 1", "SELECT 2"]'
         )
     golds: list[Any] = gold if isinstance(gold, list) else [gold]
-    if not all(isinstance(sql, str) for sql in golds):
-        return []
-    return [_query_in(sql) if is_reply or sql.lstrip().startswith("```") else sql for sql in golds]
+    if not golds or not all(isinstance(sql, str) for sql in golds):
+        return None
+    golds = [_query_in(sql) if is_reply or sql.lstrip().startswith("```") else sql for sql in golds]
+    return golds if isinstance(gold, list) else golds[0]
 
 
 def _query_in(reply: str) -> str:

@@ -14,7 +14,7 @@ from sqlverdict import Client
 from sqlverdict.errors import InputError
 from sqlverdict.protocol import UNCHECKED, RankingWarning, Result, RewardOptions, describe_problems
 from sqlverdict.protocol.options import is_gap, options_by_row, split_rows, with_options
-from sqlverdict.tasks.columns import GOLD_FIELDS, Columns, as_lists
+from sqlverdict.tasks.columns import GOLD_FIELDS, Columns, as_lists, is_empty_list, plain_name
 from sqlverdict.tasks.records import Task, is_query, read_record
 from sqlverdict.verdict import Status
 from sqlverdict_train.rewards.completions import Completion, LogExtra, LogMetric, check_column
@@ -118,12 +118,15 @@ class SqlReward:
                 log_metric(f"{self.__name__}/{name}", count / len(results))
 
     def _tasks(self, columns: Mapping[str, Any], count: int) -> list[Task | None]:
-        known = {
-            name: as_lists(columns[name]) for name in columns if self._reader.fields_among([name])
-        }
-        for name in known.keys() & self._columns.values():
-            check_column("SqlReward", name, known[name], count)
-            known[name] = list(known[name])
+        named = [name for name in self._columns.values() if name in columns]
+        for name in named:
+            check_column("SqlReward", name, columns[name], count)
+        known = {name: list(as_lists(columns[name])) for name in named}
+        # A column that an argument names hides other spellings of its name.
+        hidden = set(map(plain_name, named))
+        for name, values in columns.items():
+            if plain_name(name) not in hidden and self._reader.fields_among([name]):
+                known[name] = as_lists(values)
         present = self._reader.fields_among(known)
         if "db_id" in self._reader.mapped.keys() - present:
             raise self._no_column("db_id", columns)
@@ -148,12 +151,10 @@ class SqlReward:
         return tasks  # An empty cell is that task's fault.
 
     def _task(self, source: str, row: Mapping[str, Any]) -> Task | None:
-        db_id, *golds = (self._columns[field] for field in ("db_id", "gold_sql", "gold_rows"))
-        cells = {name: as_lists(row[name]) for name in (db_id, *golds) if name in row}
-        is_empty = all(
-            is_gap(one) or (name == golds[0] and one == []) for name, one in cells.items()
-        )
-        if not (is_empty and db_id in cells and len(cells) > 1):
+        db_id, sql, rows = (self._columns[field] for field in ("db_id", "gold_sql", "gold_rows"))
+        has_columns = db_id in row and (sql in row or rows in row)
+        is_empty = is_gap(row.get(db_id)) and is_gap(row.get(rows))
+        if not (has_columns and is_empty and (is_gap(row.get(sql)) or is_empty_list(row[sql]))):
             return read_record(source, row, self._reader)
         # A task of another kind may have a `solution` or a `query` too, but no SQL in it.
         try:
