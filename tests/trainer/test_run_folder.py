@@ -110,6 +110,15 @@ def test_only_a_model_from_before_column_descriptions_is_asked_without_them(star
     assert (trained.kinds, trained.precision, trained.eval.max_new_tokens) == (["sql"], "auto", 9)
 
 
+def test_a_models_settings_may_hold_a_users_own_keys(started):
+    path = started.model / "sqlverdict.json"
+    write_json(path, {"gsm8k_system": "Add.", "notes": ["mine"], "epochs": 3})
+    assert saved_settings(str(started.model)).gsm8k_system == "Add."
+    write_json(path, {"gsm8k_system": 3})
+    with pytest.raises(InputError, match=r"(?s)is damaged.*gsm8k_system"):
+        saved_settings(str(started.model))
+
+
 def test_a_newer_format_is_refused(started):
     started.marker.write_text('{"format": 2}')
     with pytest.raises(InputError, match="format 2"):

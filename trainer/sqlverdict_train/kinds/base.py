@@ -130,7 +130,7 @@ class TaskKind(ABC, Generic[TaskT, ExampleT]):
         return None
 
     def saved_settings(self, recipe: Recipe) -> dict[str, str]:
-        """What prompts and `eval` need of the recipe. A model keeps it beside its weights."""
+        """What prompts and `eval` need of the recipe, as `NAME_key`. It is saved with a model."""
         return {}
 
     def default_test(self, saved: Mapping[str, Any]) -> str:

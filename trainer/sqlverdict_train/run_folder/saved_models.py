@@ -1,14 +1,15 @@
 """Finding a model, and the settings that it was trained with."""
 
 from pathlib import Path
+from typing import Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from sqlverdict.errors import InputError
 from sqlverdict.protocol.requests import AnswerIn
 from sqlverdict.tasks.prompts import PromptSettings
 from sqlverdict_train.config import EvalSettings, Precision, Recipe
-from sqlverdict_train.kinds import Kind
+from sqlverdict_train.kinds import KINDS, Kind
 from sqlverdict_train.kinds.base import SFT_SET
 from sqlverdict_train.kinds.sets import kind_settings, kinds_in
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder, holds_model
@@ -20,9 +21,8 @@ _SETTINGS_FILE = "sqlverdict.json"
 class TrainedWith(BaseModel):
     """Saved beside the weights, so that a model copied out of its run is still asked its way."""
 
+    # For the kinds' `saved_settings`.
     model_config = ConfigDict(extra="allow")
-    #: The other keys are the kinds' `saved_settings`.
-    __pydantic_extra__: dict[str, str] = Field(init=False)
 
     format: int = Field(FORMAT, le=FORMAT)
     prompt: PromptSettings = Field(default_factory=PromptSettings)
@@ -32,6 +32,14 @@ class TrainedWith(BaseModel):
     precision: Precision = "auto"
     share_prompts: bool = True
     answer_in: AnswerIn = None
+
+    @model_validator(mode="after")
+    def _kinds_save_text(self) -> Self:
+        """People edit the file, so a key of no kind may hold anything."""
+        for key, value in self:
+            if key.partition("_")[0] in KINDS and not isinstance(value, str):
+                raise ValueError(f"{key}: expected text")
+        return self
 
 
 def locate_model(name: str) -> str:
@@ -44,7 +52,7 @@ def locate_model(name: str) -> str:
     could_be_on_the_hub = not name.startswith((".", "/", "~")) and name.count("/") <= 1
     if not could_be_on_the_hub and not run.path.is_dir():
         raise InputError(f"no model folder {name}: give a folder that exists, or a hub name")
-    if (run.path / "adapter_config.json").exists() and not (run.path / "config.json").exists():
+    if (run.path / "adapter_config.json").exists() and not holds_model(run.path):
         raise InputError(
             f"{name} holds only LoRA adapters: give a model with them merged in, such as a "
             "finished run or its sft/model. To merge these: "
