@@ -26,6 +26,12 @@ def test_the_manual_lists_exactly_the_recipe_keys():
     assert sorted(documented) == sorted(recipe_keys())
 
 
+@pytest.mark.parametrize("key", ["z" * 40, "hooks." + "z" * 40])
+def test_an_unknown_key_points_to_the_page_that_lists_the_keys(key):
+    with pytest.raises(InputError, match=r"docs/recipes\.md lists the keys"):
+        load_recipe("smoke", [f"{key}=1"])
+
+
 def test_overrides_are_toml_values_or_plain_text():
     overrides = ["seed=7", "grpo.beta=1e-2", "prompt.system=a = b", "stages=grpo", "sft.x.y=[1]"]
     recipe = load_recipe("smoke", overrides)

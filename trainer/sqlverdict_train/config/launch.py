@@ -1,11 +1,13 @@
 """The `[launch]` and `[retry]` tables."""
 
 import json
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from sqlverdict_train.config.sections import ONE_OR_MANY, Section, Text
+
+LOOPBACK = "127.0.0.1"
 
 
 def _device_list(value: object) -> object:
@@ -43,6 +45,17 @@ class RolloutSettings(Section):
     """How long the vLLM server may take to become healthy."""
 
 
+def rollout_options(rollout: RolloutSettings) -> dict[str, Any]:
+    """The options of TRL's that `[launch.rollout]` stands for."""
+    if rollout.vllm == "off":
+        return {}
+    options: dict[str, Any] = {"use_vllm": True, "vllm_mode": rollout.vllm}
+    if rollout.vllm == "server":
+        options["vllm_server_base_url"] = f"http://{LOOPBACK}:{rollout.port}"
+        options["vllm_group_port"] = rollout.group_port
+    return options
+
+
 class LaunchSettings(Section):
     processes: int = Field(0, ge=0, le=1024)
     """Training processes per node; 0 means one for each of `launch.devices`, or one."""
@@ -56,7 +69,7 @@ class LaunchSettings(Section):
     """Machines, each with the same number of processes."""
     node_rank: int = Field(0, ge=0)
     """This machine's number; 0 is the main node."""
-    main_address: Annotated[Text, Field(pattern=r"^\w[\w.-]*$")] = "127.0.0.1"
+    main_address: Annotated[Text, Field(pattern=r"^\w[\w.-]*$")] = LOOPBACK
     """The main node's name or IPv4 address, as the others reach it."""
     port: int = Field(0, ge=0, lt=2**16)
     """The rendezvous port; 0 takes a free one at each start."""

@@ -13,15 +13,14 @@ from sqlverdict.protocol import describe_problems
 from sqlverdict.tasks.formats.hub import HUB, is_hub_name
 from sqlverdict_train.config import FOLDER, SAMPLES, Recipe
 from sqlverdict_train.config.hooks import hook_tables
-from sqlverdict_train.config.launch import RolloutSettings
+from sqlverdict_train.config.launch import LOOPBACK as LOOPBACK
+from sqlverdict_train.config.launch import rollout_options as rollout_options
 
 _BUNDLED = Path(__file__).parent.with_name("recipes")
 #: Starts the saved name of a task file that lies beside the bundled recipes.
 _RECIPES = "recipes:"
 #: The keys that name tasks, in the table of any kind of task.
 _SOURCE_KEYS = ("train", "sft", "validation", "test", "extra_tests")
-
-LOOPBACK = "127.0.0.1"
 
 
 def bundled_names() -> list[str]:
@@ -160,21 +159,9 @@ def _explain(problem: Mapping[str, Any]) -> Mapping[str, Any]:
     key = ".".join(part for part in problem["loc"] if isinstance(part, str))
     if problem["type"] == "extra_forbidden":
         close = get_close_matches(key, [*recipe_keys(), *Recipe.model_fields], n=1)
-        manual = "hooks" if key.startswith("hooks.") else "training"
-        cure = f"did you mean {close[0]}?" if close else f"docs/{manual}.md lists the keys"
+        cure = f"did you mean {close[0]}?" if close else "docs/recipes.md lists the keys"
         return {**problem, "msg": f"unknown key ({cure})"}
     if problem["type"] == "model_type":
         inside = ", ".join(known for known in recipe_keys() if known.startswith(f"{key}."))
         return {**problem, "msg": f"this is a table; set one of {inside}"}
     return problem
-
-
-def rollout_options(rollout: RolloutSettings) -> dict[str, Any]:
-    """The options of TRL's that `[launch.rollout]` stands for."""
-    if rollout.vllm == "off":
-        return {}
-    options: dict[str, Any] = {"use_vllm": True, "vllm_mode": rollout.vllm}
-    if rollout.vllm == "server":
-        options["vllm_server_base_url"] = f"http://{LOOPBACK}:{rollout.port}"
-        options["vllm_group_port"] = rollout.group_port
-    return options
