@@ -14,7 +14,7 @@ from sqlverdict_train.kinds.grading import describe_accuracy, held_out_options, 
 from sqlverdict_train.kinds.sets import taught
 from sqlverdict_train.kinds.sql import run_completion
 from sqlverdict_train.reports.charts import is_reported, stage_charts
-from sqlverdict_train.reports.run_report import RunReport as Run
+from sqlverdict_train.reports.run_report import RunReport
 from sqlverdict_train.run_folder.claim import check_folder, claim_folder
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.saved_models import save_settings, saved_settings
@@ -40,7 +40,7 @@ def test_a_run_warns_of_its_scores_as_it_starts(tmp_path, sample_server, monkeyp
     with pytest.raises(InputError, match="far enough"):
         train(tmp_path, "smoke", **options)
     assert "DROP TABLE" in capsys.readouterr().err
-    assert ["DROP TABLE" in one for one in Run(RunFolder(tmp_path)).state.warnings] == [True]
+    assert ["DROP TABLE" in one for one in RunReport(RunFolder(tmp_path)).state.warnings] == [True]
 
 
 def test_a_smoke_run_of_the_release_resumes_with_its_own_scores(tmp_path):
@@ -110,7 +110,7 @@ def test_eval_takes_variants(trained, sample_server, client, tmp_path, capsys):
 @pytest.mark.parametrize("counted", [False, True])
 def test_the_report_adds_them_up(tmp_path, capsys, counted):
     rows = steps("grpo", 4, lambda step: {"sql/unchecked_count": step} if counted else {})
-    run = Run(make_run(tmp_path, rows), wanted=is_reported)
+    run = RunReport(make_run(tmp_path, rows), wanted=is_reported)
     report(tmp_path, html=False)
     assert ("; unchecked matches: 10" in capsys.readouterr().out) == counted
     assert run.as_json()["stages"]["grpo"].get("unchecked") == (10 if counted else None)

@@ -10,7 +10,7 @@ from sqlverdict.errors import SqlVerdictError
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.hooks import Run
 from sqlverdict_train.hooks.builtin.monitoring import Warnings
-from sqlverdict_train.reports.run_report import RunReport as Report
+from sqlverdict_train.reports.run_report import RunReport
 from sqlverdict_train.run_folder.state import logging_to
 
 FORMAT = "rewards/gsm8k_format/mean"
@@ -63,7 +63,7 @@ def test_a_real_run_warns_once_even_across_a_resume(grpo, caplog, enabled, count
     )
     with logging_to(run.folder):
         run.crash_after(1).fit()
-    assert len(Report(run.folder).state.warnings) == 2 * count
+    assert len(RunReport(run.folder).state.warnings) == 2 * count
     assert caplog.text.count("under hooks.warnings.min_entropy") == count
     assert caplog.text.count("over hooks.warnings.max_grad_norm") == count
 

@@ -11,7 +11,7 @@ from sqlverdict_train.config.loading import load_recipe
 from sqlverdict_train.hooks.runtime.runner import restore_hooks, snapshot_hooks
 from sqlverdict_train.hooks.runtime.selection import _hooks
 from sqlverdict_train.modeling.generation import TrainerGenerator
-from sqlverdict_train.run_folder.checkpoints import MANIFEST as SEAL
+from sqlverdict_train.run_folder.checkpoints import MANIFEST
 from sqlverdict_train.run_folder.storage import read_jsonl
 from tests.trainer.hooks import two_processes
 from tests.trainer.hooks.training import custom, probe, same
@@ -82,7 +82,7 @@ def test_a_checkpoint_from_before_hooks_is_resumed_and_not_called_dead(stage_of)
     state = json.loads(path.read_text())
     state["stateful_callbacks"] = {"TrainerControl": state["stateful_callbacks"]["TrainerControl"]}
     path.write_text(json.dumps(state))
-    for added in (path.with_name(SEAL), *path.parent.glob("sqlverdict-grpo-*")):
+    for added in (path.with_name(MANIFEST), *path.parent.glob("sqlverdict-grpo-*")):
         added.unlink()
     assert [line["step"] for line in run.fit().lines] == [1, 2, 3, 4]
 

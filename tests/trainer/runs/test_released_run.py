@@ -11,12 +11,17 @@ import pytest
 from typer.testing import CliRunner
 
 from sqlverdict.cli.main import build_app
-from sqlverdict.errors import InputError
+from sqlverdict.errors import InputError, SqlVerdictError
+from sqlverdict_train.cli.ask import ask_generator
 from sqlverdict_train.config import loading
 from sqlverdict_train.config.loading import load_recipe
+from sqlverdict_train.kinds import SQL
+from sqlverdict_train.kinds.base import Question
 from sqlverdict_train.run_folder.claim import check_folder, claim_folder
 from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.saved_models import saved_settings
 from sqlverdict_train.run_folder.storage import read_json, read_jsonl
+from tests.trainer.generators import Scripted
 from tests.trainer.runs.released.write import HERE, OVERRIDES, PLACE
 
 SMOKE = load_recipe("smoke").data
@@ -96,6 +101,8 @@ def test_it_resumes_and_is_evaluated_and_reported(released, command, sample_serv
     scored = json.loads(cli("eval", released.path, SMOKE.test, *asked))
     assert (scored["scored"], scored["accuracy"]) == (4, summary["accuracy"]["grpo"])
     assert scored["statuses"] == summary["scores"]["test"]["grpo"]["statuses"]
+    with pytest.raises(SqlVerdictError, match=r"gave no rows \(no_sql\)"):
+        cli("ask", released.path, "How many orders?", *asked)
     report = json.loads(cli("report", released.path, "--json", "--no-html"))
     assert (report["state"], report["error"], report["problems"]) == ("finished", None, [])
     assert report["stages"]["grpo"]["last_step"] == 7
@@ -110,6 +117,19 @@ def test_it_is_reported_as_the_release_left_it(released):
     assert (report["state"], report["problems"]) == ("failed", [])
     assert report["error"].startswith("the grpo stage was killed")
     assert [stage["last_step"] for stage in report["stages"].values()] == [12, 3]
+
+
+@pytest.mark.slow
+def test_its_model_is_asked_as_it_was_trained(released, sample_server):
+    model, example = str(released.stage("sft") / "model"), released.examples("train")[0]
+    seen, question = Scripted(lambda prompt: "SELECT 1"), Question(example["question"])
+    answer = ask_generator(lambda: seen, saved_settings(model), SQL, question, sample_server)
+    assert (seen.prompts, answer.fields["rows"]) == ([example["prompt"]], [[1]])
+    # The weights are too few to write a query.
+    with pytest.raises(SqlVerdictError, match=r"gave no rows \(no_sql\)"):
+        cli("ask", model, question.text, "--server", sample_server)
+    with pytest.raises(InputError, match="has no model yet"):
+        cli("ask", released.path, question.text, "--server", sample_server)
 
 
 def test_no_file_of_a_checkpoint_names_a_module_of_ours():
