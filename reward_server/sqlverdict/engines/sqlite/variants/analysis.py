@@ -29,7 +29,7 @@ class Condition(NamedTuple):
 
     places: tuple[Place, ...]
     sql: str
-    literals: list[Any]
+    literals: list[str]
     is_pattern: bool
     #: Whether it asks for the values that it names: `=` or IN on the bare column.
     is_equality: bool
@@ -175,9 +175,8 @@ class _Reader:
         elif isinstance(call, exp.Avg):
             analysis.averaged += self._columns.places(scope, call)
         elif isinstance(call, exp.Sum) and (ratio := call.find_ancestor(exp.Div)):
-            analysis.summed += (
-                self._columns.places(scope, call) if ratio.expression.find(exp.Count) else ()
-            )
+            if ratio.expression.find(exp.Count):
+                analysis.summed += self._columns.places(scope, call)
         elif isinstance(call, exp.Count) and scope.expression.args.get("group"):
             analysis.counted += [
                 (alias, fold(source.name))
@@ -204,23 +203,14 @@ class _Reader:
         if test.find(exp.Count):
             self._read_counts(list(test.iter_expressions()))
             return
-        found = [
-            (c, place)
-            for c in test.find_all(exp.Column)
-            if (place := self._columns.resolve(scope, c))
-        ]
-        places = list(dict.fromkeys(place for _, place in found))
-        is_one_row = (
-            len({fold(column.table) for column, _ in found} - {""}) <= 1
-            and len({place.table for place in places}) == 1
-        )
-        if is_one_row:
+        columns = [one for one in test.find_all(exp.Column) if self._columns.resolve(scope, one)]
+        aliases = {fold(column.table) for column in columns} - {""}
+        places = list(dict.fromkeys(self._columns.places(scope, test)))
+        if len(aliases) <= 1 and len({place.table for place in places}) == 1:  # all of one row
             self._read_condition(scope, test, places)
         elif len(places) == 2 and isinstance(test, _COMPARISONS):
-            is_join = isinstance(test, exp.EQ) and all(
-                isinstance(side, exp.Column) for side in (test.this, test.expression)
-            )
-            self._pair(places[0], places[1], is_join=is_join)
+            is_bare = isinstance(test.this, exp.Column) and isinstance(test.expression, exp.Column)
+            self._pair(places[0], places[1], is_join=is_bare and isinstance(test, exp.EQ))
         elif len(places) == 1:
             self.analysis.repeating += places
 
@@ -274,9 +264,7 @@ class _Reader:
             tables = (self._layout.tables[name] for name in self.analysis.tables)
             names = list(dict.fromkeys(name for table in tables for name in table.columns))
         for name in names:
-            places = [
-                place for source in sources if (place := self._columns.in_source(source, name, 0))
-            ]
+            places = list(filter(None, (self._columns.in_source(one, name) for one in sources)))
             for other in places[1:]:
                 self._pair(places[0], other, is_join=True)
 
@@ -289,9 +277,8 @@ def _leaves_choices(query: Any) -> bool:
     """A window, a concatenation, an inner LIMIT, a subquery taken as one value, a bare column."""
     if not isinstance(query, exp.Select):
         return False
-    if query.find(exp.Window, exp.GroupConcat, exp.Anonymous) or (
-        query.parent and query.args.get("limit")
-    ):
+    is_cut_inside = query.parent and query.args.get("limit")
+    if is_cut_inside or query.find(exp.Window, exp.GroupConcat, exp.Anonymous):
         return True
     group = query.args.get("group")
     grouped = {fold(column.name) for column in group.find_all(exp.Column)} if group else set()

@@ -102,7 +102,7 @@ class Columns:
             scope = scope.parent
         return None
 
-    def in_source(self, source: Any, name: str, depth: int) -> Place | None:
+    def in_source(self, source: Any, name: str, depth: int = 0) -> Place | None:
         source = self.view(source) or source
         if isinstance(source, exp.Table):
             table = self._layout.tables.get(fold(source.name))

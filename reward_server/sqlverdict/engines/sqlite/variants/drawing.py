@@ -12,7 +12,7 @@ from sqlverdict.engines.sqlite.variants.domains import Domain
 from sqlverdict.engines.sqlite.variants.layout import Place
 from sqlverdict.engines.sqlite.variants.plan import TablePlan
 
-VARIETIES = (0.15, 0.3, 0.6, 1.0, 3.0)
+_VARIETIES = (0.15, 0.3, 0.6, 1.0, 3.0)
 _NULL = (None,)
 
 #: For one variant, while gold finds nothing or is ambiguous.
@@ -84,7 +84,7 @@ def draw(domain: Domain, count: int, style: Style, chance: Random, *, distinct: 
     is_single = len(domain.columns) == 1
     size = count
     if not distinct:
-        variety = style.variety if random() < 0.6 else VARIETIES[int(random() * len(VARIETIES))]
+        variety = style.variety if random() < 0.6 else _VARIETIES[int(random() * len(_VARIETIES))]
         variety = max(variety, 0.7) if domain.is_sorted else variety
         size = max(2, round(count * variety * (0.5 + random())))
     start = int(random() * len(stock))
@@ -144,11 +144,8 @@ def draw_aimed(
         elif unique:
             break
         else:
-            rows.append(
-                chance.choice(
-                    chance.choice(aim.hits if wants_hit else aim.misses or aim.hits).values
-                )
-            )
+            side = chance.choice(aim.hits if wants_hit else aim.misses or aim.hits)
+            rows.append(chance.choice(side.values))
     for rows_with_it in aim.once if not unique else ():
         repeats = [at for at, row in enumerate(rows) if row in rows_with_it][1:]
         spare = [
@@ -212,7 +209,7 @@ class Styles:
         style = Style(
             rows,
             hot_share=chance.choice((0.2, 0.4, 0.6, 0.8)),
-            variety=chance.choice(VARIETIES),
+            variety=chance.choice(_VARIETIES),
             focus=chance.choice((1, 2, 3, 5)),
             extreme=_EXTREMES.get(turn),
         )

@@ -3,12 +3,12 @@
 import contextlib
 import math
 import re
-import string
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from functools import cached_property
 from random import Random
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
@@ -99,13 +99,10 @@ class Format:
         first, step = chance.choice(self._points), chance.randint(1, 4)
         return [self.scale.value(first + step * at) for at in range(count)]
 
-    def around(self, literal: Any) -> Iterator[Any]:
+    def around(self, literal: str) -> Iterator[Any]:
         """Values in this format that a comparison with `literal` might be about."""
         models = self.values[:3]
-        if isinstance(literal, str) and not _NUMERAL.fullmatch(literal):
-            core = literal.replace("%", "").replace("*", "")
-        else:
-            core = str(literal)
+        core = literal.replace("%", "").replace("*", "")
         if not self.scale:
             if isinstance(models[0], str):
                 yield core
@@ -205,7 +202,5 @@ def _respelt(model: str, chance: Random, room: int) -> str:
         if not chars[at].isascii():
             chars[at] = chr(ord(chars[at]) + chance.randrange(20))
         else:
-            chars[at] = chance.choice(
-                string.ascii_uppercase if chars[at].isupper() else string.ascii_lowercase
-            )
+            chars[at] = chance.choice(ascii_uppercase if chars[at].isupper() else ascii_lowercase)
     return "".join(chars).encode(errors="ignore").decode()

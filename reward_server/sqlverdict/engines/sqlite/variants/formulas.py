@@ -5,9 +5,9 @@ A few real rows suggest each formula: from the column's own row, its parent or i
 
 import contextlib
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from functools import partial
 from itertools import combinations, permutations
 from typing import Any, NamedTuple
 
@@ -35,16 +35,16 @@ _PARTS_OF_A_DATE = (
     "(CAST(strftime('%m', {}) AS INTEGER) + 2) / 3",
 )
 
-_STATUSES = 5
-
 #: The name of the row in a formula.
 OWN = "own"
 
 Record = dict[str, Any]
-NUMBERS_COMBINED, TEXTS_COMBINED = 10, 16
-ROWS_THAT_SUGGEST = 12
-STEPS = 2_000_000
-
+# The children of each parent, by its key.
+_Families = dict[Any, list[Record]]
+_NUMBERS_COMBINED, _TEXTS_COMBINED = 10, 16
+_ROWS_THAT_SUGGEST = 12
+_STEPS = 2_000_000
+_STATUSES = 5
 _FEWEST_ROWS, _FEWEST_VALUES = 5, 3
 _ROWS_TESTED = (2000, 40)
 _TESTS_A_COLUMN = 8
@@ -65,6 +65,10 @@ class Formula(NamedTuple):
         if self.link:
             return [] if self.is_rollup else list(self.link.columns)
         return [source.column for source in self.sources]
+
+
+# Columns, each with a formula that a few rows bear out.
+_Suggested = Iterator[tuple[str, Formula]]
 
 
 def plain_columns(name: str, table: Table, links: Collection[Link]) -> list[str]:
@@ -91,10 +95,10 @@ def is_near(stored: Any, computed: Any) -> bool:
     return bool(abs(stored - computed) < (1 if float(stored).is_integer() else 0.051))
 
 
-def of_numbers(
+def _of_numbers(
     table: str, rows: list[Record], varied: list[str], sources: list[str]
-) -> Iterator[tuple[str, Formula]]:
-    numbers = [c for c in sources if any(is_number(row[c]) for row in rows)][:NUMBERS_COMBINED]
+) -> _Suggested:
+    numbers = [c for c in sources if any(is_number(row[c]) for row in rows)][:_NUMBERS_COMBINED]
     # The rows with the fewest NULLs and zeros say the most.
     rows = sorted(rows, key=lambda row: sum(not (is_number(row[c]) and row[c]) for c in numbers))
     numbers = [column for column in numbers if is_number(rows[0][column])]
@@ -122,12 +126,10 @@ def of_numbers(
                     yield column, _in_row(table, scaled, [source])
 
 
-def of_text(
-    table: str, rows: list[Record], varied: list[str], sources: list[str]
-) -> Iterator[tuple[str, Formula]]:
+def _of_text(table: str, rows: list[Record], varied: list[str], sources: list[str]) -> _Suggested:
     row = max(rows, key=lambda row: sum(type(cell) is str for cell in row.values()))
     texts = [column for column in sources if type(row[column]) is str and row[column]]
-    texts = texts[:TEXTS_COMBINED]
+    texts = texts[:_TEXTS_COMBINED]
     for column in reversed([column for column in texts if column in varied]):
         text = row[column]
         for source in (other for other in texts if other != column):
@@ -142,9 +144,9 @@ def of_text(
                         yield column, _in_row(table, f"{{}} || '{gap}' || {{}}", [source, other])
 
 
-def of_dates(
+def _of_dates(
     name: str, table: Table, rows: list[Record], open_: list[str], sources: list[str], fetch: Fetch
-) -> Iterator[tuple[str, Formula]]:
+) -> _Suggested:
     dates = [column for column in sources if any(is_date(row[column]) for row in rows)][:4]
     formulas = [_in_row(name, part, [day]) for day in dates for part in _PARTS_OF_A_DATE]
     formulas += [
@@ -154,10 +156,10 @@ def of_dates(
     ]
     if not formulas or not open_:
         return
-    cells = [*(f"iif(octet_length({c}) > 20, '', {c})" for c in map(cell_of, open_))]
+    cells = [f"iif(octet_length({c}) > 20, '', {c})" for c in map(cell_of, open_)]
     cells += [formula.sql for formula in formulas]
     query = f"SELECT {', '.join(cells)} FROM {quote_name(table.name)} AS {OWN}"
-    columns = list(zip(*fetch(f"{query} LIMIT {ROWS_THAT_SUGGEST}", STEPS), strict=True))
+    columns = list(zip(*fetch(f"{query} LIMIT {_ROWS_THAT_SUGGEST}", _STEPS), strict=True))
     for column, stored in zip(open_, columns, strict=False):
         for formula, computed in zip(formulas, columns[len(open_) :], strict=True):
             if any(stored) and all(map(is_near, stored, computed)):
@@ -169,9 +171,9 @@ def _in_row(table: str, template: str, columns: Sequence[str]) -> Formula:
     return Formula(f"({sql})", tuple(Place(table, column) for column in columns))
 
 
-def copies(
+def _copies(
     layout: Layout, link: Link, open_: list[str], varied: list[str], fetch: Fetch
-) -> Iterator[tuple[str, Formula]]:
+) -> _Suggested:
     theirs = [name for name in layout.tables[link.parent].columns if name not in link.references]
     if not open_ or not theirs:
         return
@@ -181,9 +183,9 @@ def copies(
     cells.append(cell_of(link.columns[0]))
     rows = fetch(
         f"SELECT {', '.join(f'substr({cell}, 1, 80)' for cell in cells)} FROM "
-        f"(SELECT * FROM {quote_name(link.table)} LIMIT {ROWS_THAT_SUGGEST}) AS {OWN} "
-        f"CROSS JOIN {quote_name(link.parent)} AS parent ON {joined} LIMIT {ROWS_THAT_SUGGEST}",
-        STEPS,
+        f"(SELECT * FROM {quote_name(link.table)} LIMIT {_ROWS_THAT_SUGGEST}) AS {OWN} "
+        f"CROSS JOIN {quote_name(link.parent)} AS parent ON {joined} LIMIT {_ROWS_THAT_SUGGEST}",
+        _STEPS,
     )
     columns = list(zip(*rows, strict=True))
     for column, own in zip(open_, columns, strict=False):
@@ -197,32 +199,26 @@ def copies(
                 yield column, Formula(sql, (Place(link.parent, source),), link)
 
 
-def rollups(
-    layout: Layout,
-    link: Link,
-    rows: list[Record],
-    varied: list[str],
-    links: Collection[Link],
-    fetch: Fetch,
-) -> Iterator[tuple[str, Formula]]:
+def _rollups(
+    child: Table, link: Link, rows: list[Record], varied: list[str], plain: list[str], fetch: Fetch
+) -> _Suggested:
+    """`plain` are the child's columns that are no keys."""
     totals = [c for c in varied if any(is_number(row[c]) or is_date(row[c]) for row in rows)]
     (reference,), (key,) = link.columns, link.references
     parents = {row[key]: row for row in rows if type(row[key]) in (int, str)}
     if not totals or not parents:
         return
-    child = layout.tables[link.table]
     keys = ", ".join(filter(None, map(_literal, parents)))
     wanted = f"WHERE {quote_name(reference)} IN ({keys}) LIMIT 5000"
     families = defaultdict(list)
-    for row in fetch(read_rows(child, quote_name(child.name), wanted), STEPS):
+    for row in fetch(read_rows(child, quote_name(child.name), wanted), _STEPS):
         record = dict(zip(child.columns, row, strict=True))
         if record[reference] in parents:
             families[record[reference]].append(record)
     if len(families) < 2:
         return
-    plain = plain_columns(link.table, child, links)
     first = next(iter(families.values()))[0]
-    numbers = [column for column in plain if is_number(first[column])][:NUMBERS_COMBINED]
+    numbers = [column for column in plain if is_number(first[column])][:_NUMBERS_COMBINED]
     dates = [column for column in plain if is_date(first[column])]
     aggregates: list[tuple[str, tuple[str, ...], Callable[[list[Row]], Any]]] = [
         ("count(*)", (), len),
@@ -235,9 +231,7 @@ def rollups(
         *(("max({})", (one,), lambda cells: max(cells)[0]) for one in numbers + dates),
         *(("min({})", (one,), lambda cells: min(cells)[0]) for one in numbers + dates),
     ]
-    records = [record for family in families.values() for record in family]
-    for test, passes in _filters(plain, records):
-        kept = {parent: list(filter(passes, family)) for parent, family in families.items()}
+    for test, kept in _filters(plain, families):
         for template, columns, compute in aggregates:
             is_a_total = template.startswith(("count", "sum"))
             # Where all children agree, it is they that copy the parent.
@@ -261,23 +255,20 @@ def _differ(families: Iterable[list[Record]], columns: Sequence[str]) -> bool:
     return any(len({one[name] for one in family}) > 1 for family in families for name in columns)
 
 
-def _filters(
-    columns: list[str], records: list[Record]
-) -> Iterator[tuple[str, Callable[[Record], bool]]]:
+def _filters(columns: list[str], families: _Families) -> Iterator[tuple[str, _Families]]:
     """Which children a total may count: all, or those that are not deleted, or have a status."""
-    yield "", lambda _: True
-    for name in columns[:TEXTS_COMBINED]:
-        cell, values = cell_of(name, "child"), dict.fromkeys(record[name] for record in records)
+    yield "", families
+    for name in columns[:_TEXTS_COMBINED]:
+        values = dict.fromkeys(one[name] for family in families.values() for one in family)
         if not 1 < len(values) <= _STATUSES:
             values = {None: None} if None in values and len(values) > 1 else {}
-        for value in values:
-            if literal := _literal(value):
-                yield f" AND {cell} IS {literal}", partial(_holds, name, value, True)
-                yield f" AND {cell} IS NOT {literal}", partial(_holds, name, value, False)
-
-
-def _holds(name: str, value: Any, is_wanted: bool, record: Record) -> bool:
-    return bool(record[name] == value) == is_wanted
+        for value in filter(_literal, values):
+            for verb, holds in (("IS", operator.eq), ("IS NOT", operator.ne)):
+                kept = {
+                    parent: [one for one in family if holds(one[name], value)]
+                    for parent, family in families.items()
+                }
+                yield f" AND {cell_of(name, 'child')} {verb} {_literal(value)}", kept
 
 
 def _literal(value: Any) -> str | None:
@@ -293,21 +284,19 @@ def find_formulas(
     table = layout.tables[name]
     if sample.size < _FEWEST_ROWS:
         return {}
-    plain = plain_columns(name, table, links)
-    open_ = [c for c in plain if not table.columns[c].generated and sample.distinct[c] > 1]
+    sources = [c for c in plain_columns(name, table, links) if not table.columns[c].generated]
+    open_ = [column for column in sources if sample.distinct[column] > 1]
     rows = [dict(zip(table.columns, row, strict=True)) for row in sample.rows]
-    rows = rows[:: 1 + len(rows) // ROWS_THAT_SUGGEST]
-    sources = [column for column in plain if not table.columns[column].generated]
+    rows = rows[:: 1 + len(rows) // _ROWS_THAT_SUGGEST]
     varied = [column for column in open_ if sample.distinct[column] >= _FEWEST_VALUES]
     found: dict[str, Formula] = {}
     tests: defaultdict[str, int] = defaultdict(int)
 
-    def consider(suggestions: Iterator[tuple[str, Formula]]) -> None:
+    def consider(suggestions: _Suggested) -> None:
         with contextlib.suppress(QueryError):  # such as for want of an index
             for column, formula in suggestions:
-                if column in found or tests[column] >= _TESTS_A_COLUMN:
-                    continue
-                if not _needs(formula, column, found):
+                is_open = column not in found and tests[column] < _TESTS_A_COLUMN
+                if is_open and not _needs(formula, column, found):
                     tests[column] += 1
                     if sql := _holding_form(table, column, formula.sql, fetch):
                         found[column] = formula._replace(sql=sql)
@@ -324,13 +313,15 @@ def find_formulas(
                 and any(k.table == link.parent and k[2:4] == other[2:4] for k in links)
                 and sample.distinct[other.columns[0]] >= _FEWEST_VALUES
             ]
-            consider(copies(layout, link, open_ + inherited, varied + inherited, fetch))
+            consider(_copies(layout, link, open_ + inherited, varied + inherited, fetch))
     for link in links:
         if link.parent == name != link.table and len(link.columns) == 1 and varied:
-            consider(rollups(layout, link, rows, varied, links, fetch))
-    consider(of_numbers(name, rows, varied, sources))
-    consider(of_text(name, rows, varied, sources))
-    consider(of_dates(name, table, rows, open_, sources, fetch))
+            child = layout.tables[link.table]
+            theirs = plain_columns(link.table, child, links)
+            consider(_rollups(child, link, rows, varied, theirs, fetch))
+    consider(_of_numbers(name, rows, varied, sources))
+    consider(_of_text(name, rows, varied, sources))
+    consider(_of_dates(name, table, rows, open_, sources, fetch))
     return found
 
 
@@ -356,7 +347,7 @@ def _holding_form(table: Table, column: str, sql: str, fetch: Fetch) -> str | No
                 f"WITH sqlverdict_rows AS MATERIALIZED (SELECT +{cell_of(column)} AS stored, "
                 f"{sql} AS computed FROM {quote_name(table.name)} AS {OWN} LIMIT {count}) "
                 f"SELECT {tests} FROM sqlverdict_rows",
-                STEPS,
+                _STEPS,
             )
             return next((form for form, holds in zip(forms, holding, strict=True) if holds), None)
     return None

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from sqlverdict.engines.sqlite.variants.analysis import Analysis
 from sqlverdict.sql.statement import QUOTED, quote_name, without_comments
 
-TOKEN = re.compile(rf"{QUOTED}|\d+(?:\.\d+)?(?!\w)|\w+|[<>!=]=|<>|\S")
+_TOKEN = re.compile(rf"{QUOTED}|\d+(?:\.\d+)?(?!\w)|\w+|[<>!=]=|<>|\S")
 _MOST = 80
 _SWAPS = {
     ">": (">=", "="),
@@ -44,7 +44,7 @@ _ENDS_A_TEST |= {"UNION", "INTERSECT", "EXCEPT", "THEN", ")"}
 def mutants_of(query: str, countable: Sequence[str] = ()) -> list[str]:
     """`countable` are columns whose distinct values one could count in place of rows."""
     sql = without_comments(query)
-    tokens = list(TOKEN.finditer(sql))
+    tokens = list(_TOKEN.finditer(sql))
     words = [token[0].upper() for token in tokens]
     edits = dict.fromkeys(_edits(words, countable))
     return [
@@ -59,12 +59,8 @@ def _edits(words: list[str], countable: Sequence[str]) -> Iterator[tuple[int, in
         # Of two totals that draw, either may be called the greater.
         if not (word[0] in "<>" and following in ("SUM", "COUNT")):
             yield from ((at, at, swap) for swap in _SWAPS.get(word, ()))
-        if (
-            word == "COUNT"
-            and following == "("
-            and ")" in words[at : at + 7]
-            and words[at + 2] != "*"
-        ):
+        count_call = words[at : at + 7] if (word, following) == ("COUNT", "(") else []
+        if ")" in count_call and count_call[2] != "*":
             yield at + 2, words.index(")", at) - 1, "*"
         if word == "COUNT" and words[at + 3 : at + 4] == [")"] and "GROUP" in words[:at]:
             yield from ((at + 2, at + 2, f"DISTINCT {column}") for column in countable)
@@ -73,12 +69,9 @@ def _edits(words: list[str], countable: Sequence[str]) -> Iterator[tuple[int, in
             yield from ((at, at, str(number + step)) for step in (1, -1) if number + step)
         elif word == "=" and following[:1] in tuple("0123456789'\"("):
             yield from ((at, at, swap) for swap in (">=", "<="))
-        elif (
-            word == "("
-            and words[at - 1] in ("COUNT", "SUM", "AVG")
-            and following not in ("*", "DISTINCT")
-        ):
-            yield at, at, "(DISTINCT"
+        elif word == "(" and words[at - 1] in ("COUNT", "SUM", "AVG"):
+            if following not in ("*", "DISTINCT"):
+                yield at, at, "(DISTINCT"
         elif word == "SELECT" and following != "DISTINCT" and not at:
             yield at, at, "SELECT DISTINCT"
         if word in _OPENS_A_TEST and (last := _end_of_test(words, at + 1)) > at:
@@ -111,7 +104,7 @@ def with_rounding_nudged(query: str) -> list[str]:
     sql = without_comments(query)
     starts: list[int | None] = []
     arguments, previous = [], ""
-    for token in TOKEN.finditer(sql):
+    for token in _TOKEN.finditer(sql):
         if token[0] == "(":
             starts.append(token.end() if previous == "ROUND" else None)
         elif token[0] in ",)" and starts:
@@ -119,13 +112,18 @@ def with_rounding_nudged(query: str) -> list[str]:
                 arguments += [(start, "("), (token.start(), ") {} 1e-7")]
             starts[-1:] = [None] * (token[0] == ",")
         previous = token[0].upper()
-    nudged = []
-    for sign in "+-" if arguments else "":
+    return _with_insertions(sql, arguments, "+-")
+
+
+def _with_insertions(sql: str, insertions: list[tuple[int, str]], ways: Sequence[str]) -> list[str]:
+    """The query once for each way, which takes the place of `{}` in the inserted texts."""
+    edited = []
+    for way in ways if insertions else ():
         text = sql
-        for at, addition in sorted(arguments, reverse=True):
-            text = text[:at] + addition.format(sign) + text[at:]
-        nudged.append(text)
-    return nudged
+        for at, insertion in sorted(insertions, reverse=True):
+            text = text[:at] + insertion.format(way) + text[at:]
+        edited.append(text)
+    return edited
 
 
 def ranking_subqueries(query: str) -> list[str]:
@@ -133,7 +131,7 @@ def ranking_subqueries(query: str) -> list[str]:
     sql = without_comments(query)
     opened: list[tuple[int, set[str]]] = [(0, set())]
     found, ctes_end = [], 0
-    for token in TOKEN.finditer(sql):
+    for token in _TOKEN.finditer(sql):
         word = token[0].upper()
         if word == "(":
             opened.append((token.end(), set()))
@@ -151,7 +149,7 @@ def ranking_subqueries(query: str) -> list[str]:
 def with_ties_kept(query: str) -> str | None:
     """With rank() for row_number(), so that rows which tie stay together. None if it has none."""
     sql = without_comments(query)
-    ranked = TOKEN.sub(lambda token: "rank" if token[0].lower() == "row_number" else token[0], sql)
+    ranked = _TOKEN.sub(lambda token: "rank" if token[0].lower() == "row_number" else token[0], sql)
     return ranked if ranked != sql else None
 
 
@@ -159,7 +157,7 @@ def with_inner_ties_broken(query: str, *, sorted_only: bool = False) -> list[str
     """The query with its subqueries' ties at a LIMIT broken one way, and the other."""
     sql = without_comments(query)
     sorts, joints = [False], []
-    for token in TOKEN.finditer(sql):
+    for token in _TOKEN.finditer(sql):
         word = token[0].upper()
         if word == "(":
             sorts.append(False)
@@ -168,14 +166,8 @@ def with_inner_ties_broken(query: str, *, sorted_only: bool = False) -> list[str
         elif word == "ORDER":
             sorts[-1] = True
         elif word == "LIMIT" and len(sorts) > 1 and (sorts[-1] or not sorted_only):
-            joints.append((token.start(), ", 1" if sorts[-1] else "ORDER BY 1"))
-    broken = []
-    for direction in ("ASC", "DESC") if joints else ():
-        text = sql
-        for at, joint in reversed(joints):
-            text = f"{text[:at]} {joint} {direction} {text[at:]}"
-        broken.append(text)
-    return broken
+            joints.append((token.start(), " , 1 {} " if sorts[-1] else " ORDER BY 1 {} "))
+    return _with_insertions(sql, joints, ("ASC", "DESC"))
 
 
 def with_rows_shuffled(query: str, names: Collection[str]) -> list[str]:
@@ -194,7 +186,7 @@ def without_a_tied_extreme(query: str) -> list[str]:
     """`SELECT name, max(x) FROM ...` with no row if several rows share that x."""
     sql = without_comments(query)
     depth, outer = 0, []
-    for token in TOKEN.finditer(sql):
+    for token in _TOKEN.finditer(sql):
         depth -= token[0] == ")"
         outer += [token] * (depth == 0)
         depth += token[0] == "("

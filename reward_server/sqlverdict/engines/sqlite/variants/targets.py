@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlverdict.answer import QueryError, Row
 from sqlverdict.engines.sqlite.variants.analysis import SUBJECT, Condition
@@ -26,12 +26,6 @@ _DAYS_OFF = 4
 
 #: Whether each row of values passes. Raises QueryError.
 Passing = Callable[[Sequence[Row]], list[bool]]
-
-
-class Targets(NamedTuple):
-    #: On a boundary, or just beyond it.
-    edges: list[Any]
-    others: list[Any]
 
 
 def calculator(
@@ -66,17 +60,19 @@ def evaluator(
     return lambda rows: list(map(bool, values(rows)))
 
 
-def find_targets(condition: Condition, passing: Passing, form: Format, closed: bool) -> Targets:
-    """For a condition on one column."""
+def find_targets(
+    condition: Condition, passing: Passing, form: Format, closed: bool
+) -> tuple[list[Any], list[Any]]:
+    """For a condition on one column: values on a boundary or just beyond it, and further ones."""
     named = list(dict.fromkeys(_suggested(condition, form)))
     if not form.scale:
         if not (closed and len(form.values) == 2):
             named += [
                 near for value in named[:_MOST_LITERALS] for near in _either_side(value, form)
             ]
-        return Targets(named, [])
+        return named, []
     if set(form.values) == {0, 1}:
-        return Targets([], [])  # a flag stays a flag
+        return [], []  # a flag stays a flag
     tried = [*named, *form.values[:_VALUES_SEARCHED], *(form.extremes or ()), *form.beyond]
     points = _boundaries(tried, lambda values: passing([(one,) for one in values]), form.scale)
     edges = [form.scale.value(point) for point in points]
@@ -86,7 +82,7 @@ def find_targets(condition: Condition, passing: Passing, form: Format, closed: b
     spelt = condition.literals[:_MOST_LITERALS] * (condition.is_equality and form.is_text)
     if not str((form.extremes or "0")[0]).startswith("-"):
         further = [value for value in further if not str(value).startswith("-")]
-    return Targets(edges + spelt, further * (not closed or not condition.is_equality))
+    return edges + spelt, further * (not closed or not condition.is_equality)
 
 
 def joint_targets(
@@ -131,7 +127,7 @@ def _suggested(condition: Condition, form: Format) -> Iterator[Any]:
             yield literal  # exactly as gold spells it, even where the real data does not
         if form.scale:
             yield from near
-        elif condition.is_pattern and str(literal).lower() in map(str.lower, map(str, form.values)):
+        elif condition.is_pattern and literal.lower() in map(str.lower, map(str, form.values)):
             continue  # LIKE with no wildcard, for a value that exists in one spelling
         elif condition.is_pattern:
             filler = str(form.values[0])[:4].strip() or "x"
@@ -142,14 +138,10 @@ def _suggested(condition: Condition, form: Format) -> Iterator[Any]:
         elif plain:
             yield from near
         elif form.kind != "json":
+            model = str(form.values[0])
             for core in near:  # it passes through a function, such as lower() or substr()
-                model = str(form.values[0])
-                yield from (
-                    core,
-                    core.title(),
-                    core + model[len(core) :],
-                    model[: -len(core)] + core,
-                )
+                yield from (core, core.title())
+                yield from (core + model[len(core) :], model[: -len(core)] + core)
 
 
 def _either_side(value: Any, form: Format) -> Iterator[str]:
