@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from random import Random
@@ -12,8 +12,8 @@ from sqlverdict.answer import QueryError, Row
 from sqlverdict.engines.sqlite.variants.analysis import Analysis, Condition
 from sqlverdict.engines.sqlite.variants.domains import Domain, cells_of
 from sqlverdict.engines.sqlite.variants.images import Scratch
-from sqlverdict.engines.sqlite.variants.plan import TablePlan, Trust
-from sqlverdict.engines.sqlite.variants.sample import Fetch, read_rows
+from sqlverdict.engines.sqlite.variants.plan import TablePlan
+from sqlverdict.engines.sqlite.variants.sample import read_rows, writable
 from sqlverdict.engines.sqlite.variants.targets import (
     Passing,
     calculator,
@@ -30,6 +30,12 @@ _MODELS, _JOINT_MODELS = 3, 12
 # From this many rows on, a column's few values are taken to be all that it will ever have.
 _ROWS_THAT_CLOSE = 20
 
+#: Runs a query on the real database. Raises QueryError.
+Look = Callable[[str], list[Row]]
+# A condition, where its columns stand in the domain, and its evaluator.
+_Test = tuple[Condition, list[int], Passing]
+_Cell = tuple[int, Any]
+
 
 class Side(NamedTuple):
     """Values that pass the same conditions."""
@@ -45,8 +51,7 @@ class Named(NamedTuple):
     at: int
     value: Any
     rows: frozenset[Row]
-    written_on: str
-    is_exact: bool
+    condition: Condition
 
 
 @dataclass
@@ -61,11 +66,9 @@ class Aim:
 
 
 class Aiming:
-    def __init__(self, scratch: Scratch, fetch: Fetch, steps: float, analysis: Analysis) -> None:
-        """A look at the real data may take `steps`."""
+    def __init__(self, scratch: Scratch, look: Look, analysis: Analysis) -> None:
         self._scratch = scratch
-        self._fetch = fetch
-        self._steps = steps
+        self._look = look
         self._sums_up = analysis.aggregates or analysis.ranks or bool(analysis.grouped)
         self._chance = Random(0)
 
@@ -74,11 +77,11 @@ class Aiming:
         own = {
             (c.places, c.sql): c for c in table.conditions if c.places[0].column in domain.columns
         }
-        tests: list[tuple[Condition, list[int], Passing]] = []
+        tests: list[_Test] = []
         real: list[Row] = []
         edges: list[Row] = []
         others: list[Row] = []
-        once: list[tuple[int, Any]] = []
+        once: list[_Cell] = []
         for condition in list(own.values())[:_MOST_CONDITIONS]:
             where = [domain.columns.index(place.column) for place in condition.places]
             forms = [domain.forms[at] for at in where]
@@ -86,24 +89,25 @@ class Aiming:
                 passing = evaluator(
                     condition.sql, condition.names, forms, self._scratch, condition.literals
                 )
+                test = condition, where, passing
                 if len(where) > 1:
-                    edges += self._joint_edges(domain, condition, where, passing)
+                    edges += self._joint_edges(domain, test)
                 else:
                     found, is_all = self._real_hits(table, condition)
                     hits = cells_of(table, found, domain.columns)
                     real += hits
-                    if condition.is_equality and table.trust is Trust.ALL:
+                    if condition.is_equality and table.trusts_data:
                         once += self._once(table, condition, found, is_all, where[0])
-                    planted = self._planted(table, domain, condition, passing, hits)
+                    planted = self._planted(table, domain, test, hits)
                     edges += planted[0]
                     others += planted[1]
-                tests.append((condition, where, passing))
+                tests.append(test)
         if not tests:
             return None
         is_nullable = table.profile.sample.null_share[domain.columns[0]] and not domain.columns[1:]
         rows = [*real, *edges, *others, *domain.stock, *[(None,)] * bool(is_nullable)]
         rows = domain.allowed(rows + domain.extremes, self._scratch)
-        return self._sort(rows, set(edges), set(domain.extremes), tests, once)
+        return _sort(rows, set(edges), set(domain.extremes), tests, once)
 
     def _real_hits(self, table: TablePlan, condition: Condition) -> tuple[list[Row], bool]:
         """Some real rows that pass, and whether that is known to be all of them."""
@@ -112,14 +116,14 @@ class Aiming:
         count = _REAL_HITS + 2 * len(condition.literals)
         query = read_rows(table.profile.table, source, f"WHERE {condition.sql} LIMIT {count}")
         try:
-            rows = self._fetch(query, self._steps)
+            rows = self._look(query)
         except QueryError:
             return [], False
-        return table.profile.sample.writable(rows), len(rows) < count
+        return writable(rows, table.profile.sample.values), len(rows) < count
 
     def _once(
         self, table: TablePlan, condition: Condition, found: list[Row], is_all: bool, at: int
-    ) -> list[tuple[int, Any]]:
+    ) -> list[_Cell]:
         """A value that names one real row names no more than one on a variant."""
         sample, column = table.profile.sample, condition.places[0].column
         if not is_all or (self._sums_up and 3 * sample.distinct[column] <= sample.size):
@@ -133,16 +137,11 @@ class Aiming:
         return [(at, value) for value in values if values.count(value) == 1]
 
     def _planted(
-        self,
-        table: TablePlan,
-        domain: Domain,
-        condition: Condition,
-        passing: Passing,
-        hits: list[Row],
+        self, table: TablePlan, domain: Domain, test: _Test, hits: list[Row]
     ) -> tuple[list[Row], list[Row]]:
         """Rows on the condition's boundaries, and further ones on both sides."""
-        column = condition.places[0].column
-        at, profile = domain.columns.index(column), table.profile
+        condition, (at,), passing = test
+        column, profile = domain.columns[at], table.profile
         form, closed = domain.forms[at], column in profile.closed
         is_settled = domain.is_closed or (closed and profile.sample.size >= _ROWS_THAT_CLOSE)
         is_range = form.scale and not condition.is_equality and column not in table.referenced
@@ -173,9 +172,8 @@ class Aiming:
             count = 1
         return rows_with(edges, count), rows_with(others * (not domain.is_closed), 1)
 
-    def _joint_edges(
-        self, domain: Domain, condition: Condition, where: list[int], passing: Passing
-    ) -> list[Row]:
+    def _joint_edges(self, domain: Domain, test: _Test) -> list[Row]:
+        condition, where, passing = test
         if domain.is_closed:
             return []
         models = sorted(domain.stock, key=lambda row: None in row)[:_JOINT_MODELS]
@@ -195,58 +193,34 @@ class Aiming:
         self._chance.shuffle(edges)
         return edges
 
-    def _sort(
-        self,
-        rows: list[Row],
-        edges: set[Row],
-        extremes: set[Row],
-        tests: list[tuple[Condition, list[int], Passing]],
-        once: list[tuple[int, Any]],
-    ) -> Aim | None:
-        columns = list(zip(*rows, strict=True))
-        outcomes, named = [], []
-        for condition, where, passing in tests:
-            cells = list(zip(*(columns[at] for at in where), strict=True))
-            with contextlib.suppress(QueryError):
-                distinct = list(dict.fromkeys(cells))
-                passed = set(compress(distinct, passing(distinct)))
-                outcomes.append([cell in passed for cell in cells])
-                hits = list(compress(rows, outcomes[-1]))
-                if hits and len(where) == 1 and condition.is_match:
-                    named.append(
-                        Named(
-                            where[0],
-                            hits[0][where[0]],
-                            frozenset(hits),
-                            condition.written_on,
-                            condition.is_equality,
-                        )
-                    )
-        onces = [
-            frozenset(row for row in rows if row[at] == value) for at, value in dict.fromkeys(once)
-        ]
-        # NULL, and each row that gold names, is a side of its own, so that it gets its turn.
-        apart = {
-            row: at for at, some in enumerate([[(None,)], *onces[:_MOST_NAMED]]) for row in some
-        }
-        sides: defaultdict[tuple[int, int | None], list[Row]] = defaultdict(list)
-        for row, *passes in zip(rows, *outcomes, strict=True):
-            sides[int.from_bytes(bytes(passes)), apart.get(row)].append(row)
-        best = {a for a, _ in sides if a and not any(a != b and a | b == b for b, _ in sides)}
-        if not best:
-            return None
-        hits_, misses = (
-            [
-                Side(
-                    [row for row in values if row in edges] or values,
-                    values,
-                    [row for row in values if row in extremes],
-                )
-                for (passes, _), values in sides.items()
-                if (passes in best) == is_hit
-            ]
-            for is_hit in (True, False)
-        )
-        return Aim(
-            hits_, misses, frozenset(row for side in hits_ for row in side.values), named, onces
-        )
+
+def _sort(
+    rows: list[Row], edges: set[Row], extremes: set[Row], tests: list[_Test], once: list[_Cell]
+) -> Aim | None:
+    columns = list(zip(*rows, strict=True))
+    outcomes, named = [], []
+    for condition, where, passing in tests:
+        cells = list(zip(*(columns[at] for at in where), strict=True))
+        with contextlib.suppress(QueryError):
+            distinct = list(dict.fromkeys(cells))
+            passed = set(compress(distinct, passing(distinct)))
+            outcomes.append([cell in passed for cell in cells])
+            found = list(compress(rows, outcomes[-1]))
+            if found and len(where) == 1 and condition.is_match:
+                named.append(Named(where[0], found[0][where[0]], frozenset(found), condition))
+    onces = [frozenset(row for row in rows if row[at] == cell) for at, cell in dict.fromkeys(once)]
+    # NULL, and each row that gold names, is a side of its own, so that it gets its turn.
+    apart = {row: at for at, some in enumerate([[(None,)], *onces[:_MOST_NAMED]]) for row in some}
+    sides: defaultdict[tuple[int, int | None], list[Row]] = defaultdict(list)
+    for row, *passes in zip(rows, *outcomes, strict=True):
+        sides[int.from_bytes(bytes(passes)), apart.get(row)].append(row)
+    best = {a for a, _ in sides if a and not any(a != b and a | b == b for b, _ in sides)}
+    if not best:
+        return None
+    hits: list[Side] = []
+    misses: list[Side] = []
+    for (bits, _), values in sides.items():
+        on_edges = [row for row in values if row in edges] or values
+        side = Side(on_edges, values, [row for row in values if row in extremes])
+        (hits if bits in best else misses).append(side)
+    return Aim(hits, misses, frozenset(row for side in hits for row in side.values), named, onces)

@@ -15,6 +15,7 @@ from sqlverdict.engines.base import Gold, NoVariantsError, OnVariant, Outcome, V
 from sqlverdict.engines.limits import Budget, Limits, Phase
 from sqlverdict.engines.sqlite.connection import Snapshot
 from sqlverdict.engines.sqlite.sandbox import Sandbox
+from sqlverdict.engines.sqlite.variants.images import Viewer
 from sqlverdict.engines.sqlite.variants.mutants import with_inner_ties_broken, with_ties_kept
 from sqlverdict.engines.sqlite.variants.search import Variant, same_bag
 from sqlverdict.engines.sqlite.variants.store import (
@@ -23,6 +24,7 @@ from sqlverdict.engines.sqlite.variants.store import (
     ReadsNothingError,
     VariantStore,
     VariantStream,
+    why_unchecked,
 )
 from sqlverdict.sql.outline import outline_of
 from sqlverdict.sql.statement import single_query
@@ -46,6 +48,7 @@ class SqliteVariants(Variants[Snapshot]):
     def __init__(self, sandbox: Sandbox, limits: Limits, shared: SharedCache) -> None:
         self._sandbox = sandbox
         self._store = VariantStore(sandbox, limits, shared)
+        self._viewer = Viewer(sandbox, limits)
         self._serial = itertools.count()
 
     def check(
@@ -56,7 +59,7 @@ class SqliteVariants(Variants[Snapshot]):
         budget: Budget,
         difference: Callable[[OnVariant, Answer], str | None],
     ) -> Outcome:
-        built = self._store.of(*gold, count)
+        built = self._store.of(gold, count)
         to_run = () if sql == gold.sql else self._on_each(built, budget)
         sql = single_query(sql)
         for checked, (variant, run) in enumerate(to_run, start=1):
@@ -69,7 +72,7 @@ class SqliteVariants(Variants[Snapshot]):
             if got.rows == wanted:
                 continue
             how = difference(OnVariant(variant.gold, variant.ties, run), got)
-            if how and not is_tolerated(built, wanted, sql, got, run):
+            if how and not _is_tolerated(built, wanted, sql, got, run):
                 # With one row on each side, the rows themselves say it all.
                 gave = show_rows(got.rows) + (f"; {how}" * (max(len(got.rows), len(wanted)) > 1))
                 return Outcome(checked, None, variant.number, show_rows(wanted), gave)
@@ -78,30 +81,37 @@ class SqliteVariants(Variants[Snapshot]):
     def results(
         self, gold: Gold[Snapshot], count: int, sql: str, budget: Budget
     ) -> list[tuple[list[Row], list[Row]]]:
-        on_each = self._on_each(self._store.of(*gold, count), budget)
+        on_each, sql = self._on_each(self._store.of(gold, count), budget), single_query(sql)
         try:
-            return [(one.gold.rows, run(single_query(sql)).rows) for one, run in on_each]
+            return [(one.gold.rows, run(sql).rows) for one, run in on_each]
         except QueryError:
             return []
 
     def why_unchecked(self, gold: Gold[Snapshot], count: int) -> str | None:
-        return self._store.why_unchecked(*gold, count)
+        """As `check` would say, but the first two variants usually settle it."""
+        try:
+            with self._store.stream(gold) as stream:
+                variants = filter(None, islice(stream.variants, count))
+                return why_unchecked(variants, gold.answer, stream.analysis.aggregates)
+        except NoVariantsError as error:
+            return str(error)
 
     def is_constant(
         self, query: Gold[Snapshot], is_written_out: bool, matches: Callable[[Answer], bool]
     ) -> tuple[bool, int]:
         """The variants are built for the query itself, so its own conditions find rows on them."""
+        sql, rows = query.sql, query.answer.rows
         try:
-            with self._store.stream(*query, Phase.CANDIDATE) as stream:
-                return _is_constant(stream, query.sql, query.answer, is_written_out, matches)
+            with self._store.stream(query, Phase.CANDIDATE) as stream:
+                is_spelt = is_written_out or _spells_out(sql, rows)
+                return _is_constant(stream, query, is_spelt, matches)
         except NoVariantsError as error:
             # Its text is then all that can be judged.
-            rows = query.answer.rows
-            is_spelt = _are_figures(rows) and _spells_out(_COMPARED.sub(" ", query.sql), rows)
-            return is_written_out or is_spelt or isinstance(error, ReadsNothingError), 0
+            is_a_figure = _are_figures(rows) and _spells_out(_COMPARED.sub(" ", sql), rows)
+            return is_written_out or is_a_figure or isinstance(error, ReadsNothingError), 0
 
     def export(self, gold: Gold[Snapshot], number: int) -> bytes:
-        built = self._store.of(*gold, number)
+        built = self._store.of(gold, number)
         if found := [one for one in built.variants if one.number == number]:
             return found[0].image.file()
         raise NoVariantsError(built.why_unchecked or NONE_WILL_DO)
@@ -114,7 +124,7 @@ class SqliteVariants(Variants[Snapshot]):
             return self._sandbox.run(connection, sql + mark, budget, Phase.CANDIDATE, _first_rows)
 
         for variant in built.variants:
-            connection = self._store.connection(variant)
+            connection = self._viewer.show(variant.image)
             yield variant, run
 
 
@@ -122,9 +132,11 @@ def _first_rows(rows: Iterator[Row]) -> Iterator[Row]:
     return islice(rows, _MOST_ROWS)
 
 
-def is_tolerated(built: Built, gold: list[Row], sql: str, got: Answer, run: Run) -> bool:
+def _is_tolerated(built: Built, gold: list[Row], sql: str, got: Answer, run: Run) -> bool:
     """Whether the difference lies in how a result is reported, and not in the query's logic."""
-    if _is_nothing(built, gold, sql, got.rows):
+    if not got.rows and gold == built.of_nothing:
+        return True  # such as the ELSE of a comparison of two counts
+    if _is_blank(gold, built.aggregates) and _is_blank(got.rows, bool(_AGGREGATE.search(sql))):
         return True
     if not gold or not got.rows:
         return not _with_values(gold + got.rows)
@@ -137,15 +149,9 @@ def is_tolerated(built: Built, gold: list[Row], sql: str, got: Answer, run: Run)
     return False
 
 
-def _is_nothing(built: Built, gold: list[Row], sql: str, got: list[Row]) -> bool:
+def _is_blank(rows: list[Row], aggregates: bool) -> bool:
     """Of nothing, the sum is NULL or 0, and the largest is NULL or no row. A stored 0 counts."""
-
-    def is_blank(rows: list[Row], aggregates: bool) -> bool:
-        return len(rows) <= 1 and not says_something(rows, aggregates)
-
-    if not got and gold == built.of_nothing:
-        return True  # such as the ELSE of a comparison of two counts
-    return is_blank(gold, built.aggregates) and is_blank(got, bool(_AGGREGATE.search(sql)))
+    return len(rows) <= 1 and not says_something(rows, aggregates)
 
 
 def _with_values(rows: list[Row]) -> list[Row]:
@@ -189,14 +195,10 @@ def _takes_one_of_a_tie(gold: list[Row], sql: str, got: list[Row], run: Run) -> 
 
 
 def _is_constant(
-    stream: VariantStream,
-    sql: str,
-    real: Answer,
-    is_written_out: bool,
-    matches: Callable[[Answer], bool],
+    stream: VariantStream, query: Gold[Snapshot], is_spelt: bool, matches: Callable[[Answer], bool]
 ) -> tuple[bool, int]:
     """And on how many variants it ran. `matches` compares a result with the task's rows."""
-    is_spelt = is_written_out or _spells_out(sql, real.rows)
+    sql, real = query.sql, query.answer
     is_a_figure = is_spelt and _are_figures(real.rows)
     selectable = _COMPARED.sub(" ", sql) + " 0"  # a figure times a test that fails
     # Of a column with few values, a list may vary only in its order and its repeats.

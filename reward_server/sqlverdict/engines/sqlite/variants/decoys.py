@@ -73,7 +73,7 @@ class Decoy:
 
     def _move_out(self, values: list[Row], rows: Sequence[int]) -> None:
         aim, at, chance = self._aim, self._named.at, self._chance
-        domain = self._home.domains[self._position]
+        plan, domain = self._home.plan, self._home.domains[self._position]
         found = list(dict.fromkeys(values[row] for row in rows))
         barred = self._named.rows.union(aim.passing, *aim.once)
         others = [row for row in domain.stock if row not in barred and row[at] is not None]
@@ -81,20 +81,16 @@ class Decoy:
         spare = [row for row in others if row not in used]
         if not domain.unique:
             spare = (spare or others) * len(found)
-        spare += [
-            domain.with_value(row, at, domain.new_value(at, chance), chance)
-            for row in found[len(spare) :]
-        ]
+        spare += [domain.with_new_value(row, at, chance) for row in found[len(spare) :]]
         moves = dict(zip(found, spare, strict=False))
-        value, sample = self._named.value, self._home.plan.profile.sample
+        value, sample = self._named.value, plan.profile.sample
         if found and kind_of(value) is str and sample.distinct[domain.columns[at]] > _CLOSED_LIST:
             # A longer name with the same ending, for a query that matches loosely.
             longer = domain.with_value(found[0], at, f"New {value}", chance)
-            if self._named.is_exact and not domain.checks and longer not in used:
+            if self._named.condition.is_equality and not domain.checks and longer not in used:
                 moves[found[0]] = longer
-        if found and (decoy := self._holding_it(self._home.plan, domain, moves[found[0]], but=at)):
+        if found and (decoy := self._holding_it(plan, domain, moves[found[0]], but=at)):
             # It must still pass gold's tests of the other columns, such as the last name.
-            plan = self._home.plan
             tested = {place.column for one in plan.conditions for place in one.places}
             moves[found[0]] = tuple(
                 old if name in tested - plan.referenced and position != at else new
@@ -120,19 +116,16 @@ class Decoy:
         ]
         if not places or not all(map(_lets_text_pass, domain.checks)):
             return None
-        row = list(model)
         for at in places:
-            row = list(domain.with_value(tuple(row), at, value, self._chance))
-        for at in places:
-            row[at] = value
-        return tuple(row)
+            model = domain.with_value(model, at, value, self._chance)
+        return tuple(value if at in places else cell for at, cell in enumerate(model))
 
     def _can_hold(self, plan: TablePlan, name: str) -> bool:
         value, form = self._named.value, plan.profile.forms[name]
         kind, own = kind_of(value), form.kind
         if form.is_numeral and name in plan.averaged:
             own = int  # a word would count as 0 there
-        is_near = plan is self._home.plan or plan.name == self._named.written_on
+        is_near = plan is self._home.plan or plan.name == self._named.condition.written_on
         if self.move is Move.ALL and (plan.name, name) in self._analysis.matched:
             return False  # the row would drop out of an INTERSECT for that reason alone
         if own == kind:

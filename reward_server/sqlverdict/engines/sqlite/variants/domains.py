@@ -6,7 +6,7 @@ Any other column is drawn on its own, which breaks whatever held in the real dat
 
 import contextlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress, cycle, islice
 from random import Random
 from typing import Any
@@ -15,7 +15,7 @@ from sqlverdict.answer import QueryError, Row
 from sqlverdict.engines.sqlite.variants.formats import Format
 from sqlverdict.engines.sqlite.variants.images import Scratch
 from sqlverdict.engines.sqlite.variants.layout import names_in
-from sqlverdict.engines.sqlite.variants.plan import TablePlan, Trust
+from sqlverdict.engines.sqlite.variants.plan import TablePlan
 from sqlverdict.engines.sqlite.variants.targets import evaluator
 from sqlverdict.sql.statement import quote_name
 
@@ -53,11 +53,14 @@ class Domain:
             stale += [one for one in self.determinants.get(column, ()) if one not in stale]
         row = list(model)
         for column in stale[1:]:
-            row[column] = self.new_value(column, chance)
+            row[column] = self._new_value(column, chance)
         row[at] = value
         return tuple(row)
 
-    def new_value(self, at: int, chance: Random) -> Any:
+    def with_new_value(self, model: Row, at: int, chance: Random) -> Row:
+        return self.with_value(model, at, self._new_value(at, chance), chance)
+
+    def _new_value(self, at: int, chance: Random) -> Any:
         if at not in self._known:
             self._known[at] = {row[at] for row in self.stock}
         known, form = self._known[at], self.forms[at]
@@ -102,7 +105,7 @@ def domains_of(table: TablePlan, size: int, scratch: Scratch) -> list[Domain]:
     sequences = [f"{quote_name(a)} <= {quote_name(b)}" for a, b in table.profile.sample.precedes]
     checks = {
         check: read
-        for check in table.profile.table.checks + sequences * (table.trust is Trust.ALL)
+        for check in table.profile.table.checks + sequences * table.trusts_data
         if (read := [name for name in names_in(check) if name in table.profile.table.columns])
         and set(read) <= set(free)
     }
@@ -132,7 +135,7 @@ def domains_of(table: TablePlan, size: int, scratch: Scratch) -> list[Domain]:
 
 def _dependencies(table: TablePlan, free: list[str]) -> list[tuple[str, str]]:
     profile = table.profile
-    if table.trust < Trust.ALL:
+    if not table.trusts_data:
         return []
     pairs = [pair for pair in profile.sample.determines if set(pair) <= set(free)]
     unique = [name for name in free if (name,) in table.unique]
@@ -190,13 +193,10 @@ def _empty(table: TablePlan, names: tuple[str, ...]) -> Domain:
     return Domain(names, [table.profile.forms[name] for name in names], [], unique)
 
 
-def cells_of(table: TablePlan, rows: Iterable[Row], names: Sequence[str]) -> list[Row]:
+def cells_of(table: TablePlan, rows: Sequence[Row], names: Sequence[str]) -> list[Row]:
     """These columns of whole real rows, each combination once."""
-    positions = list(map(list(table.profile.table.columns).index, names))
-    columns = list(zip(*rows, strict=True))
-    return (
-        list(dict.fromkeys(zip(*(columns[at] for at in positions), strict=True))) if columns else []
-    )
+    positions = map(list(table.profile.table.columns).index, names)
+    return list(dict.fromkeys(zip(*([row[at] for row in rows] for at in positions), strict=True)))
 
 
 def _of_real_rows(
@@ -215,19 +215,10 @@ def _of_real_rows(
             first = domain.unique[0]
             count = max(size - len(stock), round(_NEW_SHARE * len(stock)))
             for model in list(islice(cycle(stock), count)):
-                stock.append(
-                    domain.with_value(model, first, domain.new_value(first, chance), chance)
-                )
+                stock.append(domain.with_new_value(model, first, chance))
         chance.shuffle(stock)
         table.profile.stocks[key] = stock
-    return Domain(
-        names,
-        domain.forms,
-        table.profile.stocks[key],
-        domain.unique,
-        domain.determinants,
-        is_closed=table.is_lookup,
-    )
+    return replace(domain, stock=table.profile.stocks[key], _known={})
 
 
 def _mixed(table: TablePlan, parts: list[Domain], size: int, is_checked: bool) -> Domain:

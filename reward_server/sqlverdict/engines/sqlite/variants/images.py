@@ -9,8 +9,8 @@ is swapped. To SQLite, that looks like another process's commit.
 """
 
 import contextlib
-from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from itertools import islice
 from typing import Any, NamedTuple
@@ -101,36 +101,31 @@ class _FileSystem(apsw.VFS):
 
 class Viewer:
     def __init__(self, sandbox: Sandbox, limits: Limits) -> None:
-        self._sandbox = sandbox
-        self._limits = limits
         self._files = _FileSystem()
-        self._open: OrderedDict[bytes, apsw.Connection] = OrderedDict()
+        # apsw closes a connection that is dropped.
+        self._connection_for: Callable[[bytes], apsw.Connection] = lru_cache(_OPEN_SCHEMAS)(
+            lambda _schema: sandbox.guarded(open_through(_FileSystem.NAME, limits))
+        )
 
     def show(self, image: Image) -> apsw.Connection:
         """A connection that holds `image` until the next call."""
         self._files.file.replace(image)
-        if image.schema in self._open:
-            self._open.move_to_end(image.schema)
-        else:
-            if len(self._open) >= _OPEN_SCHEMAS:
-                self._open.popitem(last=False)[1].close(True)
-            connection = open_through(_FileSystem.NAME, self._limits)
-            self._open[image.schema] = self._sandbox.guarded(connection)
-        return self._open[image.schema]
+        return self._connection_for(image.schema)
 
 
 def make_template(
     tables: Iterable[Table], views: Iterable[str], limits: Limits
-) -> tuple[bytes, set[str]]:
+) -> tuple[bytes, list[str]]:
     """A database with no rows, and its tables: one may need a function that we lack."""
-    made = set()
+    made: list[str] = []
     with contextlib.closing(open_in_memory(None, 0, limits)) as connection:
         connection.execute(f"PRAGMA page_size = {PAGE_BYTES}")
         for table in tables:
             with contextlib.suppress(apsw.Error):
-                for statement in table.statements:
-                    connection.execute(first_statement(statement))
-                    made.add(fold(table.name))
+                connection.execute(first_statement(table.statements[0]))
+                made.append(fold(table.name))
+                for index in table.statements[1:]:
+                    connection.execute(first_statement(index))
         for view in views:
             with contextlib.suppress(apsw.Error):
                 connection.execute(first_statement(view))

@@ -1,22 +1,14 @@
 """Instructions for populating each table of one gold's variants."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from enum import IntEnum
 from itertools import groupby
 
-from sqlverdict.engines.sqlite.variants.analysis import Analysis, Condition
+from sqlverdict.engines.sqlite.variants.analysis import Condition
 from sqlverdict.engines.sqlite.variants.formulas import OWN, Formula
 from sqlverdict.engines.sqlite.variants.layout import Link, Place
 from sqlverdict.engines.sqlite.variants.profile import TableProfile
 from sqlverdict.sql.statement import quote_name
-
-
-class Trust(IntEnum):
-    """How much of what the real data shows is kept, beyond its types and formats."""
-
-    SCHEMA = 0
-    #: Also unique and computed columns, lookup tables, and values that go together.
-    ALL = 1
 
 
 @dataclass
@@ -27,7 +19,9 @@ class TablePlan:
     columns: list[str]
     formulas: dict[str, Formula]
     unique: list[tuple[str, ...]]
-    trust: Trust
+    #: Whether the real data's unique and computed columns, lookup tables and values that go
+    #: together are kept, beyond its types and formats.
+    trusts_data: bool
     links: list[Link] = field(default_factory=list)
     #: References with a computed column at one end. A row that does not meet one is dropped.
     unsteered: list[Link] = field(default_factory=list)
@@ -52,14 +46,15 @@ class TablePlan:
 
     def insert(self) -> str:
         """A statement that takes `columns` and computes the rest."""
-        computed = _in_order({c: f for c, f in self.formulas.items() if c not in self.columns})
+        needs = {name: one.needs for name, one in self.formulas.items() if name not in self.columns}
+        computed = parents_first(needs, needs)
         source = f"VALUES ({', '.join('?' * len(self.columns))})"
         if computed:
             source = "SELECT " + ", ".join(f"? AS {quote_name(name)}" for name in self.columns)
         # As few subqueries as may be: each repeats all the columns of a wide table.
         depth: dict[str, int] = {}
         for name in computed:
-            depth[name] = 1 + max((depth.get(n, 0) for n in self.formulas[name].needs), default=0)
+            depth[name] = 1 + max((depth.get(n, 0) for n in needs[name]), default=0)
         computed.sort(key=depth.__getitem__)
         for _, layer in groupby(computed, depth.get):
             cells = ", ".join(f"{self.formulas[name].sql} AS {quote_name(name)}" for name in layer)
@@ -72,7 +67,8 @@ class TablePlan:
         """Statements that compute the columns which depend on the children."""
         updates = []
         changed: set[Place] = set()
-        for name in _in_order(self.formulas):
+        needs = {name: formula.needs for name, formula in self.formulas.items()}
+        for name in parents_first(needs, needs):
             formula, column = self.formulas[name], quote_name(name)
             if formula.is_rollup or not changed.isdisjoint(formula.sources):
                 changed.add(Place(self.name, name))
@@ -86,24 +82,17 @@ class TablePlan:
         return updates
 
 
-@dataclass
-class Plan:
-    #: What gold's result depends on and what that refers to, and then the rest. Parents come first.
-    core: list[TablePlan]
-    rest: list[TablePlan]
-    analysis: Analysis
-
-
-def _in_order(formulas: dict[str, Formula]) -> list[str]:
-    """Each after those that it reads."""
+def parents_first(names: Iterable[str], parents: Mapping[str, list[str]]) -> list[str]:
+    """With those of their ancestors that are keys. In a circle, one comes before its parent."""
     order: list[str] = []
+    unvisited = dict(parents)
 
     def visit(name: str) -> None:
-        if name in formulas and name not in order:
-            for needed in formulas[name].needs:
-                visit(needed)
+        if name in unvisited:
+            for parent in unvisited.pop(name):
+                visit(parent)
             order.append(name)
 
-    for name in formulas:
+    for name in names:
         visit(name)
     return order

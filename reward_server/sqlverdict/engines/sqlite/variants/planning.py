@@ -2,12 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from datetime import date
 
 from sqlverdict.engines.sqlite.variants.analysis import Analysis
 from sqlverdict.engines.sqlite.variants.layout import Link, Place
-from sqlverdict.engines.sqlite.variants.plan import Plan, TablePlan, Trust
+from sqlverdict.engines.sqlite.variants.plan import TablePlan, parents_first
 from sqlverdict.engines.sqlite.variants.profile import Profile
 
 # A lookup table names codes: it is narrow, and far shorter than a table that refers to it.
@@ -15,6 +15,8 @@ _LOOKUP_WIDTH, _LOOKUP_RATIO = 5, 5
 _NAME_SHARE = 0.95
 _ROWS_THAT_PROVE = 50
 _IDENTIFIER = re.compile(r"(id|no|nr|num|number|code|key|rank|year|phone|ssn)$|^(id|rank)")
+
+_Tables = dict[str, TablePlan]
 
 
 def depended_on(read: Iterable[Place], profile: Profile) -> list[Place]:
@@ -29,14 +31,13 @@ def depended_on(read: Iterable[Place], profile: Profile) -> list[Place]:
 
 
 def make_plan(
-    analysis: Analysis,
-    read: Collection[Place],
-    names: Collection[str],
-    profile: Profile,
-    trust: Trust,
-) -> Plan:
-    """For the tables with these names. `read` is from `depended_on`."""
-    tables = {name: _table_plan(name, profile, names, trust) for name in names}
+    analysis: Analysis, read: list[Place], names: list[str], profile: Profile, trusts_data: bool
+) -> tuple[list[TablePlan], list[TablePlan]]:
+    """What gold's result depends on and what that refers to, and the rest of the named tables.
+
+    Parents come first in each. `read` is from `depended_on`.
+    """
+    tables = {name: _table_plan(name, profile, names, trusts_data) for name in names}
     for name, table in tables.items():
         for link in profile.links(name):
             if _is_usable(link, tables):
@@ -44,10 +45,9 @@ def make_plan(
             elif link.parent in tables and link[:2] != link[2:4]:
                 table.unsteered.append(link)
     for one, other, is_join in analysis.pairs:
-        ends = [_origin(tables, place) for place in (one, other)]
-        if all(_has(tables, place) for place in ends):
+        if len(ends := _originals(tables, [one, other])) == 2:
             _link_pair(tables, *ends, is_join=is_join)
-    start_circles(tables)
+    _start_circles(tables)
     for place in read:
         if place.table in tables:
             tables[place.table].read.add(place.column)
@@ -64,31 +64,32 @@ def make_plan(
         _cover_parents(table, tables, analysis)
     for table in tables.values():
         _let_measures_repeat(table, analysis)
-        if trust is Trust.SCHEMA:
+        if not trusts_data:
             declared = table.profile.table.unique
             table.unique = [k for k in table.unique if k in declared or {*k} <= table.referenced]
         table.seeks_absence = analysis.seeks_absence
-        table.is_lookup = gold_tables != [table.name] and _is_lookup(table, tables)
+        table.is_lookup = trusts_data and gold_tables != [table.name] and _is_lookup(table, tables)
 
-    core = _parents_first(gold_tables, tables)
-    for table in (tables[name] for name in core):
+    parents = {n: [link.parent for link in t.links + t.unsteered] for n, t in tables.items()}
+    core = [tables[name] for name in parents_first(gold_tables, parents)]
+    for table in core:
         table.aimed_links = [
             link
             for link in table.links
             if not table.read.isdisjoint(link.columns)
             and (tables[link.parent].conditions or tables[link.parent].aimed_links)
         ]
-    rest = _parents_first(tables, tables, after=core)
-    return Plan([tables[name] for name in core], [tables[name] for name in rest], analysis)
+    rest = parents_first([*gold_tables, *tables], parents)[len(core) :]
+    return core, [tables[name] for name in rest]
 
 
-def _table_plan(name: str, profile: Profile, names: Collection[str], trust: Trust) -> TablePlan:
+def _table_plan(name: str, profile: Profile, names: list[str], trusts_data: bool) -> TablePlan:
     known = profile.table(name)
     table = known.table
     formulas = {
         column: formula
         for column, formula in profile.formulas(name).items()
-        if trust is not Trust.SCHEMA
+        if trusts_data
         and (not formula.link or {formula.link.table, formula.link.parent} <= set(names))
     }
     columns = [
@@ -100,10 +101,10 @@ def _table_plan(name: str, profile: Profile, names: Collection[str], trust: Trus
     # Whether such a column is NULL matters more than that its values have not repeated so far.
     optional = {(name,) for _, name in known.sample.settles_null} - set(table.unique)
     unique = [key for key in keys if set(key) <= set(columns) and key not in optional]
-    return TablePlan(name, known, columns, formulas, unique, trust)
+    return TablePlan(name, known, columns, formulas, unique, trusts_data)
 
 
-def _cover_parents(table: TablePlan, tables: dict[str, TablePlan], analysis: Analysis) -> None:
+def _cover_parents(table: TablePlan, tables: _Tables, analysis: Analysis) -> None:
     """Where each real parent has children to sum up, a join to them loses none."""
     sample = table.profile.sample
     for name, formula in table.formulas.items():
@@ -114,11 +115,9 @@ def _cover_parents(table: TablePlan, tables: dict[str, TablePlan], analysis: Ana
                 tables[formula.link.table].covering = formula.link
 
 
-def _is_lookup(table: TablePlan, tables: dict[str, TablePlan]) -> bool:
+def _is_lookup(table: TablePlan, tables: _Tables) -> bool:
     """Codes with their labels, such as genders or statuses, which a query may write out."""
     profile, width = table.profile, len(table.columns)
-    if table.trust < Trust.ALL:
-        return False
     if table.links or not table.referenced or profile.sample.size < 2 or width > _LOOKUP_WIDTH:
         return False
     labels = [
@@ -133,52 +132,51 @@ def _is_lookup(table: TablePlan, tables: dict[str, TablePlan]) -> bool:
     )
 
 
-def _has(tables: dict[str, TablePlan], place: Place) -> bool:
+def _has(tables: _Tables, place: Place) -> bool:
     return place.table in tables and place.column in tables[place.table].columns
 
 
-def _is_usable(link: Link, tables: dict[str, TablePlan]) -> bool:
+def _is_usable(link: Link, tables: _Tables) -> bool:
     ends = [(link.table, link.columns), (link.parent, link.references)]
     return link[:2] != link[2:4] and all(
         _has(tables, Place(table, column)) for table, columns in ends for column in columns
     )
 
 
-def _parent_of(tables: dict[str, TablePlan], table: str, column: str) -> Place | None:
+def _parent_of(tables: _Tables, table: str, column: str) -> Place | None:
     for link in tables[table].links:
         if column in link.columns and link.strict and column not in tables[table].sources:
             return Place(link.parent, link.references[link.columns.index(column)])
     return None
 
 
-def _copied_from(tables: dict[str, TablePlan], table: str, column: str) -> Place | None:
+def _copied_from(tables: _Tables, table: str, column: str) -> Place | None:
     """A parent with one child has that child's value as its sum, so a rollup counts too."""
-    formula = tables[table].formulas.get(column) if table in tables else None
+    formula = tables[table].formulas.get(column)
     if not formula or not formula.link or not formula.sources:
         return None
     kinds = {s: tables[s.table].profile.sample.distinct[s.column] for s in formula.sources}
     return max(formula.sources, key=kinds.__getitem__)
 
 
-def _origin(tables: dict[str, TablePlan], place: Place) -> Place:
-    seen = {place}
-    while (source := _copied_from(tables, *place)) and source not in seen:
-        seen.add(place := source)
-    return place
-
-
-def _source(tables: dict[str, TablePlan], place: Place) -> Place:
-    """Where a column's values first come from."""
+def _source(tables: _Tables, place: Place, *, by_links: bool = True) -> Place:
+    """Where a column's values first come from, through copies and perhaps through references."""
     seen = {place}
     while place.table in tables:
-        source = _copied_from(tables, *place) or _parent_of(tables, *place)
+        source = _copied_from(tables, *place) or (by_links and _parent_of(tables, *place))
         if not source or source in seen:
             break
         seen.add(place := source)
     return place
 
 
-def _link_pair(tables: dict[str, TablePlan], one: Place, other: Place, *, is_join: bool) -> None:
+def _originals(tables: _Tables, places: list[Place]) -> list[Place]:
+    """These columns, or those that they are copies of, where values are drawn for them."""
+    sources = (_source(tables, place, by_links=False) for place in places)
+    return [source for source in sources if _has(tables, source)]
+
+
+def _link_pair(tables: _Tables, one: Place, other: Place, *, is_join: bool) -> None:
     """A join that gold makes is a key, declared or not. Other pairs only share some values."""
     forms = [tables[end.table].profile.forms[end.column] for end in (one, other)]
     has_data = all(tables[end.table].profile.sample.values[end.column] for end in (one, other))
@@ -204,17 +202,13 @@ def _link_pair(tables: dict[str, TablePlan], one: Place, other: Place, *, is_joi
         return
     is_key = (parent.column,) in tables[parent.table].unique
     own, theirs = (set(tables[t].profile.sample.values[column]) for t, column in (child, parent))
-    is_strict = is_key and (
-        is_join or (bool(own) and own <= theirs and child.table != parent.table)
-    )
-    link = Link(child.table, (child.column,), parent.table, (parent.column,), is_strict)
+    refers = is_join or (bool(own) and own <= theirs and child.table != parent.table)
+    link = Link(child.table, (child.column,), parent.table, (parent.column,), is_key and refers)
     if all(child.column not in known.columns for known in tables[child.table].links):
         tables[child.table].links.append(link)
 
 
-def _let_names_identify(
-    tables: dict[str, TablePlan], analysis: Analysis, gold_tables: list[str]
-) -> None:
+def _let_names_identify(tables: _Tables, analysis: Analysis, gold_tables: list[str]) -> None:
     """A gold that tells rows apart by a name that hardly ever repeats takes it never to repeat."""
     parents = {link.parent for name in gold_tables for link in tables[name].links}
     repeating = analysis.repeating + [one for one in analysis.grouped if one.table not in parents]
@@ -247,9 +241,7 @@ def _let_measures_repeat(table: TablePlan, analysis: Analysis) -> None:
     ]
 
 
-def _let_groups_form(
-    tables: dict[str, TablePlan], analysis: Analysis, gold_tables: list[str]
-) -> None:
+def _let_groups_form(tables: _Tables, analysis: Analysis, gold_tables: list[str]) -> None:
     """A gold that counts by a column expects it to repeat, though the real data has not yet."""
     grouped_tables = {place.table for place in analysis.grouped}
     references = [
@@ -259,16 +251,15 @@ def _let_groups_form(
         if link.parent in gold_tables
         and (link.parent in grouped_tables or Place(name, link.columns[0]) in analysis.grouped)
     ]
-    for place in references or analysis.grouped[:1] * (
-        len(gold_tables) == len(analysis.grouped) == 1
-    ):
+    is_simple = len(gold_tables) == len(analysis.grouped) == 1
+    for place in references or analysis.grouped * is_simple:
         key = (place.column,)
         if _has(tables, place) and key not in tables[place.table].profile.table.unique:
             table = tables[place.table]
             table.unique = [other for other in table.unique if other != key]
 
 
-def _place_conditions(tables: dict[str, TablePlan], analysis: Analysis) -> None:
+def _place_conditions(tables: _Tables, analysis: Analysis) -> None:
     """A condition on a reference or a copy is met in the table that the value comes from."""
     sharing = defaultdict(list)
     for link in (link for table in tables.values() for link in table.links if not link.strict):
@@ -281,39 +272,17 @@ def _place_conditions(tables: dict[str, TablePlan], analysis: Analysis) -> None:
         for moved in places:
             if all(_has(tables, place) and not _parent_of(tables, *place) for place in moved):
                 tables[moved[0].table].conditions.append(condition._replace(places=moved))
-    for place in analysis.sorted_by if analysis.reach else ():
-        if _has(tables, place := _origin(tables, place)):
-            tables[place.table].sorted_by.add(place.column)
+    for place in _originals(tables, analysis.sorted_by if analysis.reach else []):
+        tables[place.table].sorted_by.add(place.column)
     # NULL sorts first, so `ORDER BY x LIMIT 1` would part from `min(x)`, which means the same.
     # And it would part a sum divided by a count from the average.
-    for place in analysis.sorted_by + analysis.summed:
-        if _has(tables, place := _origin(tables, place)):
-            tables[place.table].present.add(place.column)
-    for place in analysis.averaged:
-        if _has(tables, place := _origin(tables, place)):
-            tables[place.table].averaged.add(place.column)
+    for place in _originals(tables, analysis.sorted_by + analysis.summed):
+        tables[place.table].present.add(place.column)
+    for place in _originals(tables, analysis.averaged):
+        tables[place.table].averaged.add(place.column)
 
 
-def _parents_first(
-    names: Iterable[str], tables: dict[str, TablePlan], after: Collection[str] = ()
-) -> list[str]:
-    """With their ancestors. In a circle, one table has to come before its parent."""
-    order: list[str] = []
-    seen = set(after)
-
-    def visit(name: str) -> None:
-        if name not in seen:
-            seen.add(name)
-            for link in tables[name].links + tables[name].unsteered:
-                visit(link.parent)
-            order.append(name)
-
-    for name in names:
-        visit(name)
-    return order
-
-
-def start_circles(tables: dict[str, TablePlan]) -> None:
+def _start_circles(tables: _Tables) -> None:
     """Let a column draw its own values if its references never reach one that does.
 
     Such is the tenant in `FOREIGN KEY (tenant, boss) REFERENCES staff (tenant, id)`.

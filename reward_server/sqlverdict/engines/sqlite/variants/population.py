@@ -74,16 +74,11 @@ class Population:
             count = most if spec.plan.name in in_circle else self._count(spec, most)
             self._drafts[spec.plan.name] = self._draft(spec, count)
         for spec in specs:
-            draft = self._drafts[spec.plan.name]
             for link in spec.links:
                 self._refer(spec, link)
-            self._insert(spec, draft)
+            self._insert(spec, self._drafts[spec.plan.name])
             self._may_dangle |= bool(spec.plan.unsteered) or spec.plan.name in in_circle
-        if self._may_dangle:
-            drop_dangling([spec.plan for spec in self._specs], self._scratch)
-        for spec in reversed(self._specs):
-            for update in spec.updates:
-                self._scratch.write(update)
+        settle(self._specs, self._scratch, may_dangle=self._may_dangle)
 
     def _count(self, spec: TableSpec, most: int) -> int:
         plan, random = spec.plan, self._chance.random
@@ -103,18 +98,15 @@ class Population:
 
     def _draft(self, spec: TableSpec, count: int) -> _Draft:
         style, chance, plan = self._style, self._chance, spec.plan
-        crowd, extra = style.crowd, 0
-        if crowd and plan.name in style.crowded:
-            extra = crowd.size
+        crowd = style.crowd
+        extra = crowd.size if crowd and plan.name in style.crowded else 0
         is_crowded = crowd is not None and crowd.place.table == plan.name
         wants = self._wants(spec, count, extra)
         count += extra
         drawn = []
         for at, (domain, aim) in enumerate(zip(spec.domains, spec.aims, strict=True)):
             unique = bool(domain.unique)
-            distinct = unique or bool(
-                crowd and extra and (style.variety > 1 or _in_a_key(spec, domain.columns))
-            )
+            distinct = unique or bool(extra and self._is_spread(spec, domain.columns))
             if aim:
                 rows = draw_aimed(aim, wants[at], style, chance, distinct=distinct, unique=unique)
             else:
@@ -220,16 +212,15 @@ class Population:
                 h if at is None else h + heat[at] for h, at in zip(draft.heat, chosen, strict=True)
             ]
         for name, key in zip(link.columns, keys, strict=True):
-            if link.strict:
-                if name not in settled:
-                    # A row with no parent keeps the rest of its key, such as the tenant.
-                    picks = chosen if name in optional else named
-                    draft.columns[name] = [None if at is None else key[at] for at in picks]
-            else:
+            if not link.strict:
                 draft.columns[name] = [
                     own if at is None or key[at] is None else key[at]
                     for own, at in zip(draft.columns[name], chosen, strict=True)
                 ]
+            elif name not in settled:
+                # A row with no parent keeps the rest of its key, such as the tenant.
+                picks = chosen if name in optional else named
+                draft.columns[name] = [None if at is None else key[at] for at in picks]
         settled.update(link.columns)
 
     def _ancestors(self, spec: TableSpec, draft: _Draft, link: Link) -> list[int | None]:
@@ -265,7 +256,7 @@ class Population:
             ]
             draft.dropped.update(row for row, at in enumerate(chosen) if at is None)
             return chosen
-        if not plan.aimed_links or link not in plan.aimed_links:
+        if link not in plan.aimed_links:
             # Two references to one table are not to favour the same parents.
             start = int(random() * len(hot)) * (random() < 0.5)
             hot = hot[start:] + hot[:start]
@@ -274,7 +265,7 @@ class Population:
         if draft.crowd and style.crowd:
             if style.crowd.place.column in link.columns:
                 chosen[: draft.crowd] = chosen[:1] * draft.crowd
-            elif style.variety > 1 or _in_a_key(spec, link.columns):
+            elif self._is_spread(spec, link.columns):
                 chosen[: draft.crowd] = (hot * draft.crowd)[: draft.crowd]
         if link == plan.covering and parent.is_done:
             childless = sorted(
@@ -286,9 +277,8 @@ class Population:
 
     def _insert(self, spec: TableSpec, draft: _Draft) -> None:
         plan, scratch, columns = spec.plan, self._scratch, draft.columns
-        dropped = draft.dropped
-        keys = plan.unique if self._edit else spec.keys
-        for key in keys:
+        dropped, crowd = draft.dropped, self._style.crowd
+        for key in plan.unique if self._edit else spec.keys:
             values = list(zip(*(columns[name] for name in key), strict=True))
             if len(set(values)) < len(values):
                 first: dict[Row, int] = {}
@@ -305,11 +295,7 @@ class Population:
             for name in link.columns:
                 if None in columns[name] and not plan.profile.sample.null_share[name]:
                     dropped.update(at for at, value in enumerate(columns[name]) if value is None)
-        if (
-            draft.crowd
-            and self._style.crowd
-            and (shared := columns.get(self._style.crowd.place.column))
-        ):
+        if draft.crowd and crowd and (shared := columns.get(crowd.place.column)):
             dropped.update(
                 at
                 for at in range(draft.crowd, draft.count)
@@ -319,13 +305,9 @@ class Population:
         order = [at for at in range(draft.count) if at not in dropped]
         random = self._chance.random
         order.sort(key=lambda _: random())
-        try:
-            is_whole = scratch.write_each(spec.insert, [rows[at] for at in order]) == len(order)
-        except apsw.Error:
-            is_whole = False
-        if not is_whole:
+        if not insert_rows(scratch, spec, [rows[at] for at in order]):
             scratch.write(f"DELETE FROM {quote_name(plan.name)}")
-            dropped.update(at for at in order if not _inserts(scratch, spec.insert, rows[at]))
+            dropped.update(at for at in order if not insert_rows(scratch, spec, [rows[at]]))
         if dropped:
             kept = [at not in dropped for at in range(draft.count)]
             draft.columns = {name: list(compress(cells, kept)) for name, cells in columns.items()}
@@ -334,28 +316,33 @@ class Population:
             self._may_dangle |= any(link.parent == link.table for link in spec.links)
         draft.is_done = True
 
-
-def _in_a_key(spec: TableSpec, columns: Sequence[str]) -> bool:
-    return any(name in key for key in spec.keys for name in columns)
+    def _is_spread(self, spec: TableSpec, columns: Sequence[str]) -> bool:
+        """Whether each row of a crowd gets a value of its own in these columns."""
+        return self._style.variety > 1 or any(name in key for key in spec.keys for name in columns)
 
 
 def _is_optional(plan: TablePlan, name: str) -> bool:
     return plan.profile.sample.null_share[name] > (0 if plan.seeks_absence else _OPTIONAL_SHARE)
 
 
-def _inserts(scratch: Scratch, insert: str, row: Row) -> bool:
+def insert_rows(scratch: Scratch, spec: TableSpec, rows: Sequence[Row]) -> bool:
+    """Whether the table took them all."""
     try:
-        return scratch.write_each(insert, [row]) == 1
+        return scratch.write_each(spec.insert, rows) == len(rows)
     except apsw.Error:
         return False
 
 
-def drop_dangling(tables: Sequence[TablePlan], scratch: Scratch) -> None:
-    """Delete rows that refer to nothing, then those that referred to them, and so on."""
-    links = [link for table in tables for link in table.links + table.unsteered if link.strict]
-    deletions = list(map(_deletion, links))
-    while sum(map(scratch.write, deletions)):
-        pass
+def settle(specs: Sequence[TableSpec], scratch: Scratch, *, may_dangle: bool) -> None:
+    """Delete rows that refer to nothing, and those that referred to them. Then compute rollups."""
+    if may_dangle:
+        links = [link for spec in specs for link in spec.plan.links + spec.plan.unsteered]
+        deletions = [_deletion(link) for link in links if link.strict]
+        while sum(map(scratch.write, deletions)):
+            pass
+    for spec in reversed(specs):
+        for update in spec.updates:
+            scratch.write(update)
 
 
 def _deletion(link: Link) -> str:

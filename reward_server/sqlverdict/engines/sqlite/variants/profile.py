@@ -2,15 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any
 
 from sqlverdict.answer import Row
+from sqlverdict.engines.limits import Limits
 from sqlverdict.engines.sqlite.variants.analysis import analyse_query
 from sqlverdict.engines.sqlite.variants.formats import Format, shaped_for
 from sqlverdict.engines.sqlite.variants.formulas import Formula, find_formulas
+from sqlverdict.engines.sqlite.variants.images import make_template
 from sqlverdict.engines.sqlite.variants.layout import Layout, Link, Place, Table, names_in
 from sqlverdict.engines.sqlite.variants.sample import Fetch, TableSample, take_sample
 from sqlverdict.sql.statement import quote_name
@@ -32,11 +32,8 @@ class TableProfile:
     def stock(self, column: str, size: int, *, is_unique: bool, is_read: bool) -> list[Row]:
         """Distinct values to draw from, in a fixed order: `size` or more for a unique column."""
         key = column, size, is_unique, is_read
-        if key not in self.stocks:
-            self.stocks[key] = [(value,) for value in self._values(*key)]
-        return self.stocks[key]
-
-    def _values(self, column: str, size: int, is_unique: bool, is_read: bool) -> list[Any]:
+        if key in self.stocks:
+            return self.stocks[key]
         form, chance = self.forms[column], Random(column)
         values = dict.fromkeys(form.values)
         # A column of one value must vary if gold reads it, or that value would pass as an answer.
@@ -56,7 +53,8 @@ class TableProfile:
             usual = max(lengths, key=lengths.count)  # so that text and number sort alike
             found = [value for value in found if len(value) == usual]
         chance.shuffle(found)
-        return found
+        self.stocks[key] = [(value,) for value in found]
+        return self.stocks[key]
 
 
 class Profile:
@@ -64,17 +62,17 @@ class Profile:
         self.layout = layout
         self.fetch = fetch
         self.size_bytes = sum(_OBJECT_BYTES * (2 + len(t.columns)) for t in layout.tables.values())
-        #: Empty databases, by the tables that they were to hold, and the tables that they do hold.
-        self.templates: dict[tuple[str, ...], tuple[bytes, set[str]]] = {}
+        self._templates: dict[tuple[str, ...], tuple[bytes, list[str]]] = {}
         self._tables: dict[str, TableProfile] = {}
         self._formulas: dict[str, dict[str, Formula]] = {}
         self._links: dict[str, list[Link]] = {}
         self._guessed = _guessed_links(layout)
+        self._possible = {name: t.links + self._guessed[name] for name, t in layout.tables.items()}
         self._parents, self._children = defaultdict(list), defaultdict(list)
-        for name, table in layout.tables.items():
-            for link in table.links + self._guessed[name]:
+        for name, links in self._possible.items():
+            for link in links:
                 self._parents[name].append(link.parent)
-                self._children[link.parent].append(link)
+                self._children[link.parent].append(name)
 
     def table(self, name: str) -> TableProfile:
         if name not in self._tables:
@@ -114,14 +112,9 @@ class Profile:
 
     def _holding(self, name: str) -> dict[str, Formula]:
         if name not in self._formulas:
-            near = dict.fromkeys([*self._parents[name], *(k.table for k in self._children[name])])
-            links = self.links(name) + [
-                link
-                for other in near
-                for link in self.layout.tables[other].links + self._guessed[other]
-                if other != name
-            ]
-            sample = self.table(name).sample
+            near = dict.fromkeys([*self._parents[name], *self._children[name]])
+            theirs = [link for other in near if other != name for link in self._possible[other]]
+            links, sample = self.links(name) + theirs, self.table(name).sample
             self._formulas[name] = find_formulas(name, self.layout, links, sample, self.fetch)
         return self._formulas[name]
 
@@ -129,7 +122,16 @@ class Profile:
         formula = self.formulas(place.table).get(place.column)
         return formula.sql if formula and not formula.link else None
 
-    def nearest(self, wanted: list[str]) -> list[str]:
+    def template(self, wanted: list[str], limits: Limits) -> tuple[bytes, list[str]]:
+        """An empty database for these tables and those near them, and the tables that it holds."""
+        chosen = tuple(self._nearest(wanted))
+        if chosen not in self._templates:
+            tables = (self.layout.tables[name] for name in chosen)
+            self._templates[chosen] = make_template(tables, self.layout.views.values(), limits)
+            self.size_bytes += len(self._templates[chosen][0])
+        return self._templates[chosen]
+
+    def _nearest(self, wanted: list[str]) -> list[str]:
         """These tables and all that they refer to; then others by distance, while there is room."""
         chosen: dict[str, None] = {}
         waiting = list(wanted)
@@ -142,7 +144,7 @@ class Profile:
                     chosen[table] = None
                     parents = dict.fromkeys(self._parents[table])
                     line += [one for one in parents if one not in chosen and one not in line]
-                    waiting += [link.table for link in self._children[table]]
+                    waiting += self._children[table]
         return [name for name in self.layout.tables if name in chosen]
 
     def _forms(self, table: Table, sample: TableSample) -> tuple[dict[str, Format], frozenset[str]]:
@@ -154,18 +156,18 @@ class Profile:
             if not values and (literals := allowed.get(key)):
                 near = [value for literal in literals for value in form.around(literal)]
                 form = Format(column.name, column.type, near + form.values * bool(form.scale))
-            if not values and form.is_text and (tests := _checks_on(table, key)):
+            if not values and form.is_text:
+                tests = " ".join(check for check in table.checks if key in names_in(check))
                 form = Format(column.name, column.type, form.values + shaped_for(tests, form))
             forms[key] = form
-            is_code = len(values) <= 4 and not any(map(_has_a_fraction, values))
-            if (key in sample.closed and is_code) or (
-                not form.scale and (key in sample.closed or key in allowed)
-            ):
+            is_code = len(values) <= 4 and all(v.is_integer() for v in values if type(v) is float)
+            is_listed = key in sample.closed or key in allowed
+            if (key in sample.closed and is_code) or (is_listed and not form.scale):
                 closed.add(key)
         return forms, frozenset(closed)
 
-    def _named_in_checks(self, table: Table) -> dict[str, list[Any]]:
-        literals: defaultdict[str, list[Any]] = defaultdict(list)
+    def _named_in_checks(self, table: Table) -> dict[str, list[str]]:
+        literals: defaultdict[str, list[str]] = defaultdict(list)
         for check in table.checks:
             query = f"SELECT 1 FROM {quote_name(table.name)} WHERE {check}"
             for condition in analyse_query(query, self.layout).conditions:
@@ -182,14 +184,6 @@ class Profile:
         return all(parent.scale.point(value) is not None for value in own)
 
 
-def _checks_on(table: Table, column: str) -> str:
-    return " ".join(check for check in table.checks if column in names_in(check))
-
-
-def _has_a_fraction(value: Any) -> bool:
-    return isinstance(value, float) and not value.is_integer()
-
-
 def _guessed_links(layout: Layout) -> defaultdict[str, list[Link]]:
     """Columns named after another table's key, such as `customer_id` or `eye_colour_id`."""
     keys: dict[str, Place] = {}
@@ -204,12 +198,9 @@ def _guessed_links(layout: Layout) -> defaultdict[str, list[Link]]:
     links = defaultdict(list)
     for name, table in layout.tables.items():
         for column in table.columns:
-            parent = next(filter(None, map(keys.get, _endings(column))), None)
+            words = column.split("_")
+            endings = ["_".join(words[at:]) for at in range(max(1, len(words) - 1))]
+            parent = next(filter(None, map(keys.get, endings)), None)
             if parent and parent.table != name and (column,) != table.primary_key:
                 links[name].append(Link(name, (column,), parent.table, (parent.column,)))
     return links
-
-
-def _endings(column: str) -> Iterable[str]:
-    words = column.split("_")
-    return ["_".join(words[at:]) for at in range(max(1, len(words) - 1))]

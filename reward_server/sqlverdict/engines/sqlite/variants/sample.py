@@ -35,7 +35,6 @@ class TableSample:
     size: int
     #: Spread over the sample, or all of a small table.
     rows: list[Row]
-    is_whole: bool
     #: Distinct values that are not NULL, spread over the sample, with the least and the greatest.
     values: dict[str, list[Any]]
     distinct: dict[str, int]
@@ -50,13 +49,8 @@ class TableSample:
     determines: list[tuple[str, str]]
     #: The first column's value settles whether the second is NULL.
     settles_null: list[tuple[str, str]]
-
     #: Pairs of dates of which the first is never the later, such as a start and an end.
     precedes: list[tuple[str, str]]
-
-    def writable(self, rows: Sequence[Row]) -> list[Row]:
-        """Rows from `read_rows`, with another value in place of one that cannot be copied."""
-        return _writable(rows, self.values)
 
 
 def read_rows(table: Table, source: str, rest: str) -> str:
@@ -105,26 +99,26 @@ def take_sample(table: Table, fetch: Fetch) -> TableSample:
     for names in _possible_keys(table, repeating, values):
         if _count_distinct(*(cells[name] for name in names)) == len(rows) > 1:
             unique.append(names)
-    single = [link for link in table.links if len(link.columns) == 1]
+    single = [(link.columns[0], link[2:]) for link in table.links if len(link.columns) == 1]
     apart = [
-        (one.columns[0], other.columns[0])
-        for one, other in combinations(single, 2)
-        if rows
-        and one[2:] == other[2:]
-        and all(map(_differ, cells[one.columns[0]], cells[other.columns[0]]))
+        (one, other)
+        for (one, parent), (other, other_parent) in combinations(single, 2)
+        if rows and parent == other_parent
+        if all(a is None or a != b for a, b in zip(cells[one], cells[other], strict=True))
     ]
-    plain = {name: column for name, column in cells.items() if not _is_a_key(table, name)}
+    keys = set(table.primary_key).union(*(link.columns for link in table.links))
+    plain = {name: column for name, column in cells.items() if name not in keys}
     determinants = [name for name in plain if name in closed][:_DETERMINANTS_TRIED]
     nullness = {
         name: tuple(value is None for value in column)
         for name, column in plain.items()
         if 0 < null_share[name] < 1
     }
+    dates = {name: plain[name] for name in plain if any(map(is_date, values[name][:1]))}
     is_whole = is_whole and len(rows) <= _ROWS_KEPT_WHOLE
     return TableSample(
         len(rows),
-        _writable(rows if is_whole else _spread(rows, _ROWS_KEPT), values),
-        is_whole,
+        writable(rows if is_whole else _spread(rows, _ROWS_KEPT), values),
         values,
         distinct,
         null_share,
@@ -133,11 +127,7 @@ def take_sample(table: Table, fetch: Fetch) -> TableSample:
         apart,
         list(_dependencies(cells, determinants, {name: plain[name] for name in determinants})),
         list(_dependencies(cells, [n for n in determinants if distinct[n] <= 12], nullness)),
-        list(
-            _in_sequence(
-                {name: plain[name] for name in plain if any(map(is_date, values[name][:1]))}
-            )
-        ),
+        list(_in_sequence(dates)),
     )
 
 
@@ -156,10 +146,6 @@ def _some_of(distinct: list[Any]) -> list[Any]:
         alike = [value for value in values if type(value) is type(some[0])]
         some += [min(alike), max(alike)]
     return list(filter(_is_writable, dict.fromkeys(some)))
-
-
-def _is_a_key(table: Table, name: str) -> bool:
-    return name in table.primary_key or any(name in link.columns for link in table.links)
 
 
 def _possible_keys(
@@ -207,11 +193,8 @@ def _spread(items: list[Any], count: int) -> list[Any]:
     return items[:: max(1, -(-len(items) // count))]
 
 
-def _differ(one: Any, other: Any) -> bool:
-    return one is None or one != other
-
-
-def _writable(rows: Sequence[Row], values: dict[str, list[Any]]) -> list[Row]:
+def writable(rows: Sequence[Row], values: dict[str, list[Any]]) -> list[Row]:
+    """Rows from `read_rows`, with one of a sample's `values` for each that cannot be copied."""
     return [
         row
         if all(map(_is_writable, row))

@@ -13,8 +13,6 @@ from itertools import count
 from random import Random
 from typing import NamedTuple
 
-import apsw
-
 from sqlverdict.answer import Answer, QueryError, Row, says_something
 from sqlverdict.compare.rows import Expected, fits
 from sqlverdict.compare.ties import Ties, find_ties
@@ -27,8 +25,8 @@ from sqlverdict.engines.sqlite.variants.mutants import (
     ranking_subqueries,
     rephrasings_of,
 )
-from sqlverdict.engines.sqlite.variants.population import Population, drop_dangling
-from sqlverdict.engines.sqlite.variants.sample import Fetch, first_rows
+from sqlverdict.engines.sqlite.variants.population import Population, insert_rows, settle
+from sqlverdict.engines.sqlite.variants.sample import Fetch, first_rows, writable
 from sqlverdict.sql.outline import outline_of
 from sqlverdict.sql.statement import quote_name
 
@@ -73,16 +71,13 @@ def _countable(analysis: Analysis, core: Sequence[TableSpec]) -> list[str]:
     """Columns of the table whose rows gold counts, which can repeat within a group."""
     aliases = {table: alias for alias, table in analysis.counted}
     plan = next((one.plan for one in reversed(core) if one.plan.name in aliases), None)
-    return (
-        [
-            f"{quote_name(aliases[plan.name])}.{quote_name(name)}"
-            for name in plan.columns
-            if not any(name in key for key in plan.unique)
-            and (plan.name, name) not in analysis.grouped
-        ][:_MOST_COUNTABLE]
-        if plan
-        else []
-    )
+    if not plan:
+        return []
+    return [
+        f"{quote_name(aliases[plan.name])}.{quote_name(name)}"
+        for name in plan.columns
+        if not any(name in key for key in plan.unique) and (plan.name, name) not in analysis.grouped
+    ][:_MOST_COUNTABLE]
 
 
 class Excerpts:
@@ -100,10 +95,9 @@ class Excerpts:
             table = plan.profile.table
             rows = first_rows(table, fetch)[0][: max(room // len(table.columns), 50)]
             room -= len(rows) * len(table.columns)
+            rows = writable(rows, plan.profile.sample.values)
             positions = list(map(list(table.columns).index, plan.columns))
-            self._rows[plan.name] = [
-                tuple(row[at] for at in positions) for row in plan.profile.sample.writable(rows)
-            ]
+            self._rows[plan.name] = [tuple(row[at] for at in positions) for row in rows]
 
     def fill(self, scratch: Scratch, chance: Random) -> None:
         share = chance.choice((0.05, 0.15, 0.4)) / len(self._read)
@@ -112,12 +106,8 @@ class Excerpts:
             if spec in self._read and len(rows) > 1:
                 gone = set(chance.sample(range(len(rows)), math.ceil(share * len(rows))))
                 rows = [row for at, row in enumerate(rows) if at not in gone]
-            with contextlib.suppress(apsw.Error):
-                scratch.write_each(spec.insert, rows)
-        drop_dangling([spec.plan for spec in self._specs], scratch)
-        for spec in reversed(self._specs):
-            for update in spec.updates:
-                scratch.write(update)
+            insert_rows(scratch, spec, rows)
+        settle(self._specs, scratch, may_dangle=True)
 
 
 class Search:
@@ -174,7 +164,7 @@ class Search:
             trial = last = self._try(style, seed)
             if trial is None:
                 continue
-            if self._is_short(trial):
+            if len(trial.gold.rows) < self._fewest_rows:
                 best = best or trial
                 continue
             is_telling = self._says_something(trial.gold.rows)
@@ -192,9 +182,6 @@ class Search:
                 break
         return best if best is last or not best else self._try(best.style, best.seed)
 
-    def _is_short(self, trial: _Trial) -> bool:
-        return len(trial.gold.rows) < self._fewest_rows
-
     def _cold(self) -> _Trial | None:
         """Gold's values are there, but no row that would join them up."""
         if self._fewest_rows or not any(spec.plan.aimed_links for spec in self._core):
@@ -205,7 +192,7 @@ class Search:
         for decoy in self._decoys:
             for model in [trial for trial in self._telling if trial.population][:_TWINS_TRIED]:
                 twin = self._try(model.style, model.seed, decoy)
-                if not twin or self._is_short(twin):
+                if not twin or len(twin.gold.rows) < self._fewest_rows:
                     continue
                 if decoy.move is Move.NONE or not same_bag(twin.gold.rows, model.gold.rows):
                     return twin._replace(seed=-1)
@@ -268,19 +255,16 @@ class Search:
 
     def _kills(self, gold: list[Row]) -> bool:
         """Strikes off the mutants that the scratch database tells from gold."""
-        alive = []
-        broken = 0
+        alive, has_killed = [], False
         for mutant in self._mutants:
-            try:
+            with contextlib.suppress(QueryError):  # an edit may have broken the query
                 rows = self._scratch.ask(mutant)
-            except QueryError:
-                broken += 1
-                continue
-            if rows == gold or (not self._outline.ordered and same_bag(gold, rows)):
-                alive.append(mutant)
-        killed = len(self._mutants) - broken - len(alive)
+                if rows == gold or (not self._outline.ordered and same_bag(gold, rows)):
+                    alive.append(mutant)
+                else:
+                    has_killed = True
         self._mutants = alive
-        return killed > 0
+        return has_killed
 
     def _keep(self, number: int, trial: _Trial) -> Variant | None:
         rows = trial.gold.rows

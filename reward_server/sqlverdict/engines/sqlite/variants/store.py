@@ -2,17 +2,14 @@
 
 import contextlib
 import marshal
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, NamedTuple
-
-import apsw
 
 from sqlverdict.answer import Answer, QueryError, Row, says_something
 from sqlverdict.caches import SharedCache, SizedCache
 from sqlverdict.compare.ties import Ties
-from sqlverdict.engines.base import NoVariantsError
+from sqlverdict.engines.base import Gold, NoVariantsError
 from sqlverdict.engines.limits import MEGABYTE, Budget, Limits, Phase
 from sqlverdict.engines.sqlite.connection import Snapshot
 from sqlverdict.engines.sqlite.sandbox import Sandbox
@@ -21,12 +18,11 @@ from sqlverdict.engines.sqlite.variants.aims import Aiming
 from sqlverdict.engines.sqlite.variants.analysis import Analysis, analyse_query
 from sqlverdict.engines.sqlite.variants.domains import domains_of
 from sqlverdict.engines.sqlite.variants.drawing import TableSpec, most_rows
-from sqlverdict.engines.sqlite.variants.images import Image, Scratch, Viewer, make_template
+from sqlverdict.engines.sqlite.variants.images import Image, Scratch
 from sqlverdict.engines.sqlite.variants.layout import Place, fold, read_layout
-from sqlverdict.engines.sqlite.variants.plan import TablePlan, Trust
+from sqlverdict.engines.sqlite.variants.plan import TablePlan
 from sqlverdict.engines.sqlite.variants.planning import depended_on, make_plan
 from sqlverdict.engines.sqlite.variants.profile import Profile
-from sqlverdict.engines.sqlite.variants.sample import Fetch
 from sqlverdict.engines.sqlite.variants.search import Search, Variant, same_bag
 from sqlverdict.errors import DatabaseError
 from sqlverdict.sql.statement import single_query
@@ -53,47 +49,17 @@ class VariantStream(NamedTuple):
     variants: Iterator[Variant | None]
 
 
-@dataclass(frozen=True)
-class Builder:
-    profile: Profile
-    limits: Limits
-    trust: Trust
-    #: Looks for real rows that pass a condition.
-    look: Fetch
-
-    @contextlib.contextmanager
-    def start(self, gold: str, real: Answer, touched: list[Place]) -> Iterator[VariantStream]:
-        """`touched` is what SQLite's authorizer saw gold read. Raises NoVariantsError."""
-        profile, layout = self.profile, self.profile.layout
-        analysis = analyse_query(gold, layout, profile.row_formula)
-        # The authorizer sees neither the columns of USING nor a table that has no others.
-        touched = touched + [Place(table, "") for table in analysis.tables]
-        touched += [place for pair in analysis.pairs for place in pair[:2]]
-        read = depended_on(sorted({p for p in touched if p.table in layout.tables}), profile)
-        if not read:
-            is_stored = any(t in layout.virtual or t.startswith("sqlite_") for t, _ in touched)
-            error = NoVariantsError if is_stored else ReadsNothingError
-            raise error("the gold query reads no ordinary table")
-        chosen = tuple(profile.nearest([place.table for place in read]))
-        if chosen not in profile.templates:
-            tables = (layout.tables[name] for name in chosen)
-            profile.templates[chosen] = make_template(tables, layout.views.values(), self.limits)
-            profile.size_bytes += len(profile.templates[chosen][0])
-        template, made = profile.templates[chosen]
-        names = [name for name in chosen if name in made]
-        with contextlib.closing(Scratch(template, self.limits)) as scratch:
-            of_nothing = _on_empty_tables(gold, scratch)
-
-            def search(trust: Trust) -> Iterator[Variant | None]:
-                plan = make_plan(analysis, read, names, profile, trust)
-                aiming = Aiming(scratch, self.look, real.steps + _STEPS_A_LOOK, analysis)
-                core, rest = [
-                    [_spec(table, most_rows(analysis), scratch, aiming) for table in tables]
-                    for tables in (plan.core, plan.rest)
-                ]
-                return Search(gold, real, analysis, core, rest, scratch, profile.fetch).variants()
-
-            yield VariantStream(analysis, of_nothing, _most_faithful(search, self.trust, analysis))
+def _columns_read(analysis: Analysis, touched: list[Place], profile: Profile) -> list[Place]:
+    """`touched` is what SQLite's authorizer saw gold read. Raises NoVariantsError."""
+    layout = profile.layout
+    # The authorizer sees neither the columns of USING nor a table that has no others.
+    touched = touched + [Place(table, "") for table in analysis.tables]
+    touched += [place for pair in analysis.pairs for place in pair[:2]]
+    if read := depended_on(sorted({p for p in touched if p.table in layout.tables}), profile):
+        return read
+    is_stored = any(t in layout.virtual or t.startswith("sqlite_") for t, _ in touched)
+    error = NoVariantsError if is_stored else ReadsNothingError
+    raise error("the gold query reads no ordinary table")
 
 
 def _spec(table: TablePlan, size: int, scratch: Scratch, aiming: Aiming) -> TableSpec:
@@ -104,13 +70,11 @@ def _spec(table: TablePlan, size: int, scratch: Scratch, aiming: Aiming) -> Tabl
     return TableSpec(table, domains, aims)
 
 
-def _most_faithful(
-    search: Callable[[Trust], Iterator[Variant | None]], trust: Trust, analysis: Analysis
-) -> Iterator[Variant | None]:
-    """Gold overrules the data: if it finds nothing while the data's habits hold, they go."""
+def _most_faithful(searches: Iterable[Search], analysis: Analysis) -> Iterator[Variant | None]:
+    """Gold overrules the data: if it finds nothing under the data's patterns, they go."""
     tried = []
-    for level in dict.fromkeys((trust, Trust.SCHEMA)):
-        variants = search(level)
+    for search in searches:
+        variants = search.variants()
         first: list[Variant | None] = []
         tried.append(chain(first, variants))
         for variant in islice(variants, _FIRST_LOOK):
@@ -149,59 +113,54 @@ class VariantStore:
         self._limits = limits
         self._shared = shared
         self._cache: SizedCache[Any] = SizedCache(limits.variant_cache_mb * MEGABYTE // 2)
-        self._viewer = Viewer(sandbox, limits)
 
-    def of(self, snapshot: Snapshot, gold: str, real: Answer, count: int) -> Built:
-        """Up to `count` variants. `real` is gold's result on the real database."""
-        key = snapshot, gold, count
+    def of(self, gold: Gold[Snapshot], count: int) -> Built:
+        """Up to `count` variants."""
+        key = gold.version, gold.sql, count
         built: Built | None = self._cache.get(key)
         if built is None:
             shared_key = ascii(key).encode()
             if packed := self._shared.get(shared_key):
                 built = _unpack(packed)
             else:
-                built = self._build(snapshot, gold, real, count)
+                built = self._build(gold, count)
                 self._shared.put(shared_key, packed := _pack(built))
             sizes = (_VARIANT_BYTES + _ROW_BYTES * len(one.gold.rows) for one in built.variants)
-            self._cache.put(key, built, _ENTRY_BYTES + len(gold) + len(packed) + sum(sizes))
+            self._cache.put(key, built, _ENTRY_BYTES + len(gold.sql) + len(packed) + sum(sizes))
         return built
 
-    def why_unchecked(self, snapshot: Snapshot, gold: str, real: Answer, count: int) -> str | None:
-        """As `of` would say, but the first two variants usually settle it."""
-        try:
-            with self.stream(snapshot, gold, real) as stream:
-                variants = filter(None, islice(stream.variants, count))
-                return _why_unchecked(variants, real, stream.analysis.aggregates)
-        except NoVariantsError as error:
-            return str(error)
-
-    def connection(self, variant: Variant) -> apsw.Connection:
-        """It holds the variant until the next call."""
-        return self._viewer.show(variant.image)
-
     @contextlib.contextmanager
-    def stream(
-        self, snapshot: Snapshot, query: str, real: Answer, phase: Phase = Phase.GOLD
-    ) -> Iterator[VariantStream]:
+    def stream(self, gold: Gold[Snapshot], phase: Phase = Phase.GOLD) -> Iterator[VariantStream]:
         """Makes variants for a query one by one, and keeps none. Raises NoVariantsError."""
-        query = single_query(query)
+        snapshot, query, real = gold.version, single_query(gold.sql), gold.answer
         profile = self._cache.get(snapshot) or self._profile(snapshot)
         touched = [Place(*map(fold, read)) for read in self._sandbox.reads(snapshot, query)]
         is_gold = phase is Phase.GOLD
-        budget = self._limits.gold_budget if is_gold else self._limits.lone_budget
+        cpu_s = (self._limits.gold_budget if is_gold else self._limits.lone_budget).cpu_s
+        budget = Budget(real.steps + _STEPS_A_LOOK, cpu_s)
 
-        def look(sql: str, steps: float) -> list[Row]:
+        def look(sql: str) -> list[Row]:
             """It holds the query's own conditions, so their author answers for its cost."""
-            return self._sandbox.run(snapshot, sql, Budget(steps, budget.cpu_s), phase).rows
+            return self._sandbox.run(snapshot, sql, budget, phase).rows
 
-        # An answer that is fixed only by the real data's habits does depend on the data.
-        builder = Builder(profile, self._limits, Trust.ALL if is_gold else Trust.SCHEMA, look)
+        def search(trusts_data: bool) -> Search:
+            aiming = Aiming(scratch, look, analysis)
+            core, rest = [
+                [_spec(table, most_rows(analysis), scratch, aiming) for table in tables]
+                for tables in make_plan(analysis, read, names, profile, trusts_data)
+            ]
+            return Search(query, real, analysis, core, rest, scratch, profile.fetch)
+
+        # A candidate's answer that is fixed only by patterns in the data does depend on the data.
+        searches = map(search, [True, False] if is_gold else [False])
         try:
-            with (
-                self._sandbox.confining(phase, budget.cpu_s),
-                builder.start(query, real, touched) as stream,
-            ):
-                yield stream
+            with self._sandbox.confining(phase, cpu_s):
+                analysis = analyse_query(query, profile.layout, profile.row_formula)
+                read = _columns_read(analysis, touched, profile)
+                template, names = profile.template([place.table for place in read], self._limits)
+                with contextlib.closing(Scratch(template, self._limits)) as scratch:
+                    of_nothing = _on_empty_tables(query, scratch)
+                    yield VariantStream(analysis, of_nothing, _most_faithful(searches, analysis))
         except (DatabaseError, NoVariantsError):
             raise
         except Exception as error:
@@ -212,17 +171,15 @@ class VariantStore:
             size = min(profile.size_bytes, self._limits.variant_cache_mb * MEGABYTE // 3)
             self._cache.put(snapshot, profile, size)
 
-    def _build(self, snapshot: Snapshot, gold: str, real: Answer, count: int) -> Built:
+    def _build(self, gold: Gold[Snapshot], count: int) -> Built:
         try:
-            with self.stream(snapshot, gold, real) as stream:
-                variants = list(filter(None, islice(stream.variants, count)))
+            with self.stream(gold) as (analysis, of_nothing, endless):
+                variants = list(filter(None, islice(endless, count)))
         except NoVariantsError as error:
             return Built([], str(error))
-        why = _why_unchecked(variants, real, stream.analysis.aggregates)
-        analysis = stream.analysis
-        return Built(
-            variants, why, analysis.aggregates, analysis.ranks, stream.of_nothing, len(real.rows)
-        )
+        why = why_unchecked(variants, gold.answer, analysis.aggregates)
+        real_count = len(gold.answer.rows)
+        return Built(variants, why, analysis.aggregates, analysis.ranks, of_nothing, real_count)
 
     def _profile(self, snapshot: Snapshot) -> Profile:
         def fetch(sql: str, steps: float) -> list[Row]:
@@ -233,7 +190,7 @@ class VariantStore:
             return Profile(read_layout(connection), fetch)
 
 
-def _why_unchecked(variants: Iterable[Variant], real: Answer, aggregates: bool) -> str | None:
+def why_unchecked(variants: Iterable[Variant], real: Answer, aggregates: bool) -> str | None:
     """Takes no more of `variants` than it needs."""
     has_any = has_telling = has_varied = False
     for variant in variants:
