@@ -1,10 +1,12 @@
 import datetime
+import enum
 import sqlite3
 import subprocess
 import sys
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -62,6 +64,17 @@ def test_rows_as_drivers_give_them():
     assert not compare_rows([(2**53,)], [(Decimal(2**53 + 1),)])
 
 
+def test_times_from_data_frames_and_text_from_enums():
+    tier = enum.Enum("Tier", {"GOLD": "gold"}, type=str)
+    row = (
+        np.datetime64("2020-01-02T03:04:05", "ns"),
+        np.datetime64("NaT", "ns"),
+        pd.NaT,
+        tier.GOLD,
+    )
+    assert compare_rows([("2020-01-02 03:04:05", None, None, "gold")], [row], compare="bird")
+
+
 @pytest.mark.parametrize(
     ("candidate", "words"),
     [
@@ -73,6 +86,12 @@ def test_rows_as_drivers_give_them():
         ([(1,), (1, 2)], r"candidate\[1\] has 2 cells"),
         ([()], r"candidate\[0\] has 0 cells"),
         ([([1],)], r"candidate\[0\] holds a list"),
+        ([frozenset({1})], r"candidate\[0\] is of type frozenset"),
+        ([bytearray(b"\1")], r"candidate\[0\] is of type bytearray"),
+        ([(10**400,)], r"candidate\[0\] holds a number that SQLite cannot store"),
+        ([(Decimal("sNaN"),)], r"candidate\[0\] holds a number that SQLite cannot store"),
+        ([(np.timedelta64(1, "D"),)], r"candidate\[0\] holds a timedelta"),
+        ([(np.clongdouble(1),)], "a cell is a number, text, bytes or None"),
     ],
 )
 def test_what_is_no_table_is_refused(candidate, words):
@@ -83,6 +102,13 @@ def test_what_is_no_table_is_refused(candidate, words):
 def test_an_unknown_mode_is_refused():
     with pytest.raises(InputError, match="choose from fair, loose, bird, spider"):
         compare_rows([], [], compare="exact")
+    with pytest.raises(InputError, match="choose from fair, loose, bird, spider"):
+        compare_rows([], [], compare=["fair"])
+
+
+def test_text_for_ordered_is_not_taken_for_true():
+    with pytest.raises(InputError, match="ordered is 'false'; give True or False"):
+        compare_rows([], [], ordered="false")
 
 
 def test_it_starts_no_process_and_loads_no_engine():

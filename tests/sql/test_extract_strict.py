@@ -70,3 +70,9 @@ def test_the_manuals_example():
     (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert example.count("assert") == 2
     exec(example, {})
+
+
+@pytest.mark.parametrize("answer_in", [5, b"<answer>", ["<answer>"]])
+def test_a_setting_that_is_not_text_is_refused(answer_in):
+    with pytest.raises(InputError, match="write a tag such as <answer>"):
+        extract_sql("SELECT 1", answer_in)

@@ -3,7 +3,7 @@
 import datetime
 import math
 import numbers
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import islice
@@ -17,6 +17,10 @@ from sqlverdict.compare.wording import Difference, other_count, other_values
 from sqlverdict.errors import InputError
 from sqlverdict.sql.outline import Outline
 from sqlverdict.verdict import Cause, CompareMode
+
+_BLOB = bytes | bytearray | memoryview
+# Text and mappings can be iterated too, but would be misread. A set has no order.
+_NOT_A_LIST = str | _BLOB | Mapping | set | frozenset
 
 
 class Candidate(NamedTuple):
@@ -187,10 +191,12 @@ def compare_rows(
     date as its ISO text. With no query to look at, rows that tie on a sort key are not known.
 
     Raises:
-        InputError: The mode is unknown, or a side is not a table of such cells.
+        InputError: An option is not valid, or a side is not a table of such cells.
     """
-    if compare not in MODES:
+    if compare not in list(MODES):
         raise InputError(f"there is no mode {compare!r}; choose from {', '.join(MODES)}")
+    if ordered not in (True, False, None):
+        raise InputError(f"ordered is {ordered!r}; give True or False")
     wanted = _table("gold", gold)
     given = with_width(_table("candidate", candidate), wanted)
     wanted = with_width(wanted, given)
@@ -208,45 +214,41 @@ def compare_rows(
 
 
 def _table(name: str, source: Iterable[Iterable[Any]]) -> Answer:
-    rows = [
-        tuple(
-            _cell(name, at, cell) for cell in _listed(f"{name}[{at}]", "cells, such as (1,)", row)
-        )
-        for at, row in enumerate(_listed(name, "rows, such as [(1,), (2,)]", source))
-    ]
-    for at, row in enumerate(rows):
+    rows: list[Row] = []
+    for at, cells in enumerate(_listed(name, "rows, such as [(1,), (2,)]", source)):
+        where = f"{name}[{at}]"
+        row = tuple(_cell(where, cell) for cell in _listed(where, "cells, such as (1,)", cells))
+        rows.append(row)
         if not row or len(row) != len(rows[0]):
-            raise InputError(
-                f"{name}[{at}] has {len(row)} cells; give each row one for each column"
-            )
+            raise InputError(f"{where} has {len(row)} cells; give each row one for each column")
     return Answer([""] * len(rows[0]) if rows else [], rows)
 
 
-def _listed(name: str, parts: str, value: Any) -> Sequence[Any]:
-    # Text and mappings can be iterated too, but would be misread. A set has no order.
-    if isinstance(value, str | bytes | Mapping | set) or not isinstance(value, Iterable):
-        raise InputError(f"{name} is of type {type(value).__name__}; give a list of {parts}")
-    return list(value)
+def _listed(where: str, parts: str, value: Any) -> Iterable[Any]:
+    if isinstance(value, _NOT_A_LIST) or not isinstance(value, Iterable):
+        raise InputError(f"{where} is of type {type(value).__name__}; give a list of {parts}")
+    return value
 
 
-def _cell(name: str, at: int, value: Any) -> Any:
-    if value is None or type(value) in (int, str, bytes):
+def _cell(where: str, value: Any) -> Any:
+    if getattr(value, "shape", None) == ():  # NumPy's scalars; a time in ns would become an int
+        value = (value.astype("M8[us]") if value.dtype == "datetime64[ns]" else value).item()
+    if value is None or (type(value) is int and value.bit_length() < 64):
         return value
-    if isinstance(value, numbers.Integral):
-        return int(value)
-    if isinstance(value, numbers.Real | Decimal):
-        if math.isnan(number := float(value)):
-            return None
-        return int(value) if isinstance(value, Decimal) and _is_whole(value) else number
-    if isinstance(value, str | datetime.date | datetime.time):
-        return str(value)
-    if isinstance(value, bytes | bytearray | memoryview):
+    if isinstance(value, str):
+        return str.__str__(value)  # an enum's text, not its name
+    if isinstance(value, _BLOB):
         return bytes(value)
-    if getattr(value, "shape", None) == ():  # NumPy's other scalars, such as its booleans
-        return _cell(name, at, value.item())
-    kind = type(value).__name__
-    raise InputError(f"{name}[{at}] holds a {kind}; a cell is a number, text, bytes or None")
-
-
-def _is_whole(value: Decimal) -> bool:
-    return math.isfinite(value) and value == value.to_integral_value()
+    if isinstance(value, datetime.date | datetime.time):
+        return str(value) if value == value else None  # pandas' NaT differs from itself
+    if not isinstance(value, int | float | Decimal | numbers.Real):
+        kind = type(value).__name__
+        raise InputError(f"{where} holds a {kind}; a cell is a number, text, bytes or None")
+    try:
+        number = float(value)
+    except (OverflowError, ValueError) as error:
+        raise InputError(f"{where} holds a number that SQLite cannot store: {error}") from None
+    is_exact = isinstance(value, int | Decimal | numbers.Integral) and math.isfinite(number)
+    if is_exact and value == int(value):
+        return int(value)
+    return None if math.isnan(number) else number

@@ -43,9 +43,9 @@ def extract_sql(completion: str | None, answer_in: str | None = None) -> str | N
     text = completion or ""
     if answer_in is None:
         sql = _anywhere(_reply(text))
-    elif tag := TAG.fullmatch(answer_in):
+    elif tag := TAG.fullmatch(str(answer_in)):
         sql = _in_last_tag(_reply(text, tag[1]), tag[1])
-    elif label := _FENCE_SETTING.fullmatch(answer_in):
+    elif label := _FENCE_SETTING.fullmatch(str(answer_in)):
         sql = _in_last_fence(_reply(text), label[1])
     else:
         raise InputError(
