@@ -7,6 +7,7 @@ sqlglot's tokens are used and not its tree: the pieces stay the gold's own text,
 from them means to SQLite exactly what the gold means.
 """
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -53,28 +54,32 @@ def outermost(tokens: Sequence[Token]) -> list[Token]:
     return outer
 
 
-def from_keyword(outer: Sequence[Token]) -> int | None:
+def _from_keyword(kinds: Sequence[TokenType]) -> int | None:
     """Where the FROM clause begins. The word also ends IS DISTINCT FROM."""
-    for at in range(1, len(outer)):
-        if outer[at].token_type == TokenType.FROM and (
-            outer[at - 1].token_type != TokenType.DISTINCT
-        ):
+    for at in range(1, len(kinds)):
+        if kinds[at] == TokenType.FROM and kinds[at - 1] != TokenType.DISTINCT:
             return at
     return None
 
 
-def split_limit(sql: str, outer: Sequence[Token]) -> tuple[str, str, str | None]:
-    """The query up to its LIMIT, that clause, and the expression of its offset."""
+class _Cut(NamedTuple):
+    #: From LIMIT on, or nothing.
+    clause: str
+    offset: str | None
+
+
+def _split_limit(sql: str, outer: Sequence[Token]) -> tuple[str, _Cut]:
+    """The query up to its LIMIT, and the rest."""
     limit = next((token for token in outer if token.token_type == TokenType.LIMIT), None)
     if limit is None:
-        return sql, "", None
+        return sql, _Cut("", None)
     offset = None
     for token in outer:
         if token.start > limit.start and token.token_type == TokenType.OFFSET:
             offset = sql[token.end + 1 :]
         elif token.start > limit.start and token.token_type == TokenType.COMMA:
             offset = sql[limit.end + 1 : token.start]
-    return sql[: limit.start], sql[limit.start :], offset
+    return sql[: limit.start], _Cut(sql[limit.start :], offset)
 
 
 class NamedQuery(NamedTuple):
@@ -106,17 +111,12 @@ class _Wrapper(NamedTuple):
     #: The source's alias, and the WHERE clause.
     rest: str
 
-    def around(self, inner: str, more_columns: str) -> str:
+    def around(self, inner: str, more_columns: str = "") -> str:
         if self.columns:
             inner = (
                 f"WITH sqlverdict_named{self.columns} AS ({inner}) SELECT * FROM sqlverdict_named"
             )
         return f"{self.ctes} {self.select}{more_columns} FROM ({inner}) {self.rest}"
-
-
-class _Cut(NamedTuple):
-    clause: str
-    offset: str | None
 
 
 @dataclass(frozen=True)
@@ -125,14 +125,9 @@ class Wrapped:
 
     #: The sorted query, up to its LIMIT.
     core: str
-    compound: bool
     #: From the inside out. The core has the first cut, and each wrapper one more.
     wrappers: tuple[_Wrapper, ...]
     cuts: tuple[_Cut, ...]
-
-    @property
-    def limited(self) -> bool:
-        return any(cut.clause for cut in self.cuts)
 
     def uncut(self, more_keys: str = "", *, wide: bool = False) -> str:
         """Without any LIMIT. If `wide`, each row ends with the core's own columns."""
@@ -158,12 +153,29 @@ class Wrapped:
                 clauses += [""] * (len(self.wrappers) - level)
                 sql = f"{self.core} {clauses[0]}"
                 for wrapper, clause in zip(self.wrappers, clauses[1:], strict=True):
-                    sql = f"{wrapper.around(sql, '')} {clause}"
+                    sql = f"{wrapper.around(sql)} {clause}"
                 counts.append(f"(SELECT count(*) FROM ({sql}))")
         return f"SELECT {' + '.join(counts)}" if counts else None
 
 
-def unwrap(sql: str, views: NamedQueries) -> Wrapped | None:
+@dataclass(frozen=True)
+class Outline:
+    ordered: bool
+    #: The query up to its LIMIT, or None if it could not be taken apart.
+    uncut: str | None = None
+    limited: bool = False
+    #: A query for the number of rows that OFFSET skips.
+    offset_query: str | None = None
+    #: Where a column can be added to `uncut` without changing its rows, if it can.
+    columns_end: int | None = None
+    compound: bool = False
+    #: LIMIT has no sort key of its own, but takes rows that a CTE, subquery or window has sorted.
+    inherits_order: bool = False
+    #: Set where the outermost query merely passes on the rows of one that sorts them.
+    wrapped: Wrapped | None = None
+
+
+def _through_wrappers(sql: str, views: NamedQueries) -> Outline | None:
     """For a query with no ORDER BY of its own and no comments. Raises SqlglotError."""
     wrappers: list[_Wrapper] = []
     cuts: list[_Cut] = []
@@ -177,10 +189,18 @@ def unwrap(sql: str, views: NamedQueries) -> Wrapped | None:
                 return None
             sql = _inside(sql, outer, 0)
             continue
-        uncut, *cut = split_limit(sql, outer)
-        cuts.insert(0, _Cut(cut[0] or "", cut[1]))
+        uncut, cut = _split_limit(sql, outer)
+        cuts.insert(0, cut)
         if TokenType.ORDER_BY in kinds:
-            return Wrapped(uncut, not COMPOUNDS.isdisjoint(kinds), tuple(wrappers), tuple(cuts))
+            wrapped = Wrapped(uncut, tuple(wrappers), tuple(cuts))
+            return Outline(
+                ordered=True,
+                uncut=wrapped.uncut(),
+                limited=any(one.clause for one in cuts),
+                offset_query=wrapped.offset_query(),
+                compound=not COMPOUNDS.isdisjoint(kinds),
+                wrapped=wrapped,
+            )
         outer = [token for token in outer if token.start < len(uncut)]
         found = _take_off(uncut, every_token, outer, named)
         if found is None:
@@ -195,7 +215,7 @@ def _take_off(
 ) -> tuple[_Wrapper, str] | None:
     """The wrapper and the query that it reads. Its CTEs are added to `named`."""
     kinds = [token.token_type for token in outer]
-    source = from_keyword(outer)
+    source = _from_keyword(kinds)
     if source is None or not _NOT_IN_A_WRAPPER.isdisjoint(kinds) or TokenType.SELECT not in kinds:
         return None
     select = kinds.index(TokenType.SELECT)
@@ -278,23 +298,6 @@ def _combines_rows(columns: Sequence[Token]) -> bool:
     return False
 
 
-@dataclass(frozen=True)
-class Outline:
-    ordered: bool
-    #: The query up to its LIMIT, or None if it could not be taken apart.
-    uncut: str | None = None
-    limited: bool = False
-    #: A query for the number of rows that OFFSET skips.
-    offset_query: str | None = None
-    #: Where a column can be added to `uncut` without changing its rows, if it can.
-    columns_end: int | None = None
-    compound: bool = False
-    #: LIMIT has no sort key of its own, but takes rows that a CTE, subquery or window has sorted.
-    inherits_order: bool = False
-    #: Set where the outermost query merely passes on the rows of one that sorts them.
-    wrapped: Wrapped | None = None
-
-
 @lru_cache(maxsize=2048)
 def outline_of(gold: str) -> Outline:
     return outline_through(gold, {})
@@ -313,14 +316,16 @@ def outline_through(gold: str, views: NamedQueries) -> Outline:
     if TokenType.SELECT not in kinds:
         return Outline(ordered)
     sorts = [token.start for token in every_token if token.token_type == TokenType.ORDER_BY]
-    if not ordered and (sorts or views) and (outline := _of_wrapped(sql, views)):
-        return outline
+    # IndexError is for text that SQLite would refuse too.
+    with contextlib.suppress(SqlglotError, IndexError):
+        if not ordered and (sorts or views) and (outline := _through_wrappers(sql, views)):
+            return outline
 
     columns_end = None
-    select, source = kinds.index(TokenType.SELECT), from_keyword(tokens)
+    select, source = kinds.index(TokenType.SELECT), _from_keyword(kinds)
     if source and not compound and kinds[select + 1] != TokenType.DISTINCT:
         columns_end = tokens[source].start
-    uncut, limit, offset = split_limit(sql, tokens)
+    uncut, (limit, offset) = _split_limit(sql, tokens)
     if not limit:
         return Outline(ordered, sql, columns_end=columns_end, compound=compound)
 
@@ -334,23 +339,6 @@ def outline_through(gold: str, views: NamedQueries) -> Outline:
         columns_end=columns_end,
         compound=compound,
         inherits_order=not ordered and any(start < (where or len(uncut)) for start in sorts),
-    )
-
-
-def _of_wrapped(sql: str, views: NamedQueries) -> Outline | None:
-    try:
-        wrapped = unwrap(sql, views)
-    except (SqlglotError, IndexError):  # the second for text that SQLite would refuse too
-        return None
-    if wrapped is None:
-        return None
-    return Outline(
-        ordered=True,
-        uncut=wrapped.uncut(),
-        limited=wrapped.limited,
-        offset_query=wrapped.offset_query(),
-        compound=wrapped.compound,
-        wrapped=wrapped,
     )
 
 

@@ -72,11 +72,13 @@ class _Reader:
     def query(self, node: exp.Expr, scope: _Scope) -> list[_Column]:
         for cte in node.ctes if isinstance(node, exp.Query) else []:
             name = cte.alias.lower()
-            if isinstance(cte.this, exp.SetOperation):  # it may read itself
-                first = _renamed(self.query(_first_branch(cte.this), scope), cte)
-                scope = scope._replace(ctes={**scope.ctes, name: first})
-            columns = _renamed(self.query(cte.this, scope), cte)
-            scope = scope._replace(ctes={**scope.ctes, name: columns})
+            branch = cte.this
+            while isinstance(branch, exp.SetOperation):
+                branch = branch.this
+            # A compound may read itself, so its first branch names its columns beforehand.
+            for body in [branch] if branch is cte.this else [branch, cte.this]:
+                columns = _renamed(self.query(body, scope), cte)
+                scope = scope._replace(ctes={**scope.ctes, name: columns})
         if isinstance(node, exp.Subquery | exp.Paren):
             return self.query(node.this, scope)
         if isinstance(node, exp.SetOperation):
@@ -173,12 +175,6 @@ def _looked_up(node: exp.Column, scope: _Scope) -> Projection:
     if node.this.args.get("quoted") and not node.table:
         return Projection(Kind.CONSTANT, stem=node.name)  # text in double quotes
     return Projection(Kind.COMPUTED, frozenset({name}), name)  # such as a rowid
-
-
-def _first_branch(node: exp.Expr) -> exp.Expr:
-    while isinstance(node, exp.SetOperation):
-        node = node.this
-    return node
 
 
 def _renamed(columns: list[_Column], cte: exp.CTE) -> list[_Column]:

@@ -40,7 +40,7 @@ def single_query(sql: str) -> str:
         raise QueryError(Status.REJECTED, f"{keyword[0].upper()} is not a read-only query")
     if ";" not in sql:
         return sql[start:]
-    end = _end_of(_STATEMENT, sql, start)
+    end = statement_end(sql, start)
     if skip_filler(sql, end) < len(sql):
         raise QueryError(Status.REJECTED, "the text holds more than one statement")
     return sql[start:end]

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from sqlverdict.sql.statement import COMMENT, QUOTED, first_statement, skip_filler
 
 SENTENCE_ENDS = tuple(".!?:。！？：")
+FROM_KEYWORD = re.compile(r"\bFROM\b", re.IGNORECASE)
 
 _CLAUSES = (
     "FROM|WHERE|GROUP|ORDER|HAVING|LIMIT|OFFSET|WINDOW|UNION|INTERSECT|EXCEPT|JOIN|LEFT|RIGHT|FULL"
@@ -97,7 +98,6 @@ _LANDMARK = re.compile(
 _BLANK_LINE = re.compile(r"\n[ \t\r]*+\n")
 _LEADS_TO_SELECT = re.compile(r"WITH|INSERT|REPLACE|EXPLAIN", re.IGNORECASE)
 _JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
-_FROM = re.compile(r"\bFROM\b", re.IGNORECASE)
 _LEAD_INS = ("", "\n", "\r", ":", "：", "`", ">", "*", "\ufeff")
 # Bounds every look around a position, which keeps the search linear.
 _REACH = 400
@@ -122,16 +122,21 @@ def has_english(line: str, longest_run: int = 2) -> bool:
     return False
 
 
-def starts_as_clause(text: str) -> bool:
-    return _CONTINUATION.match(text) is not None
+def is_fragment(body: str) -> bool:
+    """As in `WHERE id = 1`. A query in brackets is not one."""
+    return _CONTINUATION.match(body[skip_filler(body) :][:_REACH].lstrip("( \n")) is not None
 
 
-def goes_on(before: str, after: str, *, has_blank_line: bool, capitalises: bool) -> bool:
-    """`before` and `after` are the text round a line break, without the comments at the break.
+def _goes_on(text: str, gap: re.Match[str], capitalises: bool) -> bool:
+    """Whether a statement goes on after a line break, and any comments, at `gap`.
 
     `capitalises` says that the statement writes its keywords as in "Select".
     """
-    line = after.partition("\n")[0].rstrip()
+    before = text[max(0, gap.start() - _REACH) : gap.start()].rstrip()[-20:]
+    if before.endswith(";"):
+        return True
+    after, line = text[gap.end() : gap.end() + _REACH], line_at(text, gap.end())
+    has_blank_line = _BLANK_LINE.search(gap[0]) is not None
     if _UNFINISHED.match(before[::-1]):
         return not (is_sentence(line) and has_english(line))
     if found := _CONTINUATION.match(line):
@@ -202,7 +207,7 @@ def bare_statement(text: str) -> str | None:
         is_quotation = best is not None and said in best_words
         if is_inline and is_quotation:
             continue  # an explanation that quotes part of the answer
-        whole = statement.endswith(";") or _FROM.search(statement) is not None
+        whole = statement.endswith(";") or FROM_KEYWORD.search(statement) is not None
         in_doubt = (ends_sentence or not whole) and (is_quotation or has_english(said))
         whole = whole or not (in_doubt or is_inline)
         rank = whole + (not (ends_sentence and in_doubt)) * 2
@@ -229,7 +234,7 @@ def _statements(text: str) -> Iterator[tuple[str, bool]]:
             close = text.find("`", start)
             position = len(text) if close < 0 else close
             if text[opening.end() : position].strip():  # more than the keyword's name
-                yield text[start:position].strip(), len(_line_at(text, position + 1)) > 1
+                yield text[start:position].strip(), len(line_at(text, position + 1)) > 1
         elif _is_english(text, opening, lead_in):
             continue
         elif text[start - 1 : start] == '"' and (quoted := _JSON_STRING.match(text, start - 1)):
@@ -237,8 +242,8 @@ def _statements(text: str) -> Iterator[tuple[str, bool]]:
             statement = quoted[0].strip('"')
             with contextlib.suppress(ValueError):
                 statement = json.loads(quoted[0], strict=False)
-            if _FROM.search(statement):
-                yield statement.strip(), len(_line_at(text, position)) > 1
+            if FROM_KEYWORD.search(statement):
+                yield statement.strip(), len(line_at(text, position)) > 1
         else:
             position = _end_of_statement(text, start)
             yield text[start:position].strip(), False
@@ -248,7 +253,7 @@ def _is_english(text: str, opening: re.Match[str], lead_in: str) -> bool:
     """As in "Select the right table." or "I would use a SELECT here"."""
     start = opening.start()
     in_capitals = text[start : start + 4].isupper()
-    line = _line_at(text, start)
+    line = line_at(text, start)
     if lead_in in _LEAD_INS:
         return not in_capitals and is_sentence(line)
     if line.endswith((":", "：")) or not in_capitals:
@@ -283,19 +288,10 @@ def _end_of_statement(text: str, start: int) -> int:
         elif landmark["gap"] and "\n" in mark and depth <= 0:
             if awaits_body and _OPENING.match(text, landmark.end()):
                 continue
-            if _leaves_sql(text, landmark, capitalises):
+            if not _goes_on(text, landmark, capitalises):
                 return landmark.start()
     return len(text)
 
 
-def _leaves_sql(text: str, gap: re.Match[str], capitalises: bool) -> bool:
-    before = text[max(0, gap.start() - _REACH) : gap.start()].rstrip()[-20:]
-    if before.endswith(";"):
-        return False
-    after = text[gap.end() : gap.end() + _REACH]
-    has_blank_line = _BLANK_LINE.search(gap[0]) is not None
-    return not goes_on(before, after, has_blank_line=has_blank_line, capitalises=capitalises)
-
-
-def _line_at(text: str, start: int) -> str:
+def line_at(text: str, start: int) -> str:
     return text[start : start + _REACH].partition("\n")[0].rstrip()

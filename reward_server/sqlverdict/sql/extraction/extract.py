@@ -6,14 +6,15 @@ import re
 from collections.abc import Callable, Sequence
 
 from sqlverdict.errors import InputError
-from sqlverdict.sql.extraction import fences as asides
+from sqlverdict.sql.extraction import fences
 from sqlverdict.sql.extraction.bare_sql import (
     bare_statement,
+    is_fragment,
     starts_as_sql,
     up_to_end_of_turn,
     without_closing_remark,
 )
-from sqlverdict.sql.extraction.fences import SQL_LABEL, Fence, fences, without_block_quotes
+from sqlverdict.sql.extraction.fences import SQL_LABEL, Fence, without_block_quotes
 from sqlverdict.sql.extraction.notations import (
     Box,
     boxes,
@@ -62,19 +63,15 @@ def _reply(completion: str, answer_tag: str = "") -> str:
 
 def _in_last_tag(text: str, name: str) -> str | None:
     for block in reversed(list(blocks(text, name))):
-        if block.closed or _starts_with_answer(block.body):
+        if block.closed or starts_as_sql(block.body) or block.body.lstrip().startswith("```"):
             return _sql_in(block.body, is_block=True)
         if not _MENTION.match(block.body):
             break
     return None
 
 
-def _starts_with_answer(body: str) -> bool:
-    return starts_as_sql(body) or body.lstrip().startswith("```")
-
-
 def _in_last_fence(text: str, label: str) -> str | None:
-    for fence in reversed(list(fences(text))):
+    for fence in reversed(list(fences.find(text))):
         is_named = fence.label.lower() == label.lower() and text[fence.start] == "`"
         if is_named and (fence.closed or (fence.body.strip() and not _is_mention(fence))):
             return sql_field(fence.body) if label.lower() == "json" else _unescaped(fence.body)
@@ -89,14 +86,14 @@ def _anywhere(text: str) -> str | None:
             return sql
         # A stop sequence often takes the closing tag, but prose may also just mention the other.
         is_mention = not block.closed and _MENTION.match(block.body)
-        if not is_mention and not asides.is_remark(up_to_end_of_turn(block.body)):
+        if not is_mention and not fences.is_remark(up_to_end_of_turn(block.body)):
             return None
     return _sql_in(_without(text, found), is_block=False)
 
 
 def _sql_in(text: str, *, is_block: bool) -> str | None:
     """A block is an answer from end to end, so a second statement in it is not overlooked."""
-    found = [fence for fence in fences(text) if not _is_mention(fence)]
+    found = [fence for fence in fences.find(text) if not _is_mention(fence)]
     labelled = [fence for fence in found if SQL_LABEL.fullmatch(fence.label)]
     # A lone mark may close a fence that the prompt opened.
     plain = [one for one in found if not one.label and (one.closed or starts_as_sql(one.body))]
@@ -123,45 +120,45 @@ def _last_answer(
     if len(found) < 2:
         return (read(found[0].body), found[0].start) if found else (None, 0)
     sql, at, answer, prose_start = None, 0, "", 0
-    outlines = [asides.outline(fence.body) for fence in found]
+    parts = [fences.normalized(fence.body) for fence in found]
     for index, fence in enumerate(found):
         lead_in, prose_start = text[prose_start : fence.start], fence.end
         query = read(fence.body)
         if query is not None:
-            next_part = "".join(outlines[index + 1 : index + 2])
-            if not (fence.closed and asides.explains(outlines[index], answer, lead_in, next_part)):
-                sql, at, answer = query, fence.start, outlines[index]
-        elif sql and asides.replaces(fence.body, answer, lead_in):
+            next_part = "".join(parts[index + 1 : index + 2])
+            if not (fence.closed and fences.explains(parts[index], answer, lead_in, next_part)):
+                sql, at, answer = query, fence.start, parts[index]
+        elif sql and fences.replaces(fence.body, answer, lead_in):
             sql, at, answer = _WITHDRAWN, fence.start, ""
     return sql, at
 
 
 def _in_sql_fence(body: str) -> str | None:
     body = _unescaped(body)
-    return without_closing_remark(body) if asides.tries_a_query(body) else None
+    return without_closing_remark(body) if fences.tries_a_query(body) else None
 
 
 def _in_plain_fence(body: str) -> str | None:
-    is_aside = asides.is_fragment(body) and not asides.tries_a_query(body)
-    return None if is_aside else _unfenced(body, is_block=True)
+    only_explains = is_fragment(body) and not fences.tries_a_query(body)
+    return None if only_explains else _unfenced(body, is_block=True)
 
 
 def _last_boxed(text: str, after: int) -> str | None:
     for box in reversed(list(boxes(text))):
         if box.start >= after and (sql := _unfenced(without_latex(box.content), is_block=True)):
-            return None if asides.takes_back(text[box.end :]) else sql
+            return None if fences.takes_back(text[box.end :]) else sql
     return None
 
 
 def _unfenced(text: str, *, is_block: bool) -> str | None:
     if starts_as_sql(text):
-        if is_block and asides.tries_a_query(text):
+        if is_block and fences.tries_a_query(text):
             return without_closing_remark(up_to_end_of_turn(text))
     elif (field := sql_field(text)) is not None:
-        fenced = [fence.body for fence in fences(field)] if not starts_as_sql(field) else []
+        fenced = [fence.body for fence in fences.find(field)] if not starts_as_sql(field) else []
         return fenced[-1] if fenced else field
     # A misspelt query is SQLite's to refuse: schemes may pay `error` and `no_sql` differently.
-    return bare_statement(text) or (text if is_block and asides.is_misspelt_query(text) else None)
+    return bare_statement(text) or (text if is_block and fences.is_misspelt_query(text) else None)
 
 
 def _without(text: str, spans: Sequence[Fence | Block | Box]) -> str:

@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sqlverdict.sql.extraction.bare_sql import (
+    FROM_KEYWORD,
     has_english,
+    is_fragment,
     is_sentence,
-    starts_as_clause,
+    line_at,
     starts_as_sql,
     up_to_end_of_turn,
     words,
@@ -34,7 +36,6 @@ _VERB = re.compile(
     re.IGNORECASE,
 )
 _LINE_OF_SQL = re.compile(r"(?:^|;)[ \t(]*+(?:SELECT|WITH)\b", re.IGNORECASE | re.MULTILINE)
-_FROM = re.compile(r"\bFROM\b", re.IGNORECASE)
 _REFUSAL = re.compile(
     r"\b(?:can ?not|can['’]t|unable|impossible|not possible|unanswerable|no (?:idea|answer)"
     r"|no (?:valid )?(?:query|sql)|(?:do not|don['’]t) know|not sure|give up)\b|无法|不能",
@@ -51,7 +52,6 @@ _REVISION = re.compile(
     re.IGNORECASE,
 )
 _NAMES_A_PART = re.compile(r"\b(?:sub-?(?:query|select)|inner|nested|CTE|part)\b|子查询", re.I)
-_REACH = 400
 
 
 class Fence(NamedTuple):
@@ -63,7 +63,7 @@ class Fence(NamedTuple):
     end: int
 
 
-def fences(text: str) -> Iterator[Fence]:
+def find(text: str) -> Iterator[Fence]:
     mark, label, opened, start = "", "", 0, 0
     for found in _FENCE.finditer(text):
         word = found[2] or ""
@@ -119,15 +119,10 @@ def is_misspelt_query(body: str) -> bool:
 
 
 def is_prose(body: str) -> bool:
-    line = body.lstrip()[:_REACH].partition("\n")[0].rstrip()
+    line = line_at(body.lstrip(), 0)
     # A query with a syntax error may have three names in a row too.
     reads_so = is_sentence(line) or (line[:2].istitle() and not _VERB.match(line))
     return reads_so and has_english(line)
-
-
-def is_fragment(body: str) -> bool:
-    """As in `WHERE id = 1`. A query in brackets is not one."""
-    return starts_as_clause(body[skip_filler(body) :][:_REACH].lstrip("( \n"))
 
 
 def tries_a_query(body: str) -> bool:
@@ -140,7 +135,7 @@ def tries_a_query(body: str) -> bool:
     return not is_fragment(code) and _LINE_OF_SQL.search(code) is not None
 
 
-def outline(sql: str) -> str:
+def normalized(sql: str) -> str:
     """A query without its comments, case and layout."""
     text = words(without_comments(sql)).lower().rstrip("; ")
     return text.replace("( ", "(").replace(" )", ")")
@@ -149,7 +144,7 @@ def outline(sql: str) -> str:
 def explains(part: str, answer: str, lead_in: str, next_part: str) -> bool:
     """Whether a fence that could run by itself only shows a part of the answer above it.
 
-    `lead_in` is the prose before the fence, and the other three are outlines.
+    `lead_in` is the prose before the fence, and the other three are normalized.
     """
     pieces = part.split("...")  # an ellipsis stands for the rest
     if not answer or part == answer or not all(piece.strip() in answer for piece in pieces[:9]):
@@ -162,23 +157,23 @@ def explains(part: str, answer: str, lead_in: str, next_part: str) -> bool:
         return True
     if next_part and f"{part} {next_part}" in answer:
         return True  # a walk through the clauses
-    return answer.startswith(f"{part} from ") and not _FROM.search(part)
+    return answer.startswith(f"{part} from ") and not FROM_KEYWORD.search(part)
 
 
 def takes_back(prose: str) -> bool:
     return _RETRACTION.search(prose) is not None
 
 
-def replaces(aside: str, answer: str, lead_in: str) -> bool:
+def replaces(body: str, answer: str, lead_in: str) -> bool:
     """Whether a fence with no query refuses to answer, or mends the answer above it."""
     if takes_back(lead_in):
         return True
-    part = outline(aside)
+    part = normalized(body)
     if part and part in answer:
         return False
-    if part and is_fragment(aside) and not is_prose(aside):
+    if part and is_fragment(body) and not is_prose(body):
         return _REVISION.search(lead_in) is not None
-    return _REFUSAL.search(aside) is not None or takes_back(aside)
+    return _REFUSAL.search(body) is not None or takes_back(body)
 
 
 def is_remark(body: str) -> bool:

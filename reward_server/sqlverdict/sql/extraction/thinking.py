@@ -90,10 +90,10 @@ def split_thinking(text: str, answer_tag: str = "") -> Parts:
     if worded := _IN_PLAIN_WORDS.match(turn):
         turn = f"<think>{''.join(worded.groups(''))}</think>{turn[worded.end() :]}"
     has_marks = "<" in turn or "[" in turn or "◁" in turn
-    blocks, reply = _without_blocks(turn, answer_tag.lower()) if has_marks else ("", turn)
+    tagged, reply = _without_blocks(turn, answer_tag.lower()) if has_marks else ("", turn)
     if "ssistant" in reply and len({role.lastgroup for role in _STRIPPED_ROLE.finditer(reply)}) > 1:
         reply = _last_turn(reply, _STRIPPED_ROLE).reply
-    thinking = "\n".join(filter(None, (channels, stripped_channels, blocks)))
+    thinking = "\n".join(filter(None, (channels, stripped_channels, tagged)))
     return Parts(thinking, reply.partition(_END_OF_RESPONSE)[0])
 
 
