@@ -18,9 +18,9 @@ from sqlverdict.errors import InputError
 from sqlverdict.sql.outline import Outline
 from sqlverdict.verdict import Cause, CompareMode
 
-_BLOB = bytes | bytearray | memoryview
+_BLOBS = (bytes, bytearray, memoryview)
 # Text and mappings can be iterated too, but would be misread. A set has no order.
-_NOT_A_LIST = str | _BLOB | Mapping | set | frozenset
+_NOT_LISTS = (str, *_BLOBS, Mapping, set, frozenset)
 
 
 class Candidate(NamedTuple):
@@ -43,6 +43,7 @@ class Fair:
     """The default rule. The others say where they depart from it."""
 
     is_loose = False
+    counts_duplicates = True
     uses_test_suite = False
 
     def rewrite(self, sql: str, *, keep_distinct: bool) -> str:
@@ -53,35 +54,24 @@ class Fair:
         """Why a query failed, which may be the doing of `rewrite`."""
         return error.detail
 
-    def counted(self, rows: list[Row]) -> list[Row]:
-        """Those of gold's rows that count towards partial credit."""
-        return rows
-
     def compare(self, gold: Ran, candidate: Candidate) -> Compared:
         wanted, cap = gold.answer, candidate.cap
         got = candidate.fetch(lambda rows: islice(rows, cap))
         if got.rows == wanted.rows and got.rows:
             return got, None
         pair = candidate.pair(got)
-        if len(got.rows) == cap and not width_difference(
-            pair.gold.answer, got, loose=self.is_loose
-        ):
+        wrong_width = width_difference(pair.gold.answer, got, loose=self.is_loose)
+        if len(got.rows) == cap and not wrong_width:
             # Only a whole group of tied rows can be this many.
             tied = pair.ties() if pair.outline.limited else None
             if tied and tied.most_rows >= cap:
-                pair = candidate.pair(
-                    candidate.fetch(lambda rows: islice(rows, tied.most_rows + 1))
-                )
+                longer = candidate.fetch(lambda rows: islice(rows, tied.most_rows + 1))
+                pair = candidate.pair(longer)
             if not tied or len(pair.candidate.answer.rows) > tied.most_rows:
                 return got, other_count(cap, len(wanted.rows), "row", at_least=True)
         return got, pair.difference(candidate.ordered, loose=self.is_loose)
 
-    def on_variant(self, pair: Pair, ordered: bool | None) -> Difference | None:
-        """Whatever `fair` accepts is no coincidence: the published rules punish mere ties."""
-        how = pair.difference(ordered, loose=self.is_loose)
-        return None if how and self._accepts(pair.gold.answer, pair.candidate.answer) else how
-
-    def _accepts(self, gold: Answer, got: Answer) -> bool:
+    def accepts_on_variant(self, gold: Answer, got: Answer) -> bool:
         """Whether this rule takes a result that `fair` refuses."""
         return False
 
@@ -93,15 +83,14 @@ class Loose(Fair):
 class Bird(Fair):
     """BIRD's execution accuracy: equal sets of rows, exact values, columns in gold's order."""
 
-    def counted(self, rows: list[Row]) -> list[Row]:
-        return list(dict.fromkeys(rows))
+    counts_duplicates = False
 
     def compare(self, gold: Ran, candidate: Candidate) -> Compared:
         got = candidate.fetch(lambda rows: islice(_distinct(rows), candidate.cap))
         complete = len(got.rows) < candidate.cap
         return got, bird_difference(with_width(gold.answer, got), got, complete=complete)
 
-    def _accepts(self, gold: Answer, got: Answer) -> bool:
+    def accepts_on_variant(self, gold: Answer, got: Answer) -> bool:
         return set(got.rows) == set(gold.rows)
 
 
@@ -121,7 +110,7 @@ class Spider(Fair):
         ordered = spider.is_ordered(gold.sql) if candidate.ordered is None else candidate.ordered
         return got, spider.difference(with_width(gold.answer, got), got, ordered=ordered)
 
-    def _accepts(self, gold: Answer, got: Answer) -> bool:
+    def accepts_on_variant(self, gold: Answer, got: Answer) -> bool:
         return not gold.rows and not got.rows
 
 
@@ -199,17 +188,15 @@ def compare_rows(
         raise InputError(f"ordered is {ordered!r}; give True or False")
     wanted = _table("gold", gold)
     given = with_width(_table("candidate", candidate), wanted)
-    wanted = with_width(wanted, given)
     nowhere = Database(lambda _: [], lambda _: [], {}, "")
-    _, difference = MODES[compare].compare(
-        Ran("", wanted),
-        Candidate(
-            lambda keep: replace(given, rows=list(keep(iter(given.rows)))),
-            lambda got: Pair(Ran("", wanted), Ran("", got), nowhere, Outline(False), lambda: None),
-            cap=len(given.rows) + 1,
-            ordered=ordered,
-        ),
+    expected = Ran("", with_width(wanted, given))
+    found = Candidate(
+        lambda keep: replace(given, rows=list(keep(iter(given.rows)))),
+        lambda got: Pair(expected, Ran("", got), nowhere, Outline(False), lambda: None),
+        cap=len(given.rows) + 1,
+        ordered=ordered,
     )
+    _, difference = MODES[compare].compare(expected, found)
     return Comparison(False, difference.cause, str(difference)) if difference else Comparison(True)
 
 
@@ -225,7 +212,7 @@ def _table(name: str, source: Iterable[Iterable[Any]]) -> Answer:
 
 
 def _listed(where: str, parts: str, value: Any) -> Iterable[Any]:
-    if isinstance(value, _NOT_A_LIST) or not isinstance(value, Iterable):
+    if isinstance(value, _NOT_LISTS) or not isinstance(value, Iterable):
         raise InputError(f"{where} is of type {type(value).__name__}; give a list of {parts}")
     return value
 
@@ -237,18 +224,22 @@ def _cell(where: str, value: Any) -> Any:
         return value
     if isinstance(value, str):
         return str.__str__(value)  # an enum's text, not its name
-    if isinstance(value, _BLOB):
+    if isinstance(value, (float, Decimal, numbers.Real)):
+        return _number(where, value)
+    if isinstance(value, _BLOBS):
         return bytes(value)
     if isinstance(value, datetime.date | datetime.time):
         return str(value) if value == value else None  # pandas' NaT differs from itself
-    if not isinstance(value, int | float | Decimal | numbers.Real):
-        kind = type(value).__name__
-        raise InputError(f"{where} holds a {kind}; a cell is a number, text, bytes or None")
+    kind = type(value).__name__
+    raise InputError(f"{where} holds a {kind}; a cell is a number, text, bytes or None")
+
+
+def _number(where: str, value: Any) -> int | float | None:
     try:
         number = float(value)
     except (OverflowError, ValueError) as error:
         raise InputError(f"{where} holds a number that SQLite cannot store: {error}") from None
-    is_exact = isinstance(value, int | Decimal | numbers.Integral) and math.isfinite(number)
+    is_exact = number.is_integer() and isinstance(value, numbers.Integral | Decimal)
     if is_exact and value == int(value):
         return int(value)
     return None if math.isnan(number) else number

@@ -4,8 +4,10 @@ The value alone cannot tell, as the noise of large sums is larger than many true
 query is run again with each sum and difference set to zero where it is tiny beside its own terms.
 """
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 import sqlglot
 from sqlglot import exp
@@ -24,6 +26,7 @@ _LONGEST_QUERY = 10_000
 _MOST_NODES = 20_000
 _LARGEST_BARE_NOISE = 1e-9
 _BITS_OF_BARE_NOISE = 20
+_SUMS = (exp.Add, exp.Sub)
 
 
 def is_small(cell: object) -> bool:
@@ -41,14 +44,12 @@ def find_noise(
     small = {cell for row in rows for cell in row if is_small(cell)}
     if not small:
         return set()
-    try:
-        flushed = run(_flushing(_with_views(sql, views), dialect)) if sql else None
-    except (QueryError, SqlglotError, RecursionError):
-        flushed = None
-    if flushed is None or list(map(len, flushed)) != list(map(len, rows)):
-        return set(filter(_looks_cancelled, small))
-    pairs = (pair for both in zip(rows, flushed, strict=True) for pair in zip(*both, strict=True))
-    return small - {cell for cell, again in pairs if again != 0}
+    with contextlib.suppress(QueryError, SqlglotError, RecursionError):
+        flushed = run(_flushing(_with_views(sql, views), dialect)) if sql else []
+        if list(map(len, flushed)) == list(map(len, rows)):
+            pairs = zip(chain(*rows), chain(*flushed), strict=True)
+            return small - {cell for cell, again in pairs if again != 0}
+    return set(filter(_looks_cancelled, small))
 
 
 def _looks_cancelled(value: float) -> bool:
@@ -79,7 +80,10 @@ def _flushing(sql: str, dialect: str) -> str:
     for node in reversed([node for node in tree.walk() if _can_cancel(node)]):
         while isinstance(node.parent, exp.Filter | exp.Window) and node.arg_key == "this":
             node = node.parent
-        if isinstance(_past_parentheses(node), exp.Add | exp.Sub) and _is_sum(node):
+        parent = node.parent
+        while isinstance(parent, exp.Paren):
+            parent = parent.parent
+        if isinstance(node, _SUMS) and isinstance(parent, _SUMS):
             continue  # the whole chain is judged at once
         bound = exp.Mul(this=exp.Literal.number(_SHARE_OF_TERMS), expression=_size(node))
         tiny = exp.LT(this=exp.Abs(this=node.copy()), expression=bound)
@@ -92,10 +96,6 @@ def _flushing(sql: str, dialect: str) -> str:
     return tree.sql(dialect, unsupported_level=ErrorLevel.IGNORE)
 
 
-def _is_sum(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Add | exp.Sub)
-
-
 def _is_total(node: exp.Expr) -> bool:
     is_named = isinstance(node, exp.Anonymous) and node.name.lower() == "total"
     return is_named or isinstance(node, exp.Sum | exp.Avg)
@@ -104,14 +104,7 @@ def _is_total(node: exp.Expr) -> bool:
 def _can_cancel(node: exp.Expr) -> bool:
     # Rows are compared by position, so the clauses that choose and sort them stay as they are.
     clause = node.find_ancestor(exp.Select, exp.Where, exp.Having, exp.Order, exp.Group, exp.Join)
-    return isinstance(clause, exp.Select) and (_is_sum(node) or _is_total(node))
-
-
-def _past_parentheses(node: exp.Expr) -> exp.Expr | None:
-    parent = node.parent
-    while isinstance(parent, exp.Paren):
-        parent = parent.parent
-    return parent
+    return isinstance(clause, exp.Select) and (isinstance(node, _SUMS) or _is_total(node))
 
 
 def _size(node: exp.Expr) -> exp.Expr:
@@ -120,10 +113,9 @@ def _size(node: exp.Expr) -> exp.Expr:
         return _size(node.args["default"])
     if isinstance(node, exp.Paren | exp.Neg):
         return _size(node.this)
-    if _is_sum(node):
-        return exp.Paren(this=exp.Add(this=_size(node.this), expression=_size(node.expression)))
-    if isinstance(node, exp.Mul):
-        return exp.Paren(this=exp.Mul(this=_size(node.this), expression=_size(node.expression)))
+    if isinstance(node, (*_SUMS, exp.Mul)):
+        operator = exp.Mul if isinstance(node, exp.Mul) else exp.Add
+        return exp.Paren(this=operator(this=_size(node.this), expression=_size(node.expression)))
     whole = call = node.copy()
     while isinstance(call, exp.Filter | exp.Window):
         call = call.this

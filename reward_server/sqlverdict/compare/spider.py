@@ -30,9 +30,8 @@ def rewrite(sql: str, *, keep_distinct: bool) -> str:
 
 def explain_error(sql: str, error: QueryError) -> str:
     """Adds the cause if `rewrite` has broken `sql` by taking DISTINCT out of an operator."""
-    if error.cause is Cause.SYNTAX and _IS_DISTINCT.search(
-        re.sub(QUOTED, "", without_comments(sql))
-    ):
+    is_syntax = error.cause is Cause.SYNTAX
+    if is_syntax and _IS_DISTINCT.search(re.sub(QUOTED, "", without_comments(sql))):
         return (
             f"{error.detail}; `spider` mode removes DISTINCT even from IS DISTINCT FROM, "
             "as the original does, unless keep_distinct is set"
@@ -55,9 +54,7 @@ def difference(gold: Answer, candidate: Answer, *, ordered: bool) -> Difference 
     wanted, rows = _without_bad_bytes(gold.rows), _without_bad_bytes(candidate.rows)
     expected = Expected.of_rows(wanted)
     if fits(expected, rows, ordered=ordered, tolerant=False):
-        if _print_alike(wanted, rows, ordered):
-            return None
-        return _OTHER_TYPE
+        return None if _print_alike(wanted, rows, ordered) else _OTHER_TYPE
     if ordered and fits(expected, rows, ordered=False, tolerant=False):
         return OTHER_ORDER
     return other_values(wanted, rows, tolerant=False)

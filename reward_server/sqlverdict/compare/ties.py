@@ -5,6 +5,7 @@ places, so a group ends wherever both runs have returned the same rows so far. S
 resolves aliases, ordinals, aggregates and collations, and no sort key is ever rewritten.
 """
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,11 +44,8 @@ class Ties:
         """The accepted results of this many rows: a cut group fills its places or comes whole."""
         options = {tuple(self.places)}
         if self.sorted:
-            for end in (0, -1):
-                for option in list(options):
-                    whole = list(option)
-                    whole[end] = len(self.groups[end])
-                    options.add(tuple(whole))
+            options.add((len(self.groups[0]), *self.places[1:]))
+            options |= {(*option[:-1], len(self.groups[-1])) for option in options}
         return [
             Expected.of_groups(self.groups, option)
             for option in sorted(options)
@@ -57,51 +55,45 @@ class Ties:
 
 def find_ties(outline: Outline, gold: Answer, run: Run) -> Ties | None:
     """None where the ties cannot be worked out."""
-    if outline.uncut is None or not gold.rows or not (outline.ordered or outline.limited):
-        return None
-    if outline.inherits_order:
+    order_counts = outline.ordered or outline.limited
+    if not order_counts or outline.uncut is None or outline.inherits_order or not gold.rows:
         return None
     try:
         start = run(outline.offset_query)[0][0] if outline.offset_query else 0
         probe = _Probe(outline, gold, start, run)
         if outline.wrapped:
             return probe.through(outline.wrapped)
-        ties = probe.by_columns()
+        return probe.by_columns(outline.uncut)
     except QueryError:
         return None
-    if probe.may_hide_a_tie:
-        try:
-            ties = probe.by_serial_number() or ties
-        except QueryError:
-            return ties
-    return ties
 
 
 class _Probe:
     def __init__(self, outline: Outline, gold: Answer, start: int, run: Run) -> None:
         self._outline = outline
-        self._uncut = outline.uncut or ""
         self._gold = gold
         self._start = start
         self._stop = start + len(gold.rows)
         self._run = run
-        self.may_hide_a_tie = False
 
-    def by_columns(self) -> Ties | None:
+    def by_columns(self, uncut: str) -> Ties | None:
         """Cheap, as it can use gold's indexes, but it cannot see equal rows change places."""
-        found = self._sweep(self._uncut.__add__, _every_column(self._gold.width))
+        found = self._sweep(uncut.__add__, _every_column(self._gold.width))
         if found is None:
             return None
         rows, ends = found
-        self.may_hide_a_tie = self._outline.columns_end is not None and any(
+        may_hide_a_tie = self._outline.columns_end is not None and any(
             0 < cut < len(rows) and cut in ends and rows[cut - 1] == rows[cut]
             for cut in (self._start, self._stop)
         )
+        with contextlib.suppress(QueryError):
+            if may_hide_a_tie and (ties := self._by_serial_number(uncut)):
+                return ties
         return self._ties(rows, ends)
 
-    def by_serial_number(self) -> Ties | None:
+    def _by_serial_number(self, uncut: str) -> Ties | None:
         at = self._outline.columns_end
-        numbered = f"{self._uncut[:at]}, row_number() OVER () {self._uncut[at:]}"
+        numbered = f"{uncut[:at]}, row_number() OVER () {uncut[at:]}"
         found = self._sweep(numbered.__add__, [str(self._gold.width + 1)])
         return self._ties([row[:-1] for row in found[0]], found[1]) if found else None
 

@@ -27,8 +27,7 @@ class Golds:
         self._limits = limits
         self._cache: SizedCache[object] = SizedCache(cache_bytes)
         # What is too big for the cache still serves the rest of its prompt's group.
-        self._oversized: dict[object, object] = {}
-        self._oversized_bytes = 0
+        self._oversized: SizedCache[object] = SizedCache(limits.max_result_mb * MEGABYTE)
 
     def answer(self, version: Version, sql: str) -> Answer:
         """Raises QueryError if the gold cannot run."""
@@ -104,13 +103,8 @@ class Golds:
 
     def _remember(self, key: object, value: object, size: int) -> None:
         size += _ENTRY_BYTES
-        if self._cache.put(key, value, size):
-            return
-        if self._oversized_bytes + size > self._limits.max_result_mb * MEGABYTE:
-            self._oversized.clear()
-            self._oversized_bytes = 0
-        self._oversized[key] = value
-        self._oversized_bytes += size
+        if not self._cache.put(key, value, size):
+            self._oversized.put(key, value, min(size, self._limits.max_result_mb * MEGABYTE))
 
 
 def read_rows(text: str, limits: Limits) -> Answer:

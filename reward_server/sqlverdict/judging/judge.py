@@ -23,8 +23,7 @@ _SPARE_ROWS = 100
 # A result this many times the size of gold's would earn next to no credit.
 _CREDIT_HORIZON = 10
 _VERDICT_BYTES = 600
-UNCHECKED = "not checked on variants"
-
+_UNCHECKED = "not checked on variants"
 
 _MATCH = Verdict(Status.MATCH)
 NO_SQL = Verdict(Status.NO_SQL, "the completion holds no SQL")
@@ -84,7 +83,7 @@ class Judge:
         )
         if is_constant:
             return _CONSTANT._replace(variants_checked=min(tried, rules.variants))
-        return Verdict(Status.MATCH, f"{UNCHECKED}: they need a gold query")
+        return Verdict(Status.MATCH, f"{_UNCHECKED}: they need a gold query")
 
     def _against_queries(
         self, versions: Sequence[Version], case: Case, sql: str | None, rules: Rules
@@ -141,7 +140,8 @@ class Judge:
                 continue
             share = 0.0
             if rules.partial_credit and len(got.rows) < cap:
-                share = pair(got).share(mode.counted(wanted), got.rows)
+                counted = wanted if mode.counts_duplicates else list(dict.fromkeys(wanted))
+                share = pair(got).share(counted, got.rows)
             if gold is golds[0]:
                 return Verdict(Status.MISMATCH, difference, difference.cause, share)
             detail = f"{difference} (on {gold.version.name} of the test suite)"
@@ -152,26 +152,27 @@ class Judge:
         self, gold: Gold[Any], sql: str, ordered: bool | None, rules: Rules
     ) -> Verdict:
         # Without views, like the outline from which a variant's ties were found.
-        outline = outline_of(gold.sql)
+        outline, mode = outline_of(gold.sql), MODES[rules.compare]
         if ordered is None and outline.limited:
             ordered = False  # the ORDER BY of a top three is there to choose them
 
         def difference(variant: OnVariant, got: Answer) -> str | None:
             on = self._database(gold.version, variant.run)
-            pair = Pair(
-                Ran(gold.sql, variant.gold), Ran(sql, got), on, outline, lambda: variant.ties
-            )
-            return MODES[rules.compare].on_variant(pair, ordered)
+            wanted = Ran(gold.sql, variant.gold)
+            pair = Pair(wanted, Ran(sql, got), on, outline, lambda: variant.ties)
+            # Whatever `fair` accepts is no coincidence: the published rules punish mere ties.
+            how = pair.difference(ordered, loose=mode.is_loose)
+            return None if how and mode.accepts_on_variant(variant.gold, got) else how
 
         variants, budget = self._engine.variants, self._budget(gold.version, 0, 0)
         found = variants.check(gold, rules.variants, sql, budget, difference)
         if not found.counterexample:
-            detail = found.why_unchecked and f"{UNCHECKED}: {found.why_unchecked}"
+            detail = found.why_unchecked and f"{_UNCHECKED}: {found.why_unchecked}"
             return Verdict(Status.MATCH, detail, variants_checked=found.checked)
         share = 0.0
         if rules.partial_credit:
             share = for_coincidence(variants.results(gold, rules.variants, sql, budget))
-        gave = f"{'failed: ' * found.candidate_failed}{found.candidate_gave}"
+        gave = f"failed: {found.candidate_gave}" if found.candidate_failed else found.candidate_gave
         detail = (
             f"on variant {found.counterexample}, gold returned {found.gold_gave} "
             f"and the candidate {'' if found.candidate_failed else 'returned '}{gave}"
