@@ -3,40 +3,33 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from sqlverdict.answer import Answer, QueryError, describe_gold_failure, says_something
 from sqlverdict.engines.base import Engine, Gold, Version
 from sqlverdict.engines.limits import Limits
 from sqlverdict.errors import DatabaseError
-from sqlverdict.judging.audit.coercions import date_as_number, numbers_as_text
-from sqlverdict.judging.audit.row_choice import (
-    bare_column,
-    inner_tie,
-    null_sorts_first,
-    unordered_list,
-)
+from sqlverdict.judging.audit import coercions, row_choice, typos
 from sqlverdict.judging.audit.trial import Trial
-from sqlverdict.judging.audit.typos import absent_value, mistyped_column, mistyped_value
 from sqlverdict.judging.golds import Golds
 from sqlverdict.sql.outline import outline_of
 from sqlverdict.verdict import Finding, Status
 
 _SAY_NOTHING = (Finding.EMPTY_RESULT, Finding.ONLY_NULL, Finding.ONLY_ZERO, Finding.EMPTY_DB)
 _LONGEST_PARSED = 20_000
+_UNCHECKED = "variants cannot check a match, so a lucky one is paid"
 
 #: Each gives its finding's detail, or None.
 CHECKS: dict[Finding, Callable[[Trial], str | None]] = {
-    Finding.MISTYPED_VALUE: mistyped_value,
-    Finding.MISTYPED_COLUMN: mistyped_column,
-    Finding.DATE_AS_NUMBER: date_as_number,
-    Finding.NUMBERS_AS_TEXT: numbers_as_text,
-    Finding.NULL_SORTS_FIRST: null_sorts_first,
-    Finding.BARE_COLUMN: bare_column,
-    Finding.INNER_TIE: inner_tie,
-    Finding.UNORDERED_LIST: unordered_list,
-    Finding.ABSENT_VALUE: absent_value,
+    Finding.MISTYPED_VALUE: typos.mistyped_value,
+    Finding.MISTYPED_COLUMN: typos.mistyped_column,
+    Finding.DATE_AS_NUMBER: coercions.date_as_number,
+    Finding.NUMBERS_AS_TEXT: coercions.numbers_as_text,
+    Finding.NULL_SORTS_FIRST: row_choice.null_sorts_first,
+    Finding.BARE_COLUMN: row_choice.bare_column,
+    Finding.INNER_TIE: row_choice.inner_tie,
+    Finding.UNORDERED_LIST: row_choice.unordered_list,
+    Finding.ABSENT_VALUE: typos.absent_value,
 }
 
 
@@ -54,12 +47,11 @@ class Auditor:
         failures = []
         for sql in queries:
             try:
-                answer = self.golds.answer(version, sql)
+                gold = Gold(version, sql, self.golds.answer(version, sql))
             except QueryError as error:
                 failures.append(error)
                 continue
-            found = self._weaknesses(version, sql, answer)
-            findings = self._with_variants(version, sql, answer, found) | findings
+            findings = self._with_variants(gold, self._weaknesses(gold)) | findings
         if failures:
             first = failures[0]
             detail = describe_gold_failure(first.status, first.detail)
@@ -72,7 +64,7 @@ class Auditor:
     def inspect_rows(self, version: Version, rows_json: str) -> dict[Finding, str]:
         found = self._emptiness(version, self.golds.given(version, rows_json), "gold_rows has")
         if self.variant_count:
-            found[Finding.UNCHECKED] = _unchecked("gold_rows has no query to run on them")
+            found[Finding.UNCHECKED] = f"{_UNCHECKED}: gold_rows has no query to run on them"
         return _with_advice(found)
 
     def _emptiness(self, version: Version, answer: Answer, gold_has: str) -> dict[Finding, str]:
@@ -87,14 +79,13 @@ class Auditor:
             found[Finding.ONLY_ZERO] = f"{gold_has} only 0"
         return found
 
-    def _weaknesses(self, version: Version, sql: str, answer: Answer) -> dict[Finding, str]:
+    def _weaknesses(self, gold: Gold[Any]) -> dict[Finding, str]:
+        version, sql, answer = gold
         found = self._emptiness(version, answer, "the gold query returns")
         if answer.cpu_s > self.slow_s:
             found[Finding.GOLD_TOO_SLOW] = f"the gold query takes {answer.cpu_s:.3g} s of CPU time"
-        elif (
-            len(sql) <= _LONGEST_PARSED and self.engine.dialect == "sqlite"
-        ):  # they know its quirks
-            found |= faults(partial(Trial, self.engine, self.golds, self.limits, version, sql))
+        elif len(sql) <= _LONGEST_PARSED and self.engine.dialect == "sqlite":
+            found |= self._mistakes(gold)
         if answer.read_clock:
             found[Finding.READS_CLOCK] = "the gold query's result depends on the date"
         if Finding.EMPTY_RESULT in found or Finding.ONLY_NULL in found:
@@ -107,15 +98,25 @@ class Auditor:
                     found[Finding.CUT_TIE] = f"LIMIT or OFFSET cuts through {len(group)} tied rows"
         return found
 
-    def _with_variants(
-        self, version: Version, sql: str, answer: Answer, found: dict[Finding, str]
-    ) -> dict[Finding, str]:
+    def _mistakes(self, gold: Gold[Any]) -> dict[Finding, str]:
+        """These checks know SQLite's quirks, and no other engine's."""
+        found = {}
+        with _unless_unreadable():
+            trial = Trial(self.engine, self.golds, self.limits, gold)
+            for kind, check in CHECKS.items():
+                with _unless_unreadable():
+                    if detail := check(trial):
+                        found[kind] = detail
+            if found and trial.is_faithful():
+                return found
+        return {}
+
+    def _with_variants(self, gold: Gold[Any], found: dict[Finding, str]) -> dict[Finding, str]:
         """They cure an answer that says nothing. A wrong gold is as wrong on them."""
         if not self.variant_count:
             return found
-        gold = Gold(version, sql, answer)
         if why := self.engine.variants.why_unchecked(gold, self.variant_count):
-            return found | {Finding.UNCHECKED: _unchecked(why)}
+            return found | {Finding.UNCHECKED: f"{_UNCHECKED}: {why}"}
         curable = [detail for kind, detail in found.items() if kind in _SAY_NOTHING]
         others = {kind: detail for kind, detail in found.items() if kind not in _SAY_NOTHING}
         if not curable:
@@ -128,23 +129,6 @@ def _with_advice(found: dict[Finding, str]) -> dict[Finding, str]:
         advice = "as most wrong queries do; ask for something that the database holds"
         found[Finding.ONLY_ZERO] += f", {advice}"
     return found
-
-
-def _unchecked(why: str) -> str:
-    return f"variants cannot check a match, so a lucky one is paid: {why}"
-
-
-def faults(begin: Callable[[], Trial]) -> dict[Finding, str]:
-    found = {}
-    with _unless_unreadable():
-        trial = begin()
-        for kind, check in CHECKS.items():
-            with _unless_unreadable():
-                if detail := check(trial):
-                    found[kind] = detail
-        if found and trial.is_faithful():
-            return found
-    return {}
 
 
 @contextlib.contextmanager

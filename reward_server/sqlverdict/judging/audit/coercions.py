@@ -125,19 +125,16 @@ def _usual_year(trial: Trial, node: Node) -> float | None:
 
 def _beside_a_number(trial: Trial) -> str | None:
     for test, operand, others in comparisons(trial.nodes(*EQUALITIES, *RANGES)):
-        unquoted = [
-            o
-            for o in others
-            if isinstance(o, ARITHMETIC) and _UNQUOTED_DATE.fullmatch(o.sql("sqlite"))
-        ]
+        sums = (other for other in others if isinstance(other, ARITHMETIC))
+        unquoted = [one for one in sums if _UNQUOTED_DATE.fullmatch(one.sql("sqlite"))]
         digits = {len(other.name) if other.is_int else 0 for other in others}
         form = _FORMAT_FOR_DIGITS.get(digits.pop()) if len(digits) == 1 else None
         if not (unquoted or form) or not _holds_dates(trial, operand):
             continue
         if unquoted:
             return f"{spelt(unquoted[0])} is arithmetic, not a date; put the date in single quotes"
-        as_number = partial(filled, f"CAST(strftime('{form}', ?) AS INTEGER)")
-        if change := trial.change([(operand, as_number)]):
+        as_digits = partial(filled, f"CAST(strftime('{form}', ?) AS INTEGER)")
+        if change := trial.change([(operand, as_digits)]):
             return (
                 f"{spelt(test)} compares the text of a date with a number, which changes the "
                 f"answer ({change}); compare it with a whole date in quotes"

@@ -83,13 +83,13 @@ class Names:
             return None
         return next((i for i in select.selects if i.alias.lower() == node.name.lower()), None)
 
-    def stored(self, node: Node, through: tuple[type, ...] = ()) -> Stored | None:
-        """The column whose values these are, also `through` functions of these types."""
-        origin = self.origin(node, through)
+    def stored(self, node: Node) -> Stored | None:
+        """The column whose values these are."""
+        origin = self.origin(node)
         return origin if isinstance(origin, Stored) else None
 
     def origin(self, node: Node, through: tuple[type, ...] = ()) -> Stored | Node:
-        """Follows aliases, subqueries, CTEs and views to a stored column or an expression."""
+        """Follows aliases, subqueries, CTEs, views and `through` to a column or an expression."""
         while not isinstance(node, Stored):
             if isinstance(node, (exp.Paren, exp.Alias, exp.Subquery, *through)):
                 node = cast(Node, node).this

@@ -6,7 +6,7 @@ A column that is neither grouped nor aggregated gets the value of any row of its
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from sqlglot import exp
@@ -14,6 +14,7 @@ from sqlglot import exp
 from sqlverdict.judging.audit.names import Names, Node, first_select, within
 from sqlverdict.judging.audit.syntax import (
     filled,
+    has_one_row,
     holds_aggregate,
     is_aggregate,
     is_list,
@@ -22,10 +23,9 @@ from sqlverdict.judging.audit.syntax import (
     spelt,
     window_of,
 )
-from sqlverdict.judging.audit.trial import Edit, Trial
+from sqlverdict.judging.audit.trial import Trial
 
 _BY_POSITION = (exp.RowNumber, exp.Ntile, exp.Lag, exp.Lead, exp.FirstValue)
-
 _TAKE_THE_FIRST = (exp.RowNumber, exp.Rank, exp.DenseRank, exp.FirstValue)
 _ON_PURPOSE = re.compile(r"\bNULLS\s+FIRST\b", re.IGNORECASE)
 
@@ -44,7 +44,7 @@ def unordered_list(trial: Trial) -> str | None:
         own = next((node for node in within(call) if isinstance(node, exp.Order)), None)
         if window_of(call) or (own is None and _reads_sorted_rows(trial.names, call.parent_select)):
             continue
-        if spread := _spread(trial, call, _list_sorted):
+        if spread := trial.spread([call], _list_sorted):
             cause = "has rows that tie on its ORDER BY" if own else "has no ORDER BY"
             return (
                 f"{spelt(call)} {cause}, so its items come in any order ({spread}); "
@@ -56,7 +56,7 @@ def unordered_list(trial: Trial) -> str | None:
 def _in_a_subquery(trial: Trial) -> str | None:
     for query in trial.nodes(exp.Select, exp.SetOperation):
         select, is_sorted = first_select(query), bool(query.args.get("order"))
-        cuts = query.args.get("limit") or (is_scalar(query) and not _has_one_row(query))
+        cuts = query.args.get("limit") or (is_scalar(query) and not has_one_row(query))
         if query is trial.tree or not cuts or select is None:
             continue
         if not is_sorted and _reads_sorted_rows(trial.names, query):
@@ -64,7 +64,7 @@ def _in_a_subquery(trial: Trial) -> str | None:
         if any(trial.names.query_of(table) is query for table in query.find_all(exp.Table)):
             continue  # ORDER BY would steer the recursion
         keys = [exp.Literal.number(at + 1) for at in range(len(select.selects))]
-        if spread := _spread(trial, query, partial(_sorted_further, keys)):
+        if spread := trial.spread([query], partial(_sorted_further, keys)):
             if is_sorted:
                 cause, cure = "cuts through tied rows", "add a sort key, or take every tied row"
             else:
@@ -86,7 +86,7 @@ def _in_a_window(trial: Trial) -> str | None:
             continue
         items = [item.unalias() for item in select.selects if not item.find(exp.Window)]
         keys = [key for key in (*items, *call.this.find_all(exp.Column)) if not key.is_star]
-        if spread := _spread(trial, call, partial(_window_sorted, window, keys)):
+        if spread := trial.spread([call], partial(_window_sorted, window, keys)):
             return (
                 f"rows tie in the window of {spelt(call.this)}, and come in any order ({spread}); "
                 "add a sort key that tells them apart, or use rank()"
@@ -94,13 +94,9 @@ def _in_a_window(trial: Trial) -> str | None:
     return None
 
 
-def _spread(trial: Trial, node: Node, sort: Callable[[bool, Node], Node]) -> str | None:
-    return trial.spread([(node, partial(sort, False))], [(node, partial(sort, True))])
-
-
 def _sorted_further(keys: list[Node], descending: bool, owner: Node) -> Node:
     first = owner.args["order"].expressions if owner.args.get("order") else []
-    further = [sort_key(key, descending=descending) for key in keys]
+    further = [sort_key(key, descending) for key in keys]
     owner.set("order", exp.Order(expressions=[*first, *further]))
     return owner
 
@@ -116,7 +112,7 @@ def _list_sorted(descending: bool, call: Node) -> Node:
         own.replace(own.this)
     name, _, arguments = call.sql(dialect="sqlite").removesuffix(")").partition("(")
     keys = [*(own.expressions if own else [])]
-    keys += (sort_key(column, descending=descending) for column in call.find_all(exp.Column))
+    keys += (sort_key(column, descending) for column in call.find_all(exp.Column))
     order = ", ".join(key.sql(dialect="sqlite") for key in keys)
     return exp.var(f"{name}({arguments} ORDER BY {order})")
 
@@ -131,11 +127,6 @@ def _spelt_out(call: Node) -> Node:
             window.set(clause, window.args.get(clause) or base.args.get(clause))
         window.set("alias", base.args.get("alias"))
     return window
-
-
-def _has_one_row(query: Node) -> bool:
-    items = query.selects if isinstance(query, exp.Select) else []
-    return not query.args.get("group") and any(map(holds_aggregate, items))
 
 
 def _reads_sorted_rows(names: Names, select: Node) -> bool:
@@ -191,9 +182,10 @@ def bare_column(trial: Trial) -> str | None:
         bare = [node for clause in clauses for node in _bare(trial.names, select, clause, keys)]
         extremes = {node for node in aggregates if isinstance(node, exp.Min | exp.Max)}
         extreme = extremes.pop() if len(extremes) == 1 else None
-        if not (spread := _choices(trial, bare, extreme)):
+        choose = partial(_chosen, extreme)
+        if not (spread := trial.spread(bare, choose)):
             continue
-        singly = ((node, _choices(trial, [node], extreme)) for node in bare[:_MOST_NAMED])
+        singly = ((node, trial.spread([node], choose)) for node in bare[:_MOST_NAMED])
         node, spread = next((pair for pair in singly if pair[1]), (bare[0], spread))
         if extreme:
             return (
@@ -230,22 +222,15 @@ def _bare(names: Names, select: Node, node: Node, keys: list[Node]) -> Iterator[
         yield node
 
 
-def _choices(trial: Trial, bare: list[Node], extreme: Node | None) -> str | None:
-    def edits(descending: bool) -> list[Edit]:
-        return [(n, partial(_chosen, extreme, descending, n.parent)) for n in bare]
-
-    return trial.spread(edits(False), edits(True))
-
-
-def _chosen(extreme: Node | None, descending: bool, parent: Node, node: Node) -> Node:
+def _chosen(extreme: Node | None, descending: bool, node: Node) -> Node:
     if extreme is None:
         value = filled(_GREATEST if descending else _LEAST, node)
     else:
         # Beside a single `min` or `max`, SQLite takes a row that has it. Only a tie is left open.
         best = exp.Ordered(this=extreme.this.copy(), desc=isinstance(extreme, exp.Max))
-        order = exp.Order(this=node, expressions=[best, sort_key(node, descending=descending)])
+        order = exp.Order(this=node.copy(), expressions=[best, sort_key(node, descending)])
         values = exp.Anonymous(this="json_group_array", expressions=[order])
         value = exp.Anonymous(this="json_extract", expressions=[values, exp.Literal.string("$[0]")])
-    if isinstance(node, exp.Column) and isinstance(parent, exp.Select):
+    if isinstance(node, exp.Column) and isinstance(node.parent, exp.Select):
         return exp.alias_(value, node.this)
     return value

@@ -157,6 +157,12 @@ def holds_aggregate(node: Node) -> bool:
     return any(map(is_aggregate, within(node)))
 
 
+def has_one_row(query: Node) -> bool:
+    """Whether it aggregates without GROUP BY."""
+    items = query.selects if isinstance(query, exp.Select) else []
+    return not query.args.get("group") and any(map(holds_aggregate, items))
+
+
 def compared(test: Node) -> list[Node]:
     """The operands of a comparison, BETWEEN or IN, the tested one first."""
     return [test.this, *(node for node in test.iter_expressions() if node is not test.this)]
@@ -178,7 +184,7 @@ def filled(template: str, node: Node) -> Node:
     )
 
 
-def sort_key(node: Node, *, descending: bool) -> Node:
+def sort_key(node: Node, descending: bool) -> Node:
     """With NULL where SQLite puts it, which sqlglot must be told."""
     return exp.Ordered(this=node.copy(), desc=descending, nulls_first=not descending)
 

@@ -3,13 +3,14 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from cachetools import LRUCache
 
-from sqlverdict.answer import Answer, QueryError, Row
+from sqlverdict.answer import QueryError, Row
 from sqlverdict.compare.rows import Expected, fits
-from sqlverdict.engines.base import Engine, Version
+from sqlverdict.engines.base import Engine, Gold, Version
 from sqlverdict.engines.limits import Budget, Limits, Phase
 from sqlverdict.judging.audit.names import Names, Node, Stored
 from sqlverdict.judging.audit.syntax import parse_gold
@@ -19,7 +20,7 @@ from sqlverdict.sql.outline import outline_of
 from sqlverdict.sql.statement import quote_name
 from sqlverdict.verdict import Status
 
-#: A node of the gold, and what makes its replacement from a copy of it.
+#: A node of the gold, and what makes its replacement from the same node in a copy of the tree.
 Edit = tuple[Node, Callable[[Node], Node]]
 
 _VALUES_SAMPLED = 500
@@ -33,17 +34,13 @@ _samples: LRUCache[tuple[Version, Stored], list[object]] = LRUCache(128)
 
 
 class Trial:
-    def __init__(
-        self, engine: Engine[Any], golds: Golds, limits: Limits, version: Version, sql: str
-    ) -> None:
+    def __init__(self, engine: Engine[Any], golds: Golds, limits: Limits, gold: Gold[Any]) -> None:
         self._engine = engine
         self._golds = golds
         self._limits = limits
-        self._version = version
-        self.sql = sql
-        self.answer: Answer = golds.answer(version, sql)
-        tables = engine.relations(version)
-        self.tree = parse_gold(sql, tables)
+        self._version, self.sql, self.answer = gold
+        tables = engine.relations(gold.version)
+        self.tree = parse_gold(gold.sql, tables)
         self._nodes = list(self.tree.walk())
         self.names = Names(tables)
         self._budget = limits.budget_beside(self.answer.steps, self.answer.cpu_s)
@@ -105,10 +102,11 @@ class Trial:
             return None
         return _contrast(self.answer.rows, rows)
 
-    def spread(self, one_way: Sequence[Edit], other_way: Sequence[Edit]) -> str | None:
-        """How the answers differ when a free choice is made one way and the other, if they do."""
-        one = self._edited(one_way) if one_way else None
-        other = None if one is None else self._edited(other_way)
+    def spread(self, nodes: Sequence[Node], sort: Callable[[bool, Node], Node]) -> str | None:
+        """How the answers differ, if they do, when `sort` edits ascending and then descending."""
+        rising, falling = ([(node, partial(sort, way)) for node in nodes] for way in (False, True))
+        one = self._edited(rising) if nodes else None
+        other = None if one is None else self._edited(falling)
         if one is None or other is None or self._fits(Expected.of_rows(one), other, ordered=True):
             return None
         if self._is_accepted(one, ordered=True) and self._is_accepted(other, ordered=True):
@@ -124,7 +122,7 @@ class Trial:
         pairs = list(zip(self._nodes, tree.walk(), strict=True)) if edits else []
         for original, copy in reversed(pairs):  # children first
             if edit := by_node.get(id(original)):
-                copy.replace(edit(copy.copy()))
+                copy.replace(edit(copy))
         return self._run(tree.sql(dialect="sqlite", copy=False))
 
     def _is_accepted(self, rows: list[Row], *, ordered: bool) -> bool:

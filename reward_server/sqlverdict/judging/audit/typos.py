@@ -18,7 +18,7 @@ from sqlverdict.judging.audit.syntax import (
     RANGES,
     compared,
     comparisons,
-    holds_aggregate,
+    has_one_row,
 )
 from sqlverdict.judging.audit.trial import Trial, replacing
 from sqlverdict.judging.audit.values import as_number, brief, is_date, is_typo, shown
@@ -174,8 +174,7 @@ def _stands_for_a_column(node: Node) -> bool:
         return node is parent.this and not varies
     if isinstance(parent, exp.Select):
         # In a compound or a subquery it may be a label, or the filler of an EXISTS.
-        is_one_row = not parent.args.get("group") and any(map(holds_aggregate, parent.selects))
-        return parent.parent is None and not is_one_row  # 'Total' may label the row of totals
+        return parent.parent is None and not has_one_row(parent)  # 'Total' may label that row
     if isinstance(parent, exp.AggFunc):
         return node is parent.this
     return isinstance(parent, (*ARITHMETIC, exp.Ordered, exp.Group))
