@@ -8,8 +8,8 @@ import asyncio
 import json
 import os
 import re
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -81,7 +81,7 @@ class Client(Scorer):
             brief.reward([])
 
     def _open(self) -> AbstractAsyncContextManager[Backend]:
-        return _connected(self._endpoint, self._batch_size, self._concurrency)
+        return aclosing(_OverHttp(self._endpoint, self._batch_size, self._concurrency))
 
 
 def _default_deadline_s() -> float:
@@ -93,20 +93,9 @@ def _default_deadline_s() -> float:
     raise InputError(f"SQLVERDICT_DEADLINE_S must be a number of seconds above 0, not {text!r}")
 
 
-@asynccontextmanager
-async def _connected(
-    endpoint: Endpoint, batch_size: int, concurrency: int
-) -> AsyncIterator[Backend]:
-    transport = Transport(endpoint)
-    try:
-        yield _OverHttp(transport, batch_size, concurrency)
-    finally:
-        await transport.close()
-
-
-class _OverHttp:
-    def __init__(self, transport: Transport, batch_size: int, concurrency: int) -> None:
-        self._transport = transport
+class _OverHttp(Transport):
+    def __init__(self, endpoint: Endpoint, batch_size: int, concurrency: int) -> None:
+        super().__init__(endpoint)
         self._batch_size = batch_size
         self._concurrency = concurrency
 
@@ -121,22 +110,20 @@ class _OverHttp:
         return await self._in_parts("/audit", request, AuditResponse, "findings")
 
     async def variant(self, request: VariantRequest) -> bytes:
-        return await self._transport.call(
-            "/variant", _database_file, json.dumps(request.model_dump())
-        )
+        return await self.call("/variant", _database_file, json.dumps(request.model_dump()))
 
     async def execute(self, request: ExecuteRequest) -> ExecuteResponse:
         body = json.dumps(request.model_dump(exclude_none=True))
-        return await self._transport.call("/execute", ExecuteResponse.model_validate_json, body)
+        return await self.call("/execute", ExecuteResponse.model_validate_json, body)
 
     async def databases(self) -> list[str]:
-        listing = await self._transport.call("/databases", DatabaseList.model_validate_json)
+        listing = await self.call("/databases", DatabaseList.model_validate_json)
         return listing.databases
 
     async def schema(self, db_id: str) -> DatabaseSchema:
         # Dots are escaped too, or ".." would be taken as a step in the path.
         name = quote(db_id, safe="", errors="replace").replace(".", "%2E")
-        return await self._transport.call(f"/databases/{name}", DatabaseSchema.model_validate_json)
+        return await self.call(f"/databases/{name}", DatabaseSchema.model_validate_json)
 
     async def _in_parts(
         self, path: str, request: RewardRequest | AuditRequest, reply: type[Reply], field: str
@@ -152,9 +139,7 @@ class _OverHttp:
             # The standard encoder escapes a lone surrogate, where pydantic's refuses the batch.
             body = json.dumps(fields | {"items": [fields["items"][index] for index in indexes]})
             try:
-                part = getattr(
-                    await self._transport.call(path, reply.model_validate_json, body), field
-                )
+                part = getattr(await self.call(path, reply.model_validate_json, body), field)
             except RequestTooLargeError:
                 if len(groups) == 1 and items[indexes[0]].gold_rows:
                     # Each item repeats the rows, and there is no gold run to share.

@@ -98,7 +98,7 @@ class Transport:
         # httpx's own queue for a connection takes time quadratic in its length.
         self._connections = asyncio.Semaphore(_MOST_CONNECTIONS)
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._http.aclose()
 
     async def call(

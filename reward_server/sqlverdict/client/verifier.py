@@ -1,10 +1,10 @@
 """The server's verdicts with no server."""
 
 import os
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from sqlverdict.client.scorer import Backend, Findings, Scorer
 from sqlverdict.protocol import (
@@ -40,16 +40,7 @@ class Verifier(Scorer):
         self._opened()
 
     def _open(self) -> AbstractAsyncContextManager[Backend]:
-        return _running(Service(self._databases, self._settings))
-
-
-@asynccontextmanager
-async def _running(service: Service) -> AsyncIterator[Backend]:
-    await service.pool.start()
-    try:
-        yield _InProcess(service)
-    finally:
-        await service.pool.close()
+        return _InProcess(Service(self._databases, self._settings))
 
 
 class _InProcess:
@@ -57,6 +48,13 @@ class _InProcess:
 
     def __init__(self, service: Service) -> None:
         self._service = service
+
+    async def __aenter__(self) -> Self:
+        await self._service.pool.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._service.pool.close()
 
     async def reward(self, request: RewardRequest) -> RewardResponse:
         return RewardResponse.model_validate(await self._service.reward(request, object()))
