@@ -3,7 +3,6 @@
 import inspect
 import io
 import sys
-from collections.abc import Callable
 from importlib.metadata import entry_points, version
 from pathlib import Path
 from typing import Annotated, Any
@@ -115,12 +114,7 @@ def build_app(chosen: str | None = None) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    commands: dict[str, Callable[..., None]] = {
-        "serve": serve,
-        "score": score,
-        "audit": audit,
-        "variant": variant,
-    }
+    commands = {command.__name__: command for command in (serve, score, audit, variant)}
     if chosen not in commands:
         commands |= {
             entry.name: entry.load() for entry in entry_points(group="sqlverdict.commands")

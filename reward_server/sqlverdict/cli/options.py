@@ -70,8 +70,6 @@ TASKS_HELP = (
     "or a Hugging Face data set, as FOLDER[:SPLIT] or hf:NAME[[:CONFIG]:SPLIT]."
 )
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-
-
 TaskSource = Annotated[str, typer.Argument(metavar="TASKS", help=TASKS_HELP)]
 
 
@@ -97,22 +95,15 @@ def open_scorer(databases: list[Path] | None, server: str | None) -> Scorer:
     return client
 
 
-def check_output(out: Path | None, *inputs: Path) -> None:
-    """Before the work, so that a slip costs neither the work nor an input file."""
-    if out is None or not out.exists():
-        return
-    if out.is_dir():
-        raise InputError(f"--out {out} is a folder; name a file")
-    if any(path.exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"--out {out} is one of the inputs; name another file")
-
-
 def check_task_output(out: Path | None, tasks_source: str, *inputs: Path) -> None:
-    """As `check_output`, for a command that reads tasks and writes records."""
-    path = local_path(tasks_source)
-    check_output(out, path, *inputs)
+    """Before the work, so that a slip costs neither the work nor an input file."""
     if out is None:
         return
-    if out.exists() and out.resolve().is_relative_to(path.resolve()):
-        raise InputError(f"--out {out} is part of the data set {path}; name another file")
+    source = local_path(tasks_source)
+    if out.is_dir():
+        raise InputError(f"--out {out} is a folder; name a file")
+    if out.exists() and any(path.exists() and out.samefile(path) for path in (source, *inputs)):
+        raise InputError(f"--out {out} is one of the inputs; name another file")
+    if out.exists() and out.resolve().is_relative_to(source.resolve()):
+        raise InputError(f"--out {out} is part of the data set {source}; name another file")
     file_content(out, [])  # fails now if the format needs an extra

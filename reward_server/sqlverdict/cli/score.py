@@ -87,14 +87,12 @@ def score(
             advance(len(some))
 
     whole = tally(results)
+    by_database = tally_by(lambda task: task.db_id, tasks, results)
     by_difficulty = tally_by(lambda task: task.difficulty, tasks, results)
+    levels = [name for name in (*_EASIEST_FIRST, *by_difficulty) if name in by_difficulty]
     groups = {
-        "database": dict(sorted(tally_by(lambda task: task.db_id, tasks, results).items())),
-        "difficulty": {
-            name: by_difficulty[name]
-            for name in (*_EASIEST_FIRST, *by_difficulty)
-            if name in by_difficulty
-        },
+        "database": dict(sorted(by_database.items())),
+        "difficulty": {name: by_difficulty[name] for name in levels},
     }
     if as_json:
         by_group = {
@@ -142,9 +140,8 @@ def _print_tables(
             )
     if whole.unchecked:
         print_result(f"\nMatches that could not be checked on variants: {whole.unchecked:,}")
-        for detail, count in Counter(r.detail for r in results if r.is_unchecked).most_common(
-            _CAUSES_SHOWN
-        ):
+        details = Counter(r.detail for r in results if r.is_unchecked)
+        for detail, count in details.most_common(_CAUSES_SHOWN):
             print_result(f"  {count:,} {detail}")
     causes = Counter((r.status, r.detail) for r in results if r.status in TASK_FAULTS)
     if causes:

@@ -18,7 +18,8 @@ from typing import Any
 from sqlverdict.errors import InputError
 from sqlverdict.files import atomic_write
 from sqlverdict.tasks.columns import GOLD_FIELDS, Columns, how_to_map, list_names
-from sqlverdict.tasks.formats.hub import HUB, find_data_set, is_hub_name, open_data_set
+from sqlverdict.tasks.formats.hub import HUB, find_data_set, open_data_set
+from sqlverdict.tasks.formats.hub import is_hub_name as is_hub_name  # released under this module
 from sqlverdict.tasks.formats.parquet import PARQUET_MARK, parquet_bytes, parquet_records
 from sqlverdict.tasks.formats.tables import find_header, guess_header, table_records, table_text
 from sqlverdict.tasks.formats.text import (
@@ -31,16 +32,6 @@ from sqlverdict.tasks.formats.text import (
     without_fence,
 )
 from sqlverdict.tasks.records import Task, is_query, make_task
-
-__all__ = [
-    "HUB",
-    "is_hub_name",
-    "local_path",
-    "read_tasks",
-    "with_database",
-    "write_records",
-    "write_tasks",
-]
 
 log = logging.getLogger(__name__)
 
@@ -71,14 +62,16 @@ def read_tasks(
     or else `""` until `with_database` fills it.
     """
     names = Columns(columns)
-    source, split = _file_and_split(str(path))
-    records, folder = _source_records(source, names, default_split)
+    source, _, split = str(path).rpartition(":")
+    # Unlike Path's, these never raise on a name that is too long.
+    is_part = os.path.isfile(source) and not os.path.exists(path)  # noqa: PTH110, PTH113
+    records, folder = _source_records(source if is_part else str(path), names, default_split)
     if not records:
         raise InputError(f"{path} holds no tasks")
     names.check_mapped(path, (n for _, row in records if isinstance(row, dict) for n in row))
     tasks = [make_task(*record, names, folder, need_question=need_questions) for record in records]
     warn_of_doubts(tasks, names)
-    if split is not None:
+    if is_part:
         tasks = take_split(tasks, split, names, str(path))
     return with_database(tasks, [default_db]) if default_db else tasks
 
@@ -106,14 +99,6 @@ def with_database(tasks: Iterable[Task], db_ids: Collection[str]) -> list[Task]:
         )
     (db_id,) = db_ids
     return [task if task.db_id else replace(task, db_id=db_id) for task in tasks]
-
-
-def _file_and_split(source: str) -> tuple[str, str | None]:
-    file, _, split = source.rpartition(":")
-    # Unlike Path's, these never raise on a name that is too long.
-    if os.path.isfile(file) and not os.path.exists(source):  # noqa: PTH110, PTH113
-        return file, split
-    return source, None
 
 
 def _source_records(

@@ -6,11 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
-
 from sqlverdict.errors import InputError
-from sqlverdict.protocol import Item, describe_problems
 from sqlverdict.tasks.formats.text import fields_of, json_records, looks_like_json, read_text
+from sqlverdict.tasks.labels import as_item
 from sqlverdict.tasks.records import Task
 
 log = logging.getLogger(__name__)
@@ -56,16 +54,9 @@ def read_predictions(
                 f"({task.source}) is for {task.db_id!r}; the two files do not line up"
             )
         if "completion" in prediction.candidate:
-            _check_completion(prediction, task)
+            # The scorer would refuse a bad one too, but could only name its place in a batch.
+            as_item(task.item(), prediction.candidate["completion"], prediction.source)
     return [prediction.candidate for prediction in predictions]
-
-
-def _check_completion(prediction: _Prediction, task: Task) -> None:
-    """The scorer would refuse it too, but could only name its place in a batch."""
-    try:
-        Item.model_validate(task.item(**prediction.candidate))
-    except ValidationError as error:
-        raise InputError(f"{prediction.source}: {describe_problems(error.errors())}") from None
 
 
 def _from_lines(path: Path, text: str, databases: set[str], wanted: int) -> list[_Prediction]:

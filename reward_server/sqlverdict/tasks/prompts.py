@@ -102,7 +102,7 @@ class PromptBuilder:
         self._schema = cache(fetch_schema)
         self._settings = settings or PromptSettings()
         self._databases = databases
-        self._described: dict[tuple[str, Path | None], str] = {}
+        self._described = cache(self._describe)
 
     def messages(self, db_id: str, question: str, evidence: str | None = None) -> Messages:
         return self.for_task(Task(db_id, question, (), evidence=evidence))
@@ -131,7 +131,7 @@ class PromptBuilder:
         template, evidence = self._settings.template, task.evidence or ""
         has_place = {"hint", "evidence"}.intersection(_slots_of(template))
         values = {
-            "schema": self._describe(task),
+            "schema": self._described(task.db_id, task.folder),
             "hint": hint,
             "evidence": evidence,
             "question": task.question if has_place else hint + task.question,
@@ -142,15 +142,11 @@ class PromptBuilder:
             lambda slot: f"{{{slot[1]}}}" if slot[1] else values.get(slot[2], slot[0]), template
         )
 
-    def _describe(self, task: Task) -> str:
-        key, detail = (task.db_id, task.folder), self._settings.descriptions
-        if key not in self._described:
-            schema, descriptions = self._schema(task.db_id), None
-            folder = find_descriptions(task.db_id, self._databases, task.folder)
-            if folder and detail != "none":
-                descriptions = read_descriptions(folder, with_values=detail == "full")
-            self._described[key] = describe_schema(schema, self._settings, descriptions)
-        return self._described[key]
+    def _describe(self, db_id: str, beside: Path | None) -> str:
+        schema, detail, descriptions = self._schema(db_id), self._settings.descriptions, None
+        if detail != "none" and (folder := find_descriptions(db_id, self._databases, beside)):
+            descriptions = read_descriptions(folder, with_values=detail == "full")
+        return describe_schema(schema, self._settings, descriptions)
 
 
 def _slots_of(template: str) -> list[str]:
@@ -192,12 +188,9 @@ def describe_schema(
     for table in schema.tables:
         lines.append(_describe_table(table, settings.schema_style))
         for column in table.columns:
-            if meaning := (descriptions or {}).get(description_key(table.name, column.name)):
-                lines.append(f"-- {spell_name(column.name)}: {meaning}")
-            if samples := column.samples[: settings.sample_values]:
-                lines.append(
-                    f"-- {spell_name(column.name)}: {', '.join(map(spell_value, samples))}"
-                )
+            meaning = (descriptions or {}).get(description_key(table.name, column.name))
+            samples = ", ".join(map(spell_value, column.samples[: settings.sample_values]))
+            lines += [f"-- {spell_name(column.name)}: {one}" for one in (meaning, samples) if one]
     return "\n".join(lines)
 
 

@@ -57,12 +57,8 @@ class SqlReward:
         for message in self._options.warnings():
             warnings.warn(message, RankingWarning, stacklevel=2)
         self.client = Client(client) if isinstance(client, str) else client or Client()
-        self._columns = {
-            "db_id": db_column,
-            "gold_sql": gold_column,
-            "gold_rows": rows_column,
-            "ordered": ordered_column,
-        }
+        names = (db_column, gold_column, rows_column, ordered_column)
+        self._columns = dict(zip(_ARGUMENTS, names, strict=True))
         renamed = {field: name for field, name in self._columns.items() if name != field}
         if renamed.keys() & GOLD_FIELDS:  # Naming one of the two leaves the other in use.
             renamed |= {"gold_sql": gold_column, "gold_rows": rows_column}

@@ -3,8 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -31,7 +30,13 @@ class DataSet(NamedTuple):
 
 def is_hub_name(source: str, base: Path = Path()) -> bool:
     """Whether it names a data set on the hub, and not a path that starts at `base`."""
-    return source.startswith(HUB) or _could_be_on_hub(source.partition(":")[0], base)
+    name = source.partition(":")[0]
+    # A path is taken to be mistyped if it ends like a file or its first folder exists.
+    return source.startswith(HUB) or bool(
+        _OWNER_AND_NAME.fullmatch(name)
+        and not _FILE_SUFFIX.search(name)
+        and not os.path.lexists(base / name.partition("/")[0])
+    )
 
 
 def find_data_set(source: str) -> DataSet | None:
@@ -59,7 +64,7 @@ def open_data_set(
     """The split's files where our own readers know their format, or else its records."""
     datasets = import_extra("datasets", f"the Hugging Face data set {wanted.name}")
     folder = Path(wanted.name)
-    with _errors_explained(wanted):
+    try:
         if any((folder / mark).exists() for mark in _SAVED_MARKS):
             splits = datasets.load_from_disk(wanted.name)
             is_one = not isinstance(splits, Mapping)
@@ -78,15 +83,16 @@ def open_data_set(
             splits = datasets.load_dataset(wanted.name, wanted.config)
         split = _choose(wanted, splits, default_split)
         return _records(f"{wanted.name}:{split}", splits[split])
-
-
-def _could_be_on_hub(name: str, base: Path) -> bool:
-    """A path is taken to be mistyped if it ends like a file or its first folder exists."""
-    return bool(
-        _OWNER_AND_NAME.fullmatch(name)
-        and not _FILE_SUFFIX.search(name)
-        and not os.path.lexists(base / name.partition("/")[0])
-    )
+    except InputError:
+        raise
+    except Exception as error:  # those of the hub's client, of Arrow and of YAML share no base
+        cause = " ".join(str(error.__cause__ or error).split())[:400]
+        if folder.is_dir():
+            problem, cure = "is a folder, but not a data set that loads", "name a task file in it"
+        else:
+            problem = "is no file or folder, and cannot be loaded from the Hugging Face hub"
+            cure = "check the name and the connection, or download it and give its folder"
+        raise InputError(f"{wanted.name} {problem} ({cause}); {cure}") from None
 
 
 def _choose(wanted: DataSet, splits: Mapping[Any, Any], default: str | None) -> str:
@@ -106,19 +112,3 @@ def _choose(wanted: DataSet, splits: Mapping[Any, Any], default: str | None) -> 
 def _records(name: str, rows: Any) -> list[tuple[str, dict[str, Any]]]:
     # A saved format would hide columns, or turn lists into tensors.
     return [(f"{name}, row {at}", row) for at, row in enumerate(rows.with_format(None), start=1)]
-
-
-@contextmanager
-def _errors_explained(wanted: DataSet) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # those of the hub's client, of Arrow and of YAML share no base
-        cause = " ".join(str(error.__cause__ or error).split())[:400]
-        if Path(wanted.name).is_dir():
-            problem, cure = "is a folder, but not a data set that loads", "name a task file in it"
-        else:
-            problem = "is no file or folder, and cannot be loaded from the Hugging Face hub"
-            cure = "check the name and the connection, or download it and give its folder"
-        raise InputError(f"{wanted.name} {problem} ({cause}); {cure}") from None

@@ -74,12 +74,12 @@ def table_records(path: Path, text: str, header: Header) -> list[tuple[str, dict
     if rows and _RULE.fullmatch("".join(rows[0][1])):
         del rows[0]
     rows = [row for row in rows if not _is_repeated_header(path, row, names)]
-    _check_widths(path, names, rows)
-    width = max((at + 1 for at, name in enumerate(names) if name), default=0)
+    named = max((at + 1 for at, name in enumerate(names) if name), default=0)
+    _check_widths(path, names, named, rows)
     # A column with no name, such as a data frame's index, is kept if it holds anything.
     keys = {
         at: name or f"column {at + 1}"
-        for at, name in enumerate(names[:width])
+        for at, name in enumerate(names[:named])
         if name or any("".join(cells[at : at + 1]).strip() for _, cells in rows)
     }
     for name, count in Counter(keys.values()).items():
@@ -170,9 +170,8 @@ def _is_repeated_header(path: Path, row: _Row, names: list[str]) -> bool:
     return False
 
 
-def _check_widths(path: Path, names: list[str], rows: list[_Row]) -> None:
+def _check_widths(path: Path, names: list[str], named: int, rows: list[_Row]) -> None:
     """A delimiter outside quotes moves the cells after it into the wrong columns."""
-    named = max((at + 1 for at, name in enumerate(names) if name), default=0)
     # Some programs end every row with a delimiter.
     usual = max(len(names), min((len(cells) for _, cells in rows), default=0))
     for line, cells in rows:

@@ -128,13 +128,8 @@ def as_json(value: object) -> str:
 
 def as_text(value: object) -> str:
     """A value as one cell of a table."""
-    if isinstance(value, str):
-        return value
-    return (
-        as_json(value)
-        if isinstance(value, list | tuple | dict | int | float)
-        else _spelt_out(value)
-    )
+    is_json = isinstance(value, list | tuple | dict | int | float)
+    return as_json(value) if is_json else _spelt_out(value)
 
 
 def _spelt_out(value: object) -> str:
