@@ -32,7 +32,7 @@ from sqlverdict_train.supervisor.commands import (
     stage_command,
     vllm_command,
 )
-from sqlverdict_train.supervisor.nodes import Announcer, Listener, run_secondary_node
+from sqlverdict_train.supervisor.nodes import StatusReader, StatusWriter, run_secondary_node
 from sqlverdict_train.supervisor.processes import CrashError, run_child, running
 from tests.servers import free_port, run_cli, wait_for
 from tests.trainer.manual import documented_keys, manual_page
@@ -125,7 +125,7 @@ def test_a_stage_gets_the_recipes_variables_and_no_stale_rank(monkeypatch, tmp_p
     settings = launch("launch.env.HCCL_CONNECT_TIMEOUT=600", "launch.env.WORDS=a b;$c")
     command = Command(["env"], stage_command(settings, "sft", tmp_path, None).variables)
     with caplog.at_level("INFO", "sqlverdict_train"):
-        run_child("sft", RunFolder(tmp_path), None, command)
+        run_child("sft", command)
     assert {"HCCL_CONNECT_TIMEOUT=600", "WORDS=a b;$c"} < set(caplog.messages)
     assert "WORLD_SIZE=8" not in caplog.messages
 
@@ -258,7 +258,7 @@ def test_a_stage_ends_with_its_vllm_server_and_nothing_is_left(tmp_path, caplog)
         watch()
         server.kill()
         with pytest.raises(CrashError, match="the vLLM server was killed"):
-            run_child("grpo", RunFolder(tmp_path), None, Command(["sleep", "3600"], {}), [watch])
+            run_child("grpo", Command(["sleep", "3600"], {}), [watch])
     assert seen == {
         "model": "the/model",
         "CUDA_VISIBLE_DEVICES": "2,3",
@@ -312,13 +312,13 @@ def test_accelerates_processes_end_even_if_their_reaper_is_killed():
     all_gone([rank])
 
 
-def test_a_node_does_not_believe_the_orders_of_an_earlier_run(tmp_path):
+def test_a_node_does_not_believe_the_status_of_an_earlier_run(tmp_path):
     path = tmp_path / "nodes.json"
-    with Announcer(path).on_air():
+    with StatusWriter(path).heartbeat():
         pass
     assert json.loads(path.read_text())["ended"]
     with pytest.raises(SqlVerdictError, match=r"no word from the main node.*shared file system"):
-        Listener(path, 0.3).orders()
+        StatusReader(path, 0.3).latest()
 
 
 def test_a_node_ends_with_the_main_nodes_error(tmp_path):
@@ -327,7 +327,7 @@ def test_a_node_ends_with_the_main_nodes_error(tmp_path):
 
     def main():
         while not heard.wait(0.1):
-            with pytest.raises(InputError), Announcer(folder.orders).on_air():
+            with pytest.raises(InputError), StatusWriter(folder.orders).heartbeat():
                 raise InputError("bad recipe")
 
     threading.Thread(target=main, daemon=True).start()
@@ -341,10 +341,10 @@ def test_a_node_ends_with_the_main_nodes_error(tmp_path):
 def test_a_node_with_another_recipe_is_refused(prepared, tiny):
     folder = prepared("launch.nodes=2")
     recipe = load_recipe(str(tiny / "recipe.toml"), ["launch={nodes=2, node_rank=1}", "seed=9"])
-    announcer = Announcer(folder.orders)
+    writer = StatusWriter(folder.orders)
     with (
-        announcer.on_air(),
-        announcer.attempt("sft", free_port()),
+        writer.heartbeat(),
+        writer.attempt("sft", free_port()),
         pytest.raises(InputError, match=r"differs from the main node's:\n  seed: 0 -> 9"),
     ):
         run_secondary_node(folder, recipe, RewardService(recipe, None))

@@ -44,7 +44,7 @@ def folder(tmp_path, caplog):
 def stage(folder, work):
     with logging_to(folder):
         update_state(folder, stage="sft")
-        run_child("sft", folder, None, Command([sys.executable, "-c", STAGE, work], {}))
+        run_child("sft", Command([sys.executable, "-c", STAGE, work], {}))
 
 
 def state(folder):

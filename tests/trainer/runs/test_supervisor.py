@@ -1,6 +1,7 @@
 """The supervisor in this process, on copies of a finished run. Its stages run in process too."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -47,11 +48,11 @@ def train(monkeypatch, tiny, client):
     def run(folder, *overrides, failures=(), fresh=False):
         left = list(failures)
 
-        def run_child(stage, folder, *_):
+        def run_child(stage, command, watches):
             run.started.append(stage)
             if left:
                 raise left.pop(0)
-            STAGES[stage].run(RunFolder(folder.path), client)
+            STAGES[stage].run(RunFolder(Path(command.arguments[-2])), client)
 
         monkeypatch.setattr(supervisor, "run_child", run_child)
         recipe = load_recipe(str(tiny / "recipe.toml"), ["retry.wait_s=0", *overrides])

@@ -29,7 +29,7 @@ def test_two_processes_train_and_two_nodes_resume_to_the_same_weights(
     for stage in ("sft", "grpo"):
         launch = unbroken.recipe.launch
         command = stage_command(launch, stage, unbroken.path, client.url, free_port())
-        run_child(stage, unbroken, client.url, command)
+        run_child(stage, command)
     assert items_judged() - before == 8 * 2 * 4  # Steps, processes, and rollouts of each.
     assert [row[1] for row in history(unbroken)] == [*range(1, 8), *range(1, 9)]
 

@@ -160,9 +160,7 @@ def check_launch(recipe: Recipe, server: str | None) -> None:
     stage_command(launch, recipe.stages[0], Path(), server)
     if launch.rollout.vllm == "server":
         vllm_command(launch, recipe.model.name)
-    uses = [*_own_ports(recipe).items()]
-    places = [*((key, (LOOPBACK, port)) for key, port in uses), *_other_places(recipe, server)]
-    for (first, place), (second, other) in combinations(places, 2):
+    for (first, place), (second, other) in combinations(_places(recipe, server), 2):
         if place == other:
             raise InputError(f"{first} and {second} overlap on port {place[1]}: change one of them")
 
@@ -196,8 +194,9 @@ def _own_ports(recipe: Recipe) -> dict[str, int]:
     return ports
 
 
-def _other_places(recipe: Recipe, server: str | None) -> Iterator[tuple[str, tuple[str, object]]]:
-    """The servers that the user has started."""
+def _places(recipe: Recipe, server: str | None) -> Iterator[tuple[str, tuple[str, object]]]:
+    """Where the run's own programs listen, and then the servers that the user has started."""
+    yield from ((key, (LOOPBACK, port)) for key, port in _own_ports(recipe).items())
     if server:
         yield "--server", _place(server)
     options = recipe.grpo

@@ -36,23 +36,23 @@ class Attempt(BaseModel):
     port: int
 
 
-class Orders(BaseModel):
+class MainNodeStatus(BaseModel):
     beat: str = ""
     attempt: Attempt | None = None
     ended: bool = False
     error: str | None = None
 
 
-class Announcer:
+class StatusWriter:
     """The main node's side."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._orders = Orders()
+        self._status = MainNodeStatus()
         self._writing = threading.Lock()
 
     @contextmanager
-    def on_air(self) -> Iterator[None]:
+    def heartbeat(self) -> Iterator[None]:
         over = threading.Event()
 
         def beat() -> None:
@@ -68,36 +68,36 @@ class Announcer:
             raise
         finally:
             over.set()
-            self._orders = Orders(ended=True, error=failure)
+            self._status = MainNodeStatus(ended=True, error=failure)
             self._write()
 
     @contextmanager
     def attempt(self, stage: Stage, port: int) -> Iterator[None]:
-        self._orders = Orders(attempt=Attempt(name=uuid.uuid4().hex, stage=stage, port=port))
+        self._status.attempt = Attempt(name=uuid.uuid4().hex, stage=stage, port=port)
         try:
             yield
         finally:
-            self._orders = Orders()
+            self._status.attempt = None
 
     def _write(self) -> None:
         # A full disk is reported by the stage that it stops.
         with self._writing, suppress(OSError):
-            orders = self._orders.model_copy(update={"beat": uuid.uuid4().hex})
-            write_text(self._path, orders.model_dump_json())
+            status = self._status.model_copy(update={"beat": uuid.uuid4().hex})
+            write_text(self._path, status.model_dump_json())
 
 
-class Listener:
+class StatusReader:
     """The side of every other node."""
 
-    def __init__(self, path: Path, patience_s: float) -> None:
+    def __init__(self, path: Path, wait_s: float) -> None:
         self._path = path
-        self._wait_s = patience_s
+        self._wait_s = wait_s
         self._last = self._read()
-        self._current: Orders | None = None
+        self._current: MainNodeStatus | None = None
         self._changed_at = time.monotonic()
 
-    def orders(self) -> Orders:
-        """The newest. Waits for the first, and raises once the main node has fallen silent."""
+    def latest(self) -> MainNodeStatus:
+        """Waits for the first change, and raises once the main node has fallen silent."""
         while True:
             if (found := self._read()) and found != self._last:
                 self._last = self._current = found
@@ -112,9 +112,9 @@ class Listener:
                 return self._current
             time.sleep(POLL_S)
 
-    def _read(self) -> Orders | None:
+    def _read(self) -> MainNodeStatus | None:
         try:
-            return Orders.model_validate_json(self._path.read_bytes())
+            return MainNodeStatus.model_validate_json(self._path.read_bytes())
         except (OSError, ValueError):
             return None
 
@@ -126,33 +126,29 @@ class _AttemptOverError(Exception):
 def run_secondary_node(folder: RunFolder, recipe: Recipe, service: RewardService) -> None:
     """Return once the main node has finished the run. It alone decides on retries."""
     log.info("Node %d: waiting for the main node", recipe.launch.node_rank)
-    listener = Listener(folder.orders, recipe.launch.wait_s)
+    reader = StatusReader(folder.orders, recipe.launch.wait_s)
     joined = None
-    while not (orders := listener.orders()).ended:
-        if orders.attempt in (None, joined):
-            time.sleep(POLL_S)
-        elif joined := orders.attempt:
-            _check_recipe(folder, recipe)
-            try:
-                _join(joined, listener, folder, recipe, service)
-            except (CrashError, ServiceError) as failure:
-                log.warning("Warning: %s. Waiting for the main node", failure)
-    if orders.error is not None:
-        raise SqlVerdictError(f"the main node gave up: {orders.error}")
 
-
-def _join(
-    attempt: Attempt, listener: Listener, folder: RunFolder, recipe: Recipe, service: RewardService
-) -> None:
     def watch() -> None:
-        if listener.orders().attempt != attempt:
+        if reader.latest().attempt != joined:
             raise _AttemptOverError
 
-    log.info("%s: joining the main node", attempt.stage)
-    service.restore()
-    command = stage_command(recipe.launch, attempt.stage, folder.path, service.url, attempt.port)
-    with suppress(_AttemptOverError):
-        run_child(attempt.stage, folder, service.url, command, [watch, service.watch])
+    while not (status := reader.latest()).ended:
+        if status.attempt is None or status.attempt == joined:
+            time.sleep(POLL_S)
+            continue
+        joined, stage = status.attempt, status.attempt.stage
+        _check_recipe(folder, recipe)
+        log.info("%s: joining the main node", stage)
+        try:
+            service.restore()
+            command = stage_command(recipe.launch, stage, folder.path, service.url, joined.port)
+            with suppress(_AttemptOverError):
+                run_child(stage, command, [watch, service.watch])
+        except (CrashError, ServiceError) as failure:
+            log.warning("Warning: %s. Waiting for the main node", failure)
+    if status.error is not None:
+        raise SqlVerdictError(f"the main node gave up: {status.error}")
 
 
 def _check_recipe(folder: RunFolder, recipe: Recipe) -> None:

@@ -18,9 +18,8 @@ from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config.launch import LaunchSettings
 from sqlverdict_train.config.loading import LOOPBACK
 from sqlverdict_train.progress import working_on
-from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.state import StageMessage
-from sqlverdict_train.supervisor.commands import Command, stage_command, vllm_command
+from sqlverdict_train.supervisor.commands import Command, vllm_command
 
 log = logging.getLogger(__name__)
 
@@ -65,8 +64,7 @@ def running(command: Command, on_line: Callable[[str], None]) -> Iterator[subpro
         if process.stdin:
             process.stdin.close()
         if command.foreign:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(_STOP_LIMIT_S)
+            has_ended(process, _STOP_LIMIT_S)
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
@@ -74,10 +72,10 @@ def running(command: Command, on_line: Callable[[str], None]) -> Iterator[subpro
             reader.join(_DRAIN_LIMIT_S)
 
 
-def has_ended(process: subprocess.Popen[str]) -> bool:
-    """Waits a moment for it."""
+def has_ended(process: subprocess.Popen[str], wait_s: float = POLL_S) -> bool:
+    """Waits that long for it at most."""
     with suppress(subprocess.TimeoutExpired):
-        process.wait(POLL_S)
+        process.wait(wait_s)
     return process.returncode is not None
 
 
@@ -95,15 +93,8 @@ def _read(process: subprocess.Popen[str], on_line: Callable[[str], None]) -> Non
                     on_line(line.rstrip())
 
 
-def run_child(
-    stage: str,
-    folder: RunFolder,
-    server: str | None,
-    command: Command | None = None,
-    watches: Sequence[Watch] = (),
-) -> None:
+def run_child(stage: str, command: Command, watches: Sequence[Watch] = ()) -> None:
     """Run a stage to its end, logging its output. However this returns, the child is gone."""
-    command = command or stage_command(folder.recipe.launch, stage, folder.path, server)
     errors: list[SqlVerdictError] = []
 
     def on_line(line: str) -> None:
@@ -121,9 +112,7 @@ def run_child(
         while not has_ended(child) and not errors:
             for watch in watches:
                 watch()
-        # Time for its trackers to send their last steps.
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(_GRACE_S)
+        has_ended(child, _GRACE_S)  # Time for its trackers to send their last steps.
     if errors:
         raise errors[0]
     if child.returncode:

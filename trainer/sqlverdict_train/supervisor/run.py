@@ -43,7 +43,7 @@ from sqlverdict_train.supervisor.commands import (
     is_distributed,
     stage_command,
 )
-from sqlverdict_train.supervisor.nodes import Announcer, run_secondary_node
+from sqlverdict_train.supervisor.nodes import StatusWriter, run_secondary_node
 from sqlverdict_train.supervisor.processes import (
     CrashError,
     check_vllm_is_installed,
@@ -84,10 +84,10 @@ def run_recipe(
 class StageRunner:
     """Starts a stage again after a crash or an outage. All stages share one `retry.limit`."""
 
-    def __init__(self, recipe: Recipe, service: RewardService, announcer: Announcer) -> None:
+    def __init__(self, recipe: Recipe, service: RewardService, status: StatusWriter) -> None:
         self._recipe = recipe
         self._service = service
-        self._announcer = announcer
+        self._status = status
         self._retries = 0
 
     def run(self, stage: str, folder: RunFolder) -> None:
@@ -99,14 +99,13 @@ class StageRunner:
             try:
                 self._service.restore(after_outage=after_outage)
                 self._attempt(stage, folder)
+                return
             except (CrashError, ServiceError) as failure:
                 self._wait_to_retry(failure, folder)
                 after_outage = isinstance(failure, ServiceError)
-            else:
-                return
 
     def _attempt(self, stage: str, folder: RunFolder) -> None:
-        launch, server, port = self._recipe.launch, self._service.url, 0
+        launch, port = self._recipe.launch, 0
         watches = [self._service.watch]
         with ExitStack() as stack:
             if stage in get_args(Stage):
@@ -116,10 +115,10 @@ class StageRunner:
                 watches.append(stack.enter_context(vllm_server(launch, model)))
             if is_distributed(launch, stage):
                 port = launch.port or free_port()
-                stack.enter_context(self._announcer.attempt(cast(Stage, stage), port))
-            command = stage_command(launch, stage, folder.path, server, port)
+                stack.enter_context(self._status.attempt(cast(Stage, stage), port))
+            command = stage_command(launch, stage, folder.path, self._service.url, port)
             try:
-                run_child(stage, folder, server, command, watches)
+                run_child(stage, command, watches)
             except CrashError:
                 if is_full(folder.path):
                     raise no_room_left(folder.path) from None
@@ -140,13 +139,13 @@ class StageRunner:
 
 
 def _run_main_node(folder: RunFolder, recipe: Recipe, service: RewardService, fresh: bool) -> None:
-    announcer = Announcer(folder.orders)
-    runner = StageRunner(recipe, service, announcer)
+    status = StatusWriter(folder.orders)
+    runner = StageRunner(recipe, service, status)
     with ExitStack() as stack:
         stack.enter_context(lock_folder(folder))
         check_ports_are_free(recipe)
         if recipe.launch.nodes > 1:
-            stack.enter_context(announcer.on_air())
+            stack.enter_context(status.heartbeat())
         if replacing := fresh and has_training(folder):
             _replace_run(folder, recipe, runner)
         else:
