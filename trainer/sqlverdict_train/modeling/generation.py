@@ -26,7 +26,11 @@ from sqlverdict_train.modeling.models import (
     load_tokenizer,
     prompt_limit,
 )
-from sqlverdict_train.modeling.shared_prefix.attention import has_tree_attention, obstacle
+from sqlverdict_train.modeling.shared_prefix.attention import (
+    has_tree_attention,
+    obstacle,
+    use_tree_attention,
+)
 from sqlverdict_train.modeling.shared_prefix.decoding import Chooser, generate, greedy
 from sqlverdict_train.progress import Progress
 
@@ -68,20 +72,20 @@ class SavedModelGenerator(Generator):
     ) -> list[list[str]]:
         model, tokenizer = self._model, self._tokenizer
         encoded = [encode(tokenizer, prompt, self._prompt) for prompt in prompts]
-        shares = self._share_prompts
-        if shares and (reason := obstacle(model.config)):
-            shares = False
-            _say_once(f"Answers do not share prompts, because {reason}")
         choose = _chooser(temperature, self._seeds, model.device)
         cpu_bf16 = self._device.is_cpu and self._device.precision == "bf16"
         # In inference mode, autocast would cast every weight again for each token.
         with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=cpu_bf16):
-            return _complete(model, tokenizer, encoded, self._settings, shares, n, choose, label)
+            return _complete(model, tokenizer, encoded, self._settings, n, choose, label)
 
     @cached_property
     def _model(self) -> Any:
         dtype = torch.float32 if self._device.is_cpu else self._device.dtype
         model: Any = load_model(self._name, dtype=dtype)
+        if self._share_prompts and (reason := obstacle(model.config)):
+            _say_once(f"Answers do not share prompts, because {reason}")
+        elif self._share_prompts:
+            use_tree_attention(model.config)
         return model.to(self._device.type).eval()
 
 
@@ -108,13 +112,13 @@ class TrainerGenerator(Generator):
             self._seeded_at, self._seeds = step, random.Random(f"{trainer.args.seed}:{step}:{rank}")
         choose = _chooser(temperature, self._seeds, accelerator.device)
         label = label if trainer.is_world_process_zero() else ""
+        tokenizer: Any = trainer.processing_class
+        encoded = [encode(tokenizer, one, self._recipe.prompt) for one in prompts[rank::ranks]]
         backend: Any = DistributedBackend(accelerator)  # type: ignore[no-untyped-call]
         with eval_mode(trainer), backend.summon_full_params(trainer.model_wrapped, recurse=False):
-            model, tokenizer = accelerator.unwrap_model(trainer.model), trainer.processing_class
+            model = accelerator.unwrap_model(trainer.model)
             with accelerator.autocast():
-                mine = _complete_in_training(
-                    model, tokenizer, prompts[rank::ranks], self._recipe, n, choose, label
-                )
+                mine = _complete(model, tokenizer, encoded, self._recipe.eval, n, choose, label)
         parts = [mine] if sharded else gather_object([mine])
         return [parts[at % ranks][at // ranks] for at in range(len(prompts))]
 
@@ -123,10 +127,11 @@ def greedy_answers(
     model: Any, tokenizer: Any, prompts: Sequence[Messages], recipe: Recipe
 ) -> list[str]:
     """Answers from a model in memory, which is left in the mode that it was in."""
+    encoded = [encode(tokenizer, prompt, recipe.prompt) for prompt in prompts]
     training = model.training
     try:
         with torch.no_grad():
-            texts = _complete_in_training(model.eval(), tokenizer, prompts, recipe, 1, greedy, "")
+            texts = _complete(model.eval(), tokenizer, encoded, recipe.eval, 1, greedy, "")
     finally:
         model.train(training)
     return [text for (text,) in texts]
@@ -165,24 +170,17 @@ def _chooser(temperature: float, seeds: random.Random, device: torch.device) -> 
     return sample
 
 
-def _complete_in_training(
-    model: Any, tokenizer: Any, prompts: Sequence[Messages], recipe: Recipe, *how: Any
-) -> list[list[str]]:
-    encoded = [encode(tokenizer, prompt, recipe.prompt) for prompt in prompts]
-    # The trainer has weighed every obstacle. Sharing here alone would change its attention.
-    return _complete(model, tokenizer, encoded, recipe.eval, has_tree_attention(model.config), *how)
-
-
 def _complete(
     model: Any,
     tokenizer: Any,
     prompts: list[list[int]],
     settings: EvalSettings,
-    shares: bool,
     n: int,
     choose: Chooser,
     label: str,
 ) -> list[list[str]]:
+    # The model's owner has weighed every obstacle. Sharing here alone would change its attention.
+    shares = has_tree_attention(model.config)
     declared = model.generation_config.eos_token_id
     named = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
     ends, limit = [token for token in named if token is not None], settings.max_new_tokens
