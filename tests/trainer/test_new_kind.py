@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 from typing import ClassVar
+from unittest.mock import Mock
 
 import pytest
 
@@ -126,6 +127,23 @@ def test_it_trains_beside_the_others_and_is_reported(words, prepared, client, ca
     assert model.prompts == [[{"role": "user", "content": "Turn stop"}]]
     result = evaluate_generator(lambda: model, trained, KINDS["mirror"], "some.words")
     assert result["statuses"] == {"match": 1, "misspelt": 1}
+
+
+@pytest.mark.parametrize("needs_server", [True, False])
+def test_the_servers_options_apply_to_any_kind_that_needs_it(
+    words, needs_server, monkeypatch, caplog
+):
+    from sqlverdict_train.hooks.runtime.recording import count_unchecked
+    from sqlverdict_train.stages.prepare import _check_mark
+
+    monkeypatch.setattr(MirrorKind, "needs_server", needs_server)
+    _check_mark([{"kind": "mirror", "prompt": [{"content": "Reverse stop"}]}], "<sql>", "train")
+    assert ("reward.answer_in" in caplog.text) is needs_server
+
+    run = Mock()
+    run.folder.recipe = loading.load_recipe("smoke", [*words, "data.train=", "reward.variants=1"])
+    count_unchecked(run, Mock(samples=[]))
+    assert run.count.called is needs_server
 
 
 def test_only_its_own_modules_name_gsm8k():

@@ -59,13 +59,13 @@ def grpo(stage_of, taught):
 def accuracies(monkeypatch):
     """Gives validations the listed accuracies by step, after they have run for real."""
     from sqlverdict_train.hooks.builtin import validation
-    from sqlverdict_train.hooks.runtime import selection
+    from sqlverdict_train.hooks.runtime import runner
 
     def script(by_step):
         def validate(run):
             assert validation.validate(run) is not None
             return {validation.ACCURACY: by_step[run.trainer.state.global_step]}
 
-        monkeypatch.setattr(selection, "validate", validate)
+        monkeypatch.setattr(runner, "validate", validate)
 
     return script

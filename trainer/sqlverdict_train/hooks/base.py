@@ -173,8 +173,12 @@ class Run:
         if kind in self.warned_at and step < self.warned_at[kind] + quiet_steps:
             return
         self.warned_at[kind] = step
+        self.log(f"warning at step {step}: {message}", logging.WARNING)
+
+    def log(self, message: str, level: int = logging.INFO) -> None:
+        """Write one line for all processes, after the stage's name."""
         if self.is_main_process:
-            log.warning("%s: warning at step %d: %s", self.stage, step, message)
+            log.log(level, "%s: %s", self.stage, message)
 
 
 class Hook(TrainerCallback):

@@ -27,17 +27,8 @@ from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import LoraSettings, Stage
 from sqlverdict_train.hooks.runtime.selection import attach_hooks
 from sqlverdict_train.modeling.models import load_model
-from sqlverdict_train.run_folder.checkpoints import MANIFEST_FOLLOWS as SEAL_FOLLOWS
-from sqlverdict_train.run_folder.checkpoints import (
-    Checkpoint,
-    last_checkpoint,
-    prune,
-    remove_incomplete,
-    remove_weights,
-    snapshot,
-    weight_files,
-)
-from sqlverdict_train.run_folder.checkpoints import write_manifest as seal
+from sqlverdict_train.run_folder import checkpoints
+from sqlverdict_train.run_folder.checkpoints import Checkpoint
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.metrics import rewind
 from sqlverdict_train.run_folder.saved_models import save_settings
@@ -101,8 +92,8 @@ def _starting_point(trainer: Trainer, folder: RunFolder, stage: Stage) -> Checkp
     """The main process chooses: nodes need not see a shared folder alike at the same moment."""
     step = 0
     if trainer.is_world_process_zero():
-        remove_incomplete(folder.stage(stage))
-        if checkpoint := last_checkpoint(folder.stage(stage)):
+        checkpoints.remove_incomplete(folder.stage(stage))
+        if checkpoint := checkpoints.last_checkpoint(folder.stage(stage)):
             step = checkpoint.step
             log.info("%s: resuming after step %d", stage, step)
         rewind(folder.metrics, stage, step)
@@ -128,29 +119,21 @@ class SkipFinalCheckpoint(TrainerCallback):
         if state.global_step >= state.max_steps:
             control.should_save = False
 
-    def on_log(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
-        # A hook may ask here too, and a resume from that checkpoint would train a step too many.
-        self.on_step_end(args, state, control)
-
-    def on_epoch_end(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
-        self.on_step_end(args, state, control)
+    # A hook may ask in these too, and a resume from that checkpoint would train a step too many.
+    on_log = on_epoch_end = on_step_end
 
 
 class ExactResume(TrainerCallback):
     """Saves and restores what Transformers leaves out, so that a resume changes nothing.
 
-    The last callback, so that a checkpoint is sealed after every other has written to it.
+    Added after the others, so that the manifest lists what they have written to a checkpoint.
     """
 
     def __init__(self, trainer: Trainer, stage_folder: Path, start: Checkpoint | None) -> None:
         self._trainer = trainer
         self._stage_folder = stage_folder
         self._start = start
-        self._earlier = snapshot(stage_folder)
+        self._earlier = checkpoints.snapshot(stage_folder)
         # Transformers would prune before the other processes have finished the new checkpoint,
         # and by the folders' times, which copying changes.
         self._keep = trainer.args.save_total_limit or 0
@@ -160,7 +143,7 @@ class ExactResume(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
         callback_states: Any = state.stateful_callbacks
-        callback_states[SEAL_FOLLOWS] = {}
+        callback_states[checkpoints.MANIFEST_FOLLOWS] = {}
         _skip_epochs(_sampler_of(kwargs["train_dataloader"]), int(state.epoch or 0), args.seed)
         if self._start and (path := self._own_file(self._start.path)).exists():
             self._load_grpo_state(path)
@@ -173,9 +156,9 @@ class ExactResume(TrainerCallback):
             torch.save(_grpo_state(self._trainer), self._own_file(checkpoint))
         self._trainer.accelerator.wait_for_everyone()
         if state.is_world_process_zero:
-            seal(checkpoint, self._earlier)
+            checkpoints.write_manifest(checkpoint, self._earlier)
             if self._keep > 0:
-                prune(self._stage_folder, self._keep, state.best_global_step)
+                checkpoints.prune(self._stage_folder, self._keep, state.best_global_step)
 
     def _own_file(self, checkpoint: Path) -> Path:
         return checkpoint / f"sqlverdict-grpo-{self._trainer.args.process_index}.pt"
@@ -228,22 +211,22 @@ def save_model(trainer: Trainer, folder: RunFolder, stage: Stage) -> None:
 
     target = folder.model_after(stage)
     draft = partial(target)
-    remove_weights(draft)
-    earlier = snapshot(draft)
+    checkpoints.remove_weights(draft)
+    earlier = checkpoints.snapshot(draft)
     model.save_pretrained(draft)
     if trainer.processing_class is not None:
         trainer.processing_class.save_pretrained(draft)
     save_settings(draft, folder.recipe)
-    seal(draft, earlier)
+    checkpoints.write_manifest(draft, earlier)
     if not target.exists() and not earlier:
         draft.rename(target)
         return
     # Someone's own files are in the way. The one that marks a finished stage is moved last.
-    for path in reversed(weight_files(draft)):
+    for path in reversed(checkpoints.weight_files(draft)):
         moved = target / path.relative_to(draft)
         moved.parent.mkdir(parents=True, exist_ok=True)
         path.replace(moved)
-    remove_weights(draft)
+    checkpoints.remove_weights(draft)
 
 
 def whole_copy(sharded: Any, weights: dict[str, Any], starting_model: str) -> Any:

@@ -34,8 +34,7 @@ SCORES = ("old_per_token_logps", "ref_per_token_logps", "sampling_per_token_logp
 class _SkipEmptyStep(TrainerCallback):
     """With gradients of zero, momentum and weight decay would still move the weights."""
 
-    def __init__(self) -> None:
-        self.has_tokens = False
+    has_tokens = False
 
     def on_pre_optimizer_step(self, *arguments: Any, **kwargs: Any) -> None:
         if not self.has_tokens:
@@ -171,12 +170,8 @@ class HookedGRPOTrainer(SharedPromptGRPOTrainer):
         """A forced completion takes the first row of its group, in whichever process that lies."""
         groups = self._rollouts.groups
         given = gather_object([{at: one.lesson for at, one in enumerate(groups) if one.lesson}])
-        forced = {
-            at: completion for from_process in given for at, completion in from_process.items()
-        }
-        pairs = [
-            (groups[at].prompt_ids, completion.completion_ids) for at, completion in forced.items()
-        ]
+        forced = {at: one for from_process in given for at, one in from_process.items()}
+        pairs = [(groups[at].prompt_ids, one.completion_ids) for at, one in forced.items()]
         scores = self.token_log_probs(pairs) if pairs and batch.keys() & SCORES else None
         count = len(batch["advantages"])
         mine = {}

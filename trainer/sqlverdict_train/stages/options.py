@@ -17,7 +17,7 @@ from trl import GRPOConfig, SFTConfig
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Stage
 from sqlverdict_train.config.loading import rollout_options
-from sqlverdict_train.hooks.runtime.selection import hook_options
+from sqlverdict_train.hooks.builtin.schedules import schedule_options
 from sqlverdict_train.modeling.devices import check_devices, choose_device
 from sqlverdict_train.run_folder.layout import RunFolder
 
@@ -115,7 +115,7 @@ def _build(
         "dataloader_pin_memory": device.type == "cuda",
         "bf16": device.precision == "bf16" and not options.get("fp16"),
         "fp16": device.precision == "fp16" and not options.get("bf16"),
-        **hook_options(folder.recipe, stage),
+        **schedule_options(folder.recipe, stage),
         **defaults,
     }
     if "gradient_checkpointing" not in options:  # The older name of the same option.

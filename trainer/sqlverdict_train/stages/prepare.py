@@ -11,7 +11,7 @@ from sqlverdict.errors import InputError
 from sqlverdict.tasks.prompts import names_mark
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.hooks.runtime.selection import check_hooks
-from sqlverdict_train.kinds import KINDS, SQL, kind_of
+from sqlverdict_train.kinds import KINDS, kind_of
 from sqlverdict_train.kinds.base import SFT_SET, Example, TaskCounts
 from sqlverdict_train.kinds.grading import check_rewards
 from sqlverdict_train.kinds.sets import (
@@ -99,7 +99,7 @@ def _examples(
 
 def _check_mark(examples: list[Example], answer_in: str | None, split: str) -> None:
     """A task's own system message or whole prompt replaces the recipe's words."""
-    prompts = (one["prompt"] for one in examples if kind_of(one) == SQL.name)
+    prompts = (one["prompt"] for one in examples if KINDS[kind_of(one)].needs_server)
     texts = ("\n".join(message["content"] for message in prompt) for prompt in prompts)
     if answer_in and (silent := sum(not names_mark(text, answer_in) for text in texts)):
         log.warning(

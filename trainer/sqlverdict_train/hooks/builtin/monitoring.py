@@ -1,6 +1,5 @@
 """Hooks that watch a run and change no update: warnings, the dead-run stop and samples."""
 
-import logging
 import math
 from collections import Counter
 from itertools import islice
@@ -14,8 +13,6 @@ from sqlverdict_train.config.hooks import DeadRunSettings, SampleSettings, Warni
 from sqlverdict_train.hooks.base import Group, Hook, Rollouts, Sample
 from sqlverdict_train.kinds import KINDS
 from sqlverdict_train.run_folder.metrics import append_lines, rewind
-
-log = logging.getLogger(__name__)
 
 _MAX_CHARACTERS = 4000
 
@@ -105,13 +102,10 @@ class DeadRun(Hook):
         control.should_log = True
         if self._has_learned_its_tasks():
             control.should_training_stop = True
-            if self.run.is_main_process:
-                log.info(
-                    "grpo: ending at step %d: for %d steps the model has been right on nearly "
-                    "every task, so these tasks have no more to teach",
-                    state.global_step,
-                    self._patience,
-                )
+            self.run.log(
+                f"ending at step {state.global_step}: for {self._patience} steps the model has "
+                "been right on nearly every task, so these tasks have no more to teach"
+            )
 
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any

@@ -12,8 +12,6 @@ from sqlverdict_train.hooks.base import Hook, Run
 from sqlverdict_train.kinds.grading import describe_accuracy, held_out_options, judge, score
 from sqlverdict_train.kinds.sets import has_validation
 
-log = logging.getLogger(__name__)
-
 ACCURACY = "validation/accuracy"
 
 
@@ -42,9 +40,7 @@ def validate(run: Run) -> dict[str, float] | None:
     options = held_out_options(recipe.eval, recipe.reward.answer_in)
     records = judge(run.client, examples[mine], answers[mine], **options)
     result = score(gather_object(records))
-    if run.is_main_process:
-        step = trainer.state.global_step
-        log.info("%s: validation at step %d: %s", run.stage, step, describe_accuracy(result))
+    run.log(f"validation at step {trainer.state.global_step}: {describe_accuracy(result)}")
     return None if result["accuracy"] is None else {ACCURACY: result["accuracy"]}
 
 
@@ -68,15 +64,10 @@ class EarlyStopping(Hook):
         self.without_gain += 1
         if self.without_gain >= self._settings.patience and not control.should_training_stop:
             control.should_training_stop = True
-            if self.run.is_main_process:
-                log.info(
-                    "%s: stopping early at step %d: validation accuracy has not risen from %s "
-                    "(hooks.validation.patience is %d)",
-                    self.run.stage,
-                    state.global_step,
-                    f"{self.best:.1%}",
-                    self._settings.patience,
-                )
+            self.run.log(
+                f"stopping early at step {state.global_step}: validation accuracy has not risen "
+                f"from {self.best:.1%} (hooks.validation.patience is {self._settings.patience})"
+            )
 
 
 class BestCheckpoint(Hook):
@@ -93,6 +84,8 @@ class BestCheckpoint(Hook):
     ) -> None:
         self._protect(state)  # The saved path is stale if the run folder has been moved.
 
+    on_save = on_train_begin
+
     def on_evaluate(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
@@ -101,11 +94,6 @@ class BestCheckpoint(Hook):
             state.best_metric, state.best_global_step = accuracy, state.global_step
             # After the last step the stage's model is saved, with these very weights.
             control.should_save |= state.global_step < state.max_steps
-
-    def on_save(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
-        self._protect(state)
 
     def on_train_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
@@ -123,17 +111,10 @@ class BestCheckpoint(Hook):
                 self.run.trainer._load_best_model()
             else:
                 outcome = f"kept in {path}"
-        if self.run.is_main_process:
-            log.log(
-                level,
-                "%s: best validation accuracy %s at step %d: %s",
-                self.run.stage,
-                f"{state.best_metric:.1%}",
-                state.best_global_step,
-                outcome,
-            )
+        best = f"{state.best_metric:.1%} at step {state.best_global_step}"
+        self.run.log(f"best validation accuracy {best}: {outcome}", level)
 
-    def _protect(self, state: TrainerState) -> Path | None:
+    def _protect(self, state: TrainerState) -> str | None:
         path = Path(str(self.run.trainer.args.output_dir), f"checkpoint-{state.best_global_step}")
         state.best_model_checkpoint = str(path) if path.is_dir() else None
-        return path if path.is_dir() else None
+        return state.best_model_checkpoint

@@ -2,70 +2,58 @@
 
 from typing import Any
 
-from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers import TrainerCallback
 from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
 
-from sqlverdict_train.config import Stage
 from sqlverdict_train.hooks.base import Rollouts, Run
 from sqlverdict_train.kinds import KINDS
+from sqlverdict_train.kinds.sets import kinds_in
 from sqlverdict_train.progress import Progress
-from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.metrics import UNCHECKED_COUNT, amend_step, append_step
-from sqlverdict_train.run_folder.saved_models import save_settings
 
+_SFT_SEGMENTS = ("update", "evaluation", "checkpoint")
 _SEGMENTS = {
-    "sft": ("update", "evaluation", "checkpoint"),
-    "grpo": (
-        "rollout",
-        "reward",
-        "update",
-        "evaluation",
-        "checkpoint",
-        "mutual_information",
-        "filter",
-    ),
+    "sft": _SFT_SEGMENTS,
+    "grpo": ("rollout", "reward", *_SFT_SEGMENTS, "mutual_information", "filter"),
 }
 
 
 class Recording(TrainerCallback):
-    def __init__(self, folder: RunFolder, stage: Stage) -> None:
-        self._folder = folder
-        self._stage = stage
+    """Writes each step's metrics and progress line. Make it once training has begun.
+
+    The last callback, because those that finish and prune a checkpoint take time too.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._timing = Timing(run)
+        state = run.trainer.state
+        self._progress = Progress(f"{run.stage}: step", state.max_steps, state.global_step)
         of_kinds = [kind.progress_metric for kind in KINDS.values()]
-        self._shown = ["loss"] if stage == "sft" else ["reward", *of_kinds, "entropy"]
+        self._shown = ["loss"] if run.stage == "sft" else ["reward", *of_kinds, "entropy"]
 
-    def on_train_begin(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
-        self._progress = Progress(f"{self._stage}: step", state.max_steps, state.global_step)
-
-    def on_log(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
-        logs = kwargs["logs"]
-        # The closing totals come under the last step's number, and are not a step.
-        if not state.is_world_process_zero or "train_runtime" in logs:
+    def write_step(self, logs: dict[str, Any]) -> None:
+        """Adds the times and what the hooks have recorded to `logs` first."""
+        run, step = self._run, self._run.trainer.state.global_step
+        logs.update(run.take_recorded() | self._timing.of_steps())
+        if not run.is_main_process:
             return
-        append_step(self._folder.metrics, self._stage, state.global_step, logs)
+        append_step(run.folder.metrics, run.stage, step, logs)
         shown = [f"{n} {logs[n]:.3f}" for n in self._shown if logs.get(n) is not None]
         if unchecked := logs.get(UNCHECKED_COUNT):
             shown.append(f"unchecked matches {unchecked}")
-        self._progress.reach(state.global_step, "  ".join(shown))
+        self._progress.reach(step, "  ".join(shown))
 
-    def on_save(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
-        if state.is_world_process_zero:
-            checkpoint = self._folder.stage(self._stage) / f"checkpoint-{state.global_step}"
-            save_settings(checkpoint, self._folder.recipe)
+    def on_save(self, *arguments: Any, **kwargs: Any) -> None:
+        self._run.clock.switch(None)
+        self.add_to_step(self._run.take_recorded() | self._timing.with_save(), kwargs)
 
-    def add_to_step(
-        self, trainer: Trainer, values: dict[str, float], kwargs: dict[str, Any]
-    ) -> None:
+    def add_to_step(self, values: dict[str, float], kwargs: dict[str, Any]) -> None:
         """For what is known only after the step was logged, such as the time of its checkpoint."""
-        if not values or not trainer.is_world_process_zero():
+        run, trainer = self._run, self._run.trainer
+        if not values or not run.is_main_process:
             return
-        amend_step(self._folder.metrics, self._stage, trainer.state.global_step, values)
+        amend_step(run.folder.metrics, run.stage, trainer.state.global_step, values)
         for callback in trainer.callback_handler.callbacks:
             if type(callback) in INTEGRATION_TO_CALLBACK.values():
                 callback.on_log(
@@ -81,13 +69,10 @@ class Timing:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._enabled = run.folder.recipe.hooks.timing.enabled
-        self._step = 0
+        self._step = run.trainer.state.global_step
         self._steps = 1
         self._latest: dict[str, float] = {}
-
-    def start(self) -> None:
-        self._run.clock.lap()
-        self._step = self._run.trainer.state.global_step
+        run.clock.lap()
 
     def of_steps(self) -> dict[str, float]:
         """The times of the steps since the last call."""
@@ -110,7 +95,7 @@ class Timing:
 
 def count_unchecked(run: Run, rollouts: Rollouts) -> None:
     recipe = run.folder.recipe
-    if not (recipe.reward.variants and recipe.data.train):
+    if not (recipe.reward.variants and any(k.needs_server for k in kinds_in(recipe, "train"))):
         return
     unchecked = [sample for sample in rollouts.samples if sample.unchecked]
     run.count(UNCHECKED_COUNT, len(unchecked))

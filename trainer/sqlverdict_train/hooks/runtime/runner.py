@@ -10,7 +10,9 @@ from transformers.trainer_callback import ExportableState
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.hooks.base import Hook, Rollouts, Run
+from sqlverdict_train.hooks.builtin.validation import validate
 from sqlverdict_train.hooks.runtime.recording import Recording, Timing, count_unchecked
+from sqlverdict_train.run_folder.saved_models import save_settings
 
 #: Where in `trainer_state.json` the hooks' state lies. Transformers' own way to restore a callback
 #: is off by default, and builds a new object, which would lose the recipe's options.
@@ -24,30 +26,10 @@ def _passed_on(event: str) -> Any:
     return method
 
 
-class _AfterSave(TrainerCallback):
-    """Comes last, because the callbacks that seal and prune checkpoints take time too."""
-
-    def __init__(self, action: Callable[[dict[str, Any]], None]) -> None:
-        self._action = action
-
-    def on_save(self, *arguments: Any, **kwargs: Any) -> None:
-        self._action(kwargs)
-
-
 class HookRunner(TrainerCallback):
-    """`validate` scores the model and returns the metrics, or None if there is nothing to score."""
-
-    def __init__(
-        self,
-        run: Run,
-        hooks: Sequence[TrainerCallback],
-        validate: Callable[[], dict[str, float] | None],
-    ) -> None:
+    def __init__(self, run: Run, hooks: Sequence[TrainerCallback]) -> None:
         self.run = run
         self.hooks = list(hooks)
-        self._validate = validate
-        self._recording = Recording(run.folder, run.stage)
-        self._timing = Timing(run)
         self._validated_step = self._logged_step = -1
         self._stop_asked = False
         # A checkpoint of the step at which a hook ended the stage has nothing left to train. The
@@ -57,46 +39,36 @@ class HookRunner(TrainerCallback):
             if isinstance(hook, Hook):
                 hook.run = run
 
-    def attach(self) -> None:
-        # After the library's default decisions, and before `report_to` reads a step's metrics.
-        self.run.trainer.callback_handler.callbacks.insert(1, self)
-
-    def on_train_begin(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
+    def on_train_begin(self, *arguments: Any, **kwargs: Any) -> None:
         if saved := self._callback_states.get(_STATE_KEY):
             restore_hooks(self.hooks, saved["hooks"])
             self.run.warned_at = saved["warned_at"]
             self._stop_asked = saved["stop_asked"]
         already_ended = self._stop_asked
         self._call("on_train_begin", kwargs)
-        self._recording.on_train_begin(args, state, control)
-        self._timing.start()
-        self.run.trainer.add_callback(_AfterSave(self._after_save))
+        self._recording = Recording(self.run)
+        self.run.trainer.add_callback(self._recording)
         self._idle = already_ended
 
     on_epoch_begin = _passed_on("on_epoch_begin")
     on_substep_end = _passed_on("on_substep_end")
     on_optimizer_step = _passed_on("on_optimizer_step")
 
-    def on_step_begin(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
+    def on_step_begin(self, *arguments: Any, **kwargs: Any) -> None:
         self.run.clock.switch(None)
         self._call("on_step_begin", kwargs)
         self.run.clock.switch("update")
 
     def on_rollouts(self, rollouts: Rollouts) -> None:
+        if self._idle:
+            return
         with self.run.clock.segment(None):
-            if not self._idle:
-                count_unchecked(self.run, rollouts)
+            count_unchecked(self.run, rollouts)
             for hook in self.hooks:
-                if isinstance(hook, Hook) and not self._idle:
+                if isinstance(hook, Hook):
                     self._holding_back_a_stop(hook.on_rollouts, rollouts)
 
-    def on_pre_optimizer_step(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
+    def on_pre_optimizer_step(self, *arguments: Any, **kwargs: Any) -> None:
         self._call("on_pre_optimizer_step", kwargs)
         if self._idle:
             kwargs["model"].zero_grad(set_to_none=True)
@@ -127,8 +99,7 @@ class HookRunner(TrainerCallback):
             self._call("on_log", kwargs)
             self._settle({name: value for name, value in kwargs.items() if name != "logs"})
         finally:  # The step at which a hook gives up is the one that the user will look for.
-            logs.update(self.run.take_recorded() | self._timing.of_steps())
-            self._recording.on_log(args, state, control, logs=logs)
+            self._recording.write_step(logs)
         # Trackers complain of a None at every step, and get the final times once the save is over.
         for name, value in list(logs.items()):
             if value is None or (control.should_save and name in Timing.CHANGED_BY_A_SAVE):
@@ -138,17 +109,15 @@ class HookRunner(TrainerCallback):
     def on_save(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
     ) -> None:
-        self._recording.on_save(args, state, control)
+        if self.run.is_main_process:
+            checkpoint = self.run.folder.stage(self.run.stage) / f"checkpoint-{state.global_step}"
+            save_settings(checkpoint, self.run.folder.recipe)
         if self._logged_step != state.global_step:  # A later callback asked for this save.
-            self._add_to_step({"epoch": state.epoch}, kwargs)
+            self._recording.add_to_step({"epoch": state.epoch}, kwargs)
         with self.run.clock.segment(None):
             self._call("on_save", kwargs)
         self._agree()
         control.should_save = control.should_evaluate = False
-
-    def _after_save(self, kwargs: dict[str, Any]) -> None:
-        self.run.clock.switch(None)
-        self._add_to_step(self.run.take_recorded() | self._timing.with_save(), kwargs)
 
     def on_epoch_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
@@ -160,12 +129,10 @@ class HookRunner(TrainerCallback):
         self._call("on_epoch_end", kwargs)
         self._settle(kwargs)
         if self._logged_step == state.global_step:
-            self._add_to_step(self.run.take_recorded(), kwargs)
+            self._recording.add_to_step(self.run.take_recorded(), kwargs)
         self._ready_for_a_checkpoint()
 
-    def on_train_end(
-        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
+    def on_train_end(self, *arguments: Any, **kwargs: Any) -> None:
         self._idle = False
         self._call("on_train_end", kwargs)
 
@@ -207,7 +174,7 @@ class HookRunner(TrainerCallback):
         if wanted and step != self._validated_step:
             self._validated_step = step
             with self.run.clock.segment("evaluation"):
-                metrics = self._validate()
+                metrics = validate(self.run)
             if metrics is not None:
                 for name, value in metrics.items():
                     self.run.record(name, value)
@@ -226,9 +193,6 @@ class HookRunner(TrainerCallback):
         }
         if self.run.trainer.control.should_save:
             self.run.clock.switch("checkpoint")
-
-    def _add_to_step(self, values: dict[str, float], kwargs: dict[str, Any]) -> None:
-        self._recording.add_to_step(self.run.trainer, values, kwargs)
 
 
 def snapshot_hooks(hooks: Sequence[TrainerCallback]) -> dict[str, Any]:

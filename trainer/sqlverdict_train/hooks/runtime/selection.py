@@ -5,10 +5,9 @@ import hashlib
 import importlib
 import importlib.util
 import sys
-from functools import partial
+from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
@@ -25,16 +24,10 @@ from sqlverdict_train.hooks.builtin.validation import (
     BestCheckpoint,
     EarlyStopping,
     PeriodicValidation,
-    validate,
 )
 from sqlverdict_train.hooks.runtime.runner import HookRunner, snapshot_hooks
 from sqlverdict_train.kinds.sets import has_validation, keys_for
 from sqlverdict_train.run_folder.layout import RunFolder
-
-
-def hook_options(recipe: Recipe, stage: Stage) -> dict[str, Any]:
-    """Defaults for TRL's configuration that the recipe's hooks need."""
-    return schedule_options(recipe, stage)
 
 
 def check_hooks(recipe: Recipe) -> None:
@@ -56,43 +49,35 @@ def check_hooks(recipe: Recipe) -> None:
             "hooks.gold_fallback teaches: remove them from [grpo], or turn the hook off"
         )
     for stage in recipe.stages:
-        hook_options(recipe, stage)
+        schedule_options(recipe, stage)
         snapshot_hooks(_hooks(recipe, stage))
 
 
 def attach_hooks(trainer: Trainer, folder: RunFolder, stage: Stage, client: Client | None) -> None:
-    run = Run(trainer, folder, stage, client)
-    HookRunner(run, _hooks(folder.recipe, stage), partial(validate, run)).attach()
+    runner = HookRunner(Run(trainer, folder, stage, client), _hooks(folder.recipe, stage))
+    # After the library's default decisions, and before `report_to` reads a step's metrics.
+    trainer.callback_handler.callbacks.insert(1, runner)
 
 
 def _hooks(recipe: Recipe, stage: Stage) -> list[TrainerCallback]:
     """In the order of calling. A user's hook comes after those that it may want to overrule."""
     settings, validation = recipe.hooks, recipe.hooks.validation
-    grpo = stage == "grpo"
+    grpo, information = stage == "grpo", settings.mutual_information
     validates = validation.enabled and stage in validation.stages
-    hooks: list[TrainerCallback] = []
-    if grpo and settings.entropy.milestones:
-        hooks.append(EntropySchedule(settings.entropy))
-    if grpo and settings.samples.per_step:
-        hooks.append(Samples(settings.samples))
-    if grpo and settings.mutual_information.enabled:
-        hooks.append(MutualInformation(settings.mutual_information))
-    if grpo and settings.filter.enabled:
-        hooks.append(RolloutFilter(settings.filter))
-    if grpo and settings.gold_fallback.enabled:
-        hooks.append(GoldFallback(settings.gold_fallback))
-    if settings.warnings.enabled:
-        hooks.append(Warnings(settings.warnings))
-    if validates:
-        hooks.append(PeriodicValidation(validation))
-    if validates and validation.patience:
-        hooks.append(EarlyStopping(validation))
-    hooks += [build_custom(entry) for entry in settings.custom if stage in entry.stages]
-    if validates and (validation.keep_best or validation.load_best):
-        hooks.append(BestCheckpoint(validation))
-    if grpo and settings.dead_run.enabled:
-        hooks.append(DeadRun(settings.dead_run))
-    return hooks
+    hooks: list[tuple[TrainerCallback, object]] = [
+        (EntropySchedule(settings.entropy), grpo and settings.entropy.milestones),
+        (Samples(settings.samples), grpo and settings.samples.per_step),
+        (MutualInformation(information), grpo and information.enabled),
+        (RolloutFilter(settings.filter), grpo and settings.filter.enabled),
+        (GoldFallback(settings.gold_fallback), grpo and settings.gold_fallback.enabled),
+        (Warnings(settings.warnings), settings.warnings.enabled),
+        (PeriodicValidation(validation), validates),
+        (EarlyStopping(validation), validates and validation.patience),
+        *((build_custom(entry), True) for entry in settings.custom if stage in entry.stages),
+        (BestCheckpoint(validation), validates and (validation.keep_best or validation.load_best)),
+        (DeadRun(settings.dead_run), grpo and settings.dead_run.enabled),
+    ]
+    return [hook for hook, is_on in hooks if is_on]
 
 
 def build_custom(entry: CustomHook) -> TrainerCallback:
@@ -124,11 +109,10 @@ def build_custom(entry: CustomHook) -> TrainerCallback:
         raise refusal(f"cannot build it from its options: {error}") from None
 
 
+@cache
 def _import_file(path: Path) -> ModuleType:
     # Not under its own name, which may be that of an installed package.
     name = f"sqlverdict_hook_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]}"
-    if name in sys.modules:
-        return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
         raise ImportError("not a Python file")
@@ -136,9 +120,5 @@ def _import_file(path: Path) -> ModuleType:
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
+    spec.loader.exec_module(module)
     return module
