@@ -52,15 +52,10 @@ def init(
     with sqlverdict.Verifier(database, workers=1) as verifier:
         tasks, needs_variants = _examples(verifier, db)
         prompts = PromptBuilder(verifier.schema, PromptSettings(schema_style="names"), [database])
-        tokens = (
-            max(len(prompts.for_task(t)[-1]["content"].encode()) for t in tasks) // _BYTES_A_TOKEN
-        )
-    _create(
-        {
-            recipe_file: _recipe(database, folder, tokens),
-            tasks_file: file_content(tasks_file, _rows(tasks)),
-        }
-    )
+        longest = max(len(prompts.for_task(task)[-1]["content"].encode()) for task in tasks)
+    tokens = longest // _BYTES_A_TOKEN
+    recipe = _recipe(database, folder, tokens)
+    _create({recipe_file: recipe, tasks_file: file_content(tasks_file, _rows(tasks))})
     if tokens > _CONTEXT_TOKENS:
         print_note(
             f"warning: the schema takes about {tokens:,} tokens, and the recipe's model reads "
@@ -69,12 +64,13 @@ def init(
     run, source = _argument(folder / "run"), _argument(tasks_file)
     served = ["--db", _argument(db if db.stem == database.stem else database)]
     audit_options = ["--variants", str(_VARIANTS)] if needs_variants else []
+    db_id = [f"--db-id={tasks[0].db_id}"] if database.is_dir() else []
     print_result(f"Wrote {recipe_file} and {tasks_file}, which has {len(tasks)} example tasks.")
     print_result("Put in your own questions and queries (a few hundred teach far more). Then:\n")
     for command in (
         ["audit", source, *served, *audit_options],
         ["train", _argument(recipe_file), "--out", run],
-        ["ask", run, tasks[0].question, *served, *_which_database(tasks, database)],
+        ["ask", run, tasks[0].question, *served, *db_id],
     ):
         print_result(f"  sqlverdict {shlex.join(command)}")
 
@@ -143,7 +139,3 @@ def _argument(path: Path) -> str:
     """Never taken for an option, or for a name such as `hf:x`."""
     text = str(path)
     return f"./{text}" if text.startswith("-") or ":" in text.partition("/")[0] else text
-
-
-def _which_database(tasks: list[Task], database: Path) -> list[str]:
-    return [f"--db-id={tasks[0].db_id}"] if database.is_dir() else []

@@ -3,17 +3,18 @@
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from sqlverdict.cli.options import AsJson
 from sqlverdict.cli.output import print_note, print_result, print_table
 from sqlverdict.errors import InputError
+from sqlverdict_train.reports import MissingLibraryError, save_page
+from sqlverdict_train.reports.charts import is_reported
+from sqlverdict_train.reports.run_report import RunReport, check_run_folder
+from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.storage import file_errors_explained
-
-if TYPE_CHECKING:
-    from sqlverdict_train.reports.run_report import RunReport
 
 _WINDOW = "The steps behind {}'s mean step time. Default: as in the run's recipe, else {}."
 
@@ -39,10 +40,6 @@ def report(
 
     report.html has the curves, the timing and sample completions.
     """
-    from sqlverdict_train.reports.charts import is_reported
-    from sqlverdict_train.reports.run_report import RunReport, check_run_folder
-    from sqlverdict_train.run_folder.layout import RunFolder
-
     windows = {"sft": _window("sft", sft_window), "grpo": _window("grpo", grpo_window)}
     if out and not html:
         raise InputError("give --out or --no-html, not both")
@@ -74,7 +71,7 @@ def _window(stage: str, text: str | None) -> list[int] | None:
     return [int(found[1]), int(found[2])]
 
 
-def _print_statistics(run: "RunReport") -> None:
+def _print_statistics(run: RunReport) -> None:
     print_result(run.state.describe())
     if run.state.error:
         print_result(f"{run.state.error_label}: {run.state.error}")
@@ -85,17 +82,11 @@ def _print_statistics(run: "RunReport") -> None:
         print_table(headers, rows, title="Held-out accuracy")
 
 
-def _write_page(run: "RunReport", out: Path | None) -> None:
-    from sqlverdict_train.reports import MissingLibraryError, require_page_libraries
-
+def _write_page(run: RunReport, out: Path | None) -> None:
     try:
-        require_page_libraries()
+        save_page(run, path := out or run.folder.report)
+        print_note(f"The report is in {path}")
     except MissingLibraryError as error:
         if out:
             raise
         print_note(f"Note: {error}")
-        return
-    from sqlverdict_train.reports.page import write_page
-
-    write_page(run, path := out or run.folder.report)
-    print_note(f"The report is in {path}")

@@ -3,7 +3,7 @@
 import logging
 import signal
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -65,19 +65,14 @@ def training_session() -> Iterator[None]:
     require_train_extra()
     set_library_environment()
     logger = logging.getLogger("sqlverdict_train")
-    handler = _Notes()
-    logger.addHandler(handler)
     logger.setLevel(logging.INFO)
-    previous: dict[int, Any] = {signal.SIGTERM: signal.signal(signal.SIGTERM, _unwind)}
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
-        previous[signal.SIGHUP] = signal.signal(signal.SIGHUP, _unwind)
-    try:
-        with file_errors_explained():
-            yield
-    finally:
-        for number, action in previous.items():
-            signal.signal(number, action)
-        logger.removeHandler(handler)
+    with ExitStack() as undo, file_errors_explained():
+        logger.addHandler(handler := _Notes())
+        undo.callback(logger.removeHandler, handler)
+        undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _unwind))
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+            undo.callback(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, _unwind))
+        yield
 
 
 def check_one_source(server: str | None, databases: list[Path] | None) -> None:

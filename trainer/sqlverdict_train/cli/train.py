@@ -8,6 +8,9 @@ import typer
 from sqlverdict.cli.output import print_note, print_result, print_table
 from sqlverdict_train.cli.startup import ServerOption, training_session
 from sqlverdict_train.config.loading import bundled_names, load_recipe
+from sqlverdict_train.kinds.grading import describe_accuracy
+from sqlverdict_train.kinds.sets import needs_server
+from sqlverdict_train.run_folder.layout import RunFolder
 
 
 def train(
@@ -39,9 +42,6 @@ def train(
     The same command again resumes. The trained model is saved in DIR/model.
     """
     with training_session():
-        from sqlverdict_train.kinds.grading import describe_accuracy
-        from sqlverdict_train.kinds.sets import needs_server
-        from sqlverdict_train.run_folder.layout import RunFolder
         from sqlverdict_train.supervisor.commands import describe_run
         from sqlverdict_train.supervisor.run import run_recipe
 

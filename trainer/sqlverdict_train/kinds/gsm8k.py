@@ -90,7 +90,20 @@ class Gsm8kKind(TaskKind[Problem, ProblemExample]):
         return read_problems(source, split)
 
     def holds(self, source: str) -> bool | None:
-        return False if source.startswith(SAMPLES) else holds_problems(source, "test")
+        """Goes by the first record."""
+        if source.startswith(SAMPLES):
+            return False
+        data_set = find_data_set(source)
+        if data_set and not Path(data_set.name).is_dir():
+            return "gsm8k" in data_set.name.lower() or None
+        try:
+            fields = next((_fields(record) for _, record in _records(source, "test")), {})
+        except InputError:
+            return None
+        # Some sets of SQL tasks have an `answer` too.
+        answer = str(fields.get("answer", ""))
+        is_sql = not fields.keys().isdisjoint({"db_id", "gold_sql", "gold_rows", "query", "sql"})
+        return not is_sql and (is_number(answer) or marked_answer(answer) is not None)
 
     def saved_settings(self, recipe: Recipe) -> dict[str, str]:
         test = expand_folder(recipe.data, recipe.gsm8k.test)
@@ -100,10 +113,9 @@ class Gsm8kKind(TaskKind[Problem, ProblemExample]):
         return saved.get("gsm8k_test") or "hf:openai/gsm8k"
 
     def example(self, task: Problem, context: PromptContext) -> ProblemExample:
-        prompt, question = _prompt(task.question, context), printable(task.question)
         return {
-            "prompt": prompt,
-            "question": question,
+            "prompt": _prompt(task.question, context),
+            "question": printable(task.question),
             "db_id": "",
             "answer": printable(task.answer),
         }
@@ -151,13 +163,10 @@ class Gsm8kKind(TaskKind[Problem, ProblemExample]):
         return ShownAnswer(fields, f"{completion.strip()}\n\nAnswer: {number}")
 
 
-def problem_prompt(system: str, question: str) -> Messages:
+def _prompt(question: str, context: PromptContext) -> Messages:
+    system = context.saved.get("gsm8k_system", Gsm8kSettings().system)
     user = {"role": "user", "content": printable(question)}
     return [{"role": "system", "content": system}, user] if system else [user]
-
-
-def _prompt(question: str, context: PromptContext) -> Messages:
-    return problem_prompt(context.saved.get("gsm8k_system", Gsm8kSettings().system), question)
 
 
 def read_problems(source: str, split: str) -> list[Problem]:
@@ -166,21 +175,6 @@ def read_problems(source: str, split: str) -> list[Problem]:
     if not problems:
         raise InputError(f"{source} holds no problems")
     return problems
-
-
-def holds_problems(source: str, split: str) -> bool | None:
-    """Whether the first record is a word problem, or None if that cannot be told."""
-    data_set = find_data_set(source)
-    if data_set and not Path(data_set.name).is_dir():
-        return "gsm8k" in data_set.name.lower() or None
-    try:
-        fields = next((_fields(record) for _, record in _records(source, split)), {})
-    except InputError:
-        return None
-    # Some sets of SQL tasks have an `answer` too.
-    answer = str(fields.get("answer", ""))
-    is_sql = not fields.keys().isdisjoint({"db_id", "gold_sql", "gold_rows", "query", "sql"})
-    return not is_sql and (is_number(answer) or marked_answer(answer) is not None)
 
 
 def _records(source: str, split: str) -> _Records:

@@ -72,10 +72,8 @@ class RewardService:
         if self._server or not self.url:
             return False
         address = urlsplit(self.url)
-        with socket.socket() as probe:
-            probe.settimeout(_PROBE_TIMEOUT_S)
-            try:
-                probe.connect((address.hostname, address.port))
-            except OSError as error:
-                return isinstance(error, ConnectionRefusedError)  # Else it is only busy.
+        try:
+            socket.create_connection((address.hostname, address.port), _PROBE_TIMEOUT_S).close()
+        except OSError as error:
+            return isinstance(error, ConnectionRefusedError)  # Else it is only busy.
         return False

@@ -26,16 +26,6 @@ class TaskSet:
 
     by_kind: dict[str, list[Any]]
 
-    @property
-    def tasks(self) -> list[Any]:
-        """Those of SQL."""
-        return self.by_kind.get(SQL.name, [])
-
-    @property
-    def problems(self) -> list[Any]:
-        """Those of the other kinds."""
-        return [one for name, some in self.by_kind.items() if name != SQL.name for one in some]
-
 
 def needs_server(recipe: Recipe) -> bool:
     return any(kind.needs_server and kind.sources(recipe) for kind in KINDS.values())

@@ -138,13 +138,6 @@ class SqlKind(TaskKind[Task, SqlExample]):
         )
 
 
-def task_file(source: str) -> Path:
-    """A path, or the bundled file that `samples:SPLIT` names."""
-    return (
-        sample_tasks(source.removeprefix(SAMPLES)) if source.startswith(SAMPLES) else Path(source)
-    )
-
-
 def read_splits(data: DataSettings) -> dict[str, list[Task]]:
     """The SQL tasks for training under `train`, and each other set under its name."""
     return {
@@ -156,7 +149,8 @@ def read_splits(data: DataSettings) -> dict[str, list[Task]]:
 def read_source(source: str, columns: Mapping[str, str], split: str) -> list[Task]:
     """`split` is taken from a data set that has several, unless `source` names another."""
     if source.startswith(SAMPLES):
-        return read_tasks(task_file(source))  # The user's columns are not the samples'.
+        # The user's columns are not the samples'.
+        return read_tasks(sample_tasks(source.removeprefix(SAMPLES)))
     return read_tasks(source, columns, default_split=split)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from importlib.util import find_spec
+from pathlib import Path
 
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import Stage
@@ -18,12 +19,16 @@ class MissingLibraryError(InputError):
     """The page cannot be drawn. The statistics can still be printed."""
 
 
-def require_page_libraries() -> None:
+def save_page(run: RunReport, path: Path) -> None:
+    """`page.write_page`, for a caller that may lack the libraries which it imports."""
     if missing := [name for name in _PAGE_LIBRARIES if find_spec(name) is None]:
         raise MissingLibraryError(
             "the page was not written, as it needs libraries of the train extra: "
             f"pip install {' '.join(missing)}"
         )
+    from sqlverdict_train.reports.page import write_page
+
+    write_page(run, path)
 
 
 def describe_stage(folder: RunFolder, stage: Stage) -> str:
@@ -34,9 +39,6 @@ def describe_stage(folder: RunFolder, stage: Stage) -> str:
 def write_report(folder: RunFolder) -> None:
     """Write `report.html` as a run ends. A page that cannot be written does not fail the run."""
     try:
-        require_page_libraries()
-        from sqlverdict_train.reports.page import write_page
-
-        write_page(RunReport(folder, wanted=is_reported), folder.report)
+        save_page(RunReport(folder, wanted=is_reported), folder.report)
     except SqlVerdictError as error:
         log.warning("Warning: %s", error)

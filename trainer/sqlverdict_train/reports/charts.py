@@ -44,6 +44,7 @@ _TITLES = {
     _RETRIEVAL: "Prompt retrieval accuracy",
     _KEPT: "Groups kept by the filter",
 }
+_NAMES = {*_TITLES, *NEEDED, _CHANCE}
 _SHARES = {_VALIDATION, "frac_reward_zero_std", _RETRIEVAL, _KEPT}
 #: The charts whose absence is explained. The others appear when they have numbers.
 _EXPECTED = {
@@ -75,13 +76,7 @@ class Chart:
 
 
 def is_reported(name: str) -> bool:
-    return (
-        name in _TITLES
-        or name in NEEDED
-        or name == _CHANCE
-        or name.startswith(("sql/", "time/"))
-        or bool(_PART.fullmatch(name))
-    )
+    return name in _NAMES or name.startswith(("sql/", _PREFIX)) or bool(_PART.fullmatch(name))
 
 
 def stage_charts(stage: Stage, history: History, recipe: Record) -> Iterator[Chart]:

@@ -7,6 +7,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -129,13 +130,11 @@ class History:
 def read_histories(reader: Reader, path: Path, wanted: Callable[[str], bool]) -> dict[str, History]:
     """By stage, with the metrics whose name is `wanted`."""
     histories: defaultdict[str, History] = defaultdict(History)
-    kept: dict[str, bool] = {}
+    is_wanted = cache(wanted)
     for stage, step, record in reader.steps(path):
         history = histories[stage]
         history.last_step = max(history.last_step, step)
         for name, value in record.items():
-            if name not in kept:
-                kept[name] = wanted(name)
-            if kept[name]:
+            if is_wanted(name):
                 history.add(step, name, number(value))
     return dict(histories)

@@ -57,21 +57,17 @@ def held_out_samples(reader: Reader, folder: RunFolder) -> dict[str, list[Questi
     for model in _MODELS:
         for path in sorted(folder.predictions(model, "any").parent.glob("*.jsonl")):
             models_of[path.stem].append(model)
-    groups = {}
+    groups: dict[str, list[QuestionCard]] = {}
     for name, (*earlier, latest) in models_of.items():
         chosen = dict(_varied(reader.records(folder.predictions(latest, name))))
-        answers = defaultdict(list)
+        cards = {at: _card(record) for at, record in chosen.items()}
         for model in earlier:
             for at, record in enumerate(reader.records(folder.predictions(model, name))):
                 if at in chosen and record.get("question") == chosen[at].get("question"):
-                    answers[at].append(_answer(record, model))
-        if chosen:
-            groups[name] = [
-                QuestionCard(
-                    _text(one, "question"), _gold(one), [*answers[at], _answer(one, latest)]
-                )
-                for at, one in chosen.items()
-            ]
+                    cards[at].answers.append(_answer(record, model))
+        for at, card in cards.items():
+            card.answers.append(_answer(chosen[at], latest))
+            groups.setdefault(name, []).append(card)
     return groups
 
 
@@ -79,7 +75,7 @@ def _varied(records: Iterable[Record]) -> Iterator[tuple[int, Record]]:
     """A few records with their positions: one of each verdict before a second of any."""
     by_verdict: defaultdict[str, list[tuple[int, Record]]] = defaultdict(list)
     for at, record in enumerate(records):
-        alike = by_verdict[_text(record, "status") or _text(record, "reward")]
+        alike = by_verdict[_text(record.get("status")) or _text(record.get("reward"))]
         if len(alike) < _PER_GROUP:
             alike.append((at, record))
     in_turns = filter(None, chain.from_iterable(zip_longest(*by_verdict.values())))
@@ -87,32 +83,30 @@ def _varied(records: Iterable[Record]) -> Iterator[tuple[int, Record]]:
 
 
 def _by_question(records: list[Record]) -> list[QuestionCard]:
-    samples: dict[str, QuestionCard] = {}
+    cards: dict[str, QuestionCard] = {}
     for record in records:
-        question = _text(record, "question")
-        sample = samples.setdefault(question, QuestionCard(question, _gold(record), []))
-        sample.answers.append(_answer(record))
-    return list(samples.values())
+        card = _card(record)
+        cards.setdefault(card.question, card).answers.append(_answer(record))
+    return list(cards.values())
 
 
 def _answer(record: Record, model: str = "") -> AnswerRow:
     reward = number(record.get("reward"))
     return AnswerRow(
         model=model,
-        completion=_text(record, "completion"),
-        verdict=_text(record, "status"),
+        completion=_text(record.get("completion")),
+        verdict=_text(record.get("status")),
         reward=None if math.isnan(reward) else reward,
-        detail=_text(record, "detail"),
+        detail=_text(record.get("detail")),
     )
 
 
-def _gold(record: Record) -> str:
+def _card(record: Record) -> QuestionCard:
     kind = KINDS.get(kind_of(record))
-    return _text({"gold": kind and kind.gold(record)}, "gold")
+    return QuestionCard(_text(record.get("question")), _text(kind and kind.gold(record)), [])
 
 
-def _text(record: Record, key: str) -> str:
-    value = record.get(key)
+def _text(value: object) -> str:
     if isinstance(value, list):  # Several gold queries, or the messages of a chat.
         parts = (part.get("content", "") if isinstance(part, dict) else part for part in value)
         return "\n".join(map(str, parts))

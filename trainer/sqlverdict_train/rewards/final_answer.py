@@ -46,8 +46,8 @@ def _fraction(found: re.Match[str]) -> str:
     return f"{found[1] and f'{found[1]} '}{above}/{below}"
 
 
-_Spellings = list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]]
-_UNICODE: _Spellings = [
+_Rewrites = list[tuple[re.Pattern[str], str | Callable[[re.Match[str]], str]]]
+_UNICODE: _Rewrites = [
     (re.compile(r"[\u2212\u2013\uff0d]|负(?=\d)"), "-"),
     (re.compile(r"(?<=\d)[\u2009\u202f](?=\d{3})"), ","),
     (re.compile(r"[\u00a0\u2009\u202f]"), " "),
@@ -60,7 +60,7 @@ _UNICODE: _Spellings = [
     (re.compile(r"(?<![\d.])(\d{1,20})分之(\d{1,20})"), r"\2/\1"),
     (re.compile(r"(?<=\d)万"), "e4 "),
 ]
-_LATEX: _Spellings = [
+_LATEX: _Rewrites = [
     (re.compile(r"(?<=\d)(?:,\\!|\\,)(?=\d{3})"), ","),
     (re.compile(r"\\[$€£¥()\[\]!]|\\(?:displaystyle|left|right)\b ?"), ""),
     # Twice more, for a style inside a style.
@@ -70,7 +70,7 @@ _LATEX: _Spellings = [
     (re.compile(r"\\%"), "%"),
     (re.compile(rf"(\d?)\\[dtcs]?frac ?{_PART} ?{_PART}"), _fraction),
 ]
-_ANY: _Spellings = [
+_ANY: _Rewrites = [
     (re.compile(r"[$€£¥￥`]|\*\*"), ""),
     (
         re.compile(rf" and (?<=\d and )({'|'.join(_COUNTS)})[ -]({'|'.join(_SHARES)})s?\b"),
@@ -88,8 +88,8 @@ def plain(text: str) -> str:
     """Without the currency signs, Markdown and LaTeX that stand around and inside numbers."""
     text = without_calculator_notes(text).replace("{,}", ",")
     # Most text needs neither of the long lists.
-    spellings = [*(() if text.isascii() else _UNICODE), *(_LATEX if "\\" in text else ()), *_ANY]
-    for pattern, replacement in spellings:
+    rewrites = [*(() if text.isascii() else _UNICODE), *(_LATEX if "\\" in text else ()), *_ANY]
+    for pattern, replacement in rewrites:
         text = pattern.sub(replacement, text)
     text = _MIXED.sub(_mixed, text) if "/" in text else text
     return _POWER_OF_TEN.sub("e", text) if "^" in text else text
@@ -247,8 +247,7 @@ def _tagged(text: str, *names: str) -> Iterator[_Mark]:
 
 
 def _number_in(text: str) -> Fraction | None:
-    leading = _leading_number(text.strip())
-    if leading:
+    if leading := _leading_number(text.strip()):
         return leading[0]
     return None if _FORMULA.search(text) else _last_number(text)
 

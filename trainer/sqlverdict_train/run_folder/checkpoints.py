@@ -22,6 +22,8 @@ _SIZES = TypeAdapter(dict[str, int])
 
 # Without these a folder is neither a checkpoint nor a model, so they are removed first.
 _MARKERS = ("trainer_state.json", "config.json")
+# People edit the model card and the prompt settings, and resuming reads neither.
+_EDITABLE = ("README.md", "sqlverdict.json")
 # What the libraries and we write into a folder of weights, for one that has no manifest to ask.
 _WEIGHT_FILES = re.compile(
     r"(config|generation_config|adapter_config|trainer_state|entropy_ctrl_state)\.json"
@@ -46,16 +48,12 @@ class Checkpoint:
             if state["global_step"] != self.step:
                 return False
             if listed := manifest_files(self.path):
-                return all(path.stat().st_size == size for path, size in _needed(listed))
+                needed = (path for path in listed if path.name not in _EDITABLE)
+                return all(path.stat().st_size == listed[path] for path in needed)
             # An earlier release used one process, which wrote the state last.
             return MANIFEST_FOLLOWS not in state.get("stateful_callbacks", {})
         except (FileNotFoundError, DamagedFileError, KeyError, TypeError):
             return False
-
-
-def _needed(files: dict[Path, int]) -> list[tuple[Path, int]]:
-    """People edit the model card and the prompt settings, and resuming reads neither."""
-    return [item for item in files.items() if item[0].name not in ("README.md", "sqlverdict.json")]
 
 
 def _checkpoints(stage_folder: Path) -> list[Checkpoint]:

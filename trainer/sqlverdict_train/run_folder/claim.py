@@ -6,12 +6,11 @@ removes only the files that a run wrote.
 
 import fcntl
 import json
-import os
 import re
 import shlex
 import tomllib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -59,7 +58,7 @@ _CHANGEABLE_OPTIONS = (
     "vllm_server_timeout",
 )
 _SMOKE_SCORES = {"no_sql": -0.2, "rejected": -0.1, "mismatch": 0.2}
-#: What the bundled `smoke` paid in an earlier release. Its command still resumes such a run.
+#: What the bundled `smoke` scored in an earlier release. Its command still resumes such a run.
 _EARLIER_SMOKE_SCORES = _SMOKE_SCORES | {"coincidence": 0.2}
 
 
@@ -109,26 +108,21 @@ def claim_folder(folder: RunFolder, recipe: Recipe) -> Iterator[None]:
 
 @contextmanager
 def lock_folder(folder: RunFolder) -> Iterator[None]:
-    try:
-        folder.path.mkdir(parents=True, exist_ok=True)
-        # Never replaced, or two runs that start together could each lock a file of their own.
-        lock = os.open(folder.marker, os.O_RDWR | os.O_CREAT, 0o666)
-    except OSError as error:
-        raise _unusable(folder, error) from None
-    try:
+    with ExitStack() as stack:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            folder.path.mkdir(parents=True, exist_ok=True)
+            # Never replaced, or two runs that start together could each lock a file of their own.
+            marker = stack.enter_context(folder.marker.open("ab", buffering=0))
+            fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise InputError(
                 f"another run is using {folder.path}: wait for it, or choose another --out"
             ) from None
         except OSError as error:
             raise _unusable(folder, error) from None
-        if not os.fstat(lock).st_size:
-            os.write(lock, f"{json.dumps({'format': FORMAT}, indent=2)}\n".encode())
+        if not folder.marker.stat().st_size:
+            marker.write(f"{json.dumps({'format': FORMAT}, indent=2)}\n".encode())
         yield
-    finally:
-        os.close(lock)
 
 
 def adopt_recipe(folder: RunFolder, recipe: Recipe) -> None:

@@ -4,14 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    ConfigDict,
-    TypeAdapter,
-    ValidationError,
-    model_validator,
-)
+from pydantic import AfterValidator, BaseModel, TypeAdapter, ValidationError, model_validator
 
 from sqlverdict_train.kinds import Kind
 from sqlverdict_train.kinds.base import TaskCounts
@@ -31,21 +24,17 @@ class Summary(TypedDict):
     tasks: dict[str, TaskCounts]
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(strict=True)
-
-
-class _Step(_Strict):
+class _Step(BaseModel):
     stage: str
     step: int
 
 
-class _Message(_Strict):
+class _Message(BaseModel):
     role: str
     content: str
 
 
-class _Example(_Strict):
+class _Example(BaseModel):
     kind: Kind | None = None
     prompt: list[_Message]
     question: str
@@ -54,18 +43,18 @@ class _Example(_Strict):
     ordered: bool | None
 
 
-class _JudgedAnswer(_Strict):
+class _JudgedAnswer(BaseModel):
     kind: Kind | None = None
     status: Annotated[str, AfterValidator(counted_as)]
 
 
-class _Score(_Strict):
+class _Score(BaseModel):
     accuracy: float | None
     matches: int
     scored: int
 
 
-class _Summary(_Strict):
+class _Summary(BaseModel):
     accuracy: dict[str, float | None]
     compare: str
     scores: dict[str, dict[str, _Score]]
@@ -120,7 +109,7 @@ def check_files(folder: RunFolder) -> None:
 
 def _check(path: Path, value: object, expected: Any) -> None:
     try:
-        TypeAdapter(expected).validate_python(value)
+        TypeAdapter(expected).validate_python(value, strict=True)
     except ValidationError as error:
         problem = error.errors()[0]
         place = [str(part) for part in problem["loc"]]

@@ -99,13 +99,11 @@ def no_room_left(folder: Path, cause: str = _NO_ROOM[0]) -> FullDiskError:
 def lack_of_room(error: BaseException | None) -> str | None:
     """The system's words for it, if that is what `error` comes from."""
     # By text: safetensors and tokenizers raise their own classes, with no error number.
-    texts: list[str] = []
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
-        texts.append(str(error))
+    chain: list[BaseException] = []
+    while error is not None and error not in chain:
+        chain.append(error)
         error = error.__cause__ or error.__context__
-    text = "\n".join(texts)
+    text = "\n".join(map(str, chain))
     if cause := next((words for words in _NO_ROOM if words in text), None):
         return cause
     return "a write fell short" if _SHORT_WRITE.search(text) else None
