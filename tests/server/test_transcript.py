@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sqlverdict.server.frameworks import after_prompt, without_end_marks
+from sqlverdict.server.transcript import after_prompt, without_end_marks
 
 TURN = "<|im_start|>user\nHow many  books are there in the whole library , all told？<|im_end|>\n"
 OPENING = "<|im_start|>assistant\n"

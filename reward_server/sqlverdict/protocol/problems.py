@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 _PROBLEMS_SHOWN = 5
-_UNKNOWN_FIELD = "Extra inputs are not permitted"
 _BESIDE_ITEMS = "beside `items` in a request to {} (in Python, a keyword of {})"
 _REWARD = _BESIDE_ITEMS.format("/reward", "reward()")
 _REWARD_OR_VARIANT = f"{_REWARD}, or in a request to /variant"
@@ -33,7 +32,7 @@ def describe_problems(problems: Iterable[Mapping[str, Any]]) -> str:
     for problem in problems:
         place = "".join(f"[{at}]" if isinstance(at, int) else f".{at}" for at in problem["loc"])
         message = problem["msg"].removeprefix("Value error, ")
-        if message == _UNKNOWN_FIELD and (home := OPTION_PLACES.get(problem["loc"][-1])):
+        if problem["type"] == "extra_forbidden" and (home := OPTION_PLACES.get(problem["loc"][-1])):
             message += f" (it belongs {home})"
         lines.append(f"{place.removeprefix('.')}: {message}" if place else message)
     hidden = len(lines) - _PROBLEMS_SHOWN

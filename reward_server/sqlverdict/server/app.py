@@ -24,7 +24,7 @@ from sqlverdict.protocol import (
 )
 from sqlverdict.server.access import Access, add_body_schemas, refusals
 from sqlverdict.server.admission import Admission
-from sqlverdict.server.frameworks import add_framework_routes
+from sqlverdict.server.framework_routes import add_framework_routes
 from sqlverdict.server.monitoring import Metrics
 from sqlverdict.server.playground import add_playground
 from sqlverdict.server.replies import handle_errors, json_reply

@@ -160,7 +160,7 @@ def _explain(problem: Mapping[str, Any]) -> Mapping[str, Any]:
     if problem["type"] == "extra_forbidden":
         close = get_close_matches(key, [*recipe_keys(), *Recipe.model_fields], n=1)
         cure = f"did you mean {close[0]}?" if close else "docs/recipes.md lists the keys"
-        return {**problem, "msg": f"unknown key ({cure})"}
+        return {**problem, "type": "unknown_key", "msg": f"unknown key ({cure})"}
     if problem["type"] == "model_type":
         inside = ", ".join(known for known in recipe_keys() if known.startswith(f"{key}."))
         return {**problem, "msg": f"this is a table; set one of {inside}"}
