@@ -137,13 +137,14 @@ JUDGE = Operation("judge", Rules, Case, Verdict)
 AUDIT = Operation("audit", AuditOptions, Task, Audited)
 #: `Rules.variants` is the number of the variant.
 VARIANT = Operation("variant", Rules, Task, Exported)
+VARIANT_TABLES = Operation("variant_tables", Rules, Task, Described)
 EXECUTE = Operation("execute", ExecuteOptions, Case, Executed)
 SCHEMA = Operation("schema", NoOptions, Task, Described)
 NAMES = Operation("names", NoOptions, Task, Listed)
 
 AnyOperation = Operation[Any, Any, Any]
 _BY_NAME: dict[str, AnyOperation] = {
-    one.name: one for one in (JUDGE, AUDIT, VARIANT, EXECUTE, SCHEMA, NAMES)
+    one.name: one for one in (JUDGE, AUDIT, VARIANT, VARIANT_TABLES, EXECUTE, SCHEMA, NAMES)
 }
 
 

@@ -100,9 +100,11 @@ class Service:
         return {"findings": list(map(_findings, replies))}
 
     async def variant(self, request: VariantRequest, client: Hashable) -> bytes:
-        rules = Rules(request.compare.value, request.keep_distinct, False, request.number)
-        task = Task(request.db_id, (request.gold_sql,))
-        return _sound(*await self.pool.run(messages.VARIANT, rules, [task], client)).file
+        return _sound(*await self.pool.run(messages.VARIANT, *_variant(request), client)).file
+
+    async def variant_tables(self, request: VariantRequest, client: Hashable) -> Json:
+        (reply,) = await self.pool.run(messages.VARIANT_TABLES, *_variant(request), client)
+        return {"tables": _sound(reply).tables}
 
     async def execute(self, request: ExecuteRequest, client: Hashable) -> Json:
         text = text_of(request.sql, request.completion)
@@ -142,6 +144,11 @@ class Service:
 def _task(item: GoldItem) -> tuple[str, tuple[str, ...], str]:
     golds = item.golds()
     return (item.db_id, (), golds) if isinstance(golds, str) else (item.db_id, golds, "")
+
+
+def _variant(request: VariantRequest) -> tuple[Rules, list[Task]]:
+    rules = Rules(request.compare.value, request.keep_distinct, False, request.number)
+    return rules, [Task(request.db_id, (request.gold_sql,))]
 
 
 def _findings(reply: Audited | Fault) -> dict[str, str]:

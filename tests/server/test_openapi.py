@@ -10,7 +10,9 @@ def test_the_examples_work(sample_server):
     document = httpx.get(f"{sample_server}/openapi.json").json()
     posts = {path: item["post"] for path, item in document["paths"].items() if "post" in item}
     frameworks = {"/openrlhf", "/slime", "/verify", "/seed_session"}
-    assert set(posts) == {"/reward", "/audit", "/execute", "/variant"} | frameworks
+    assert (
+        set(posts) == {"/reward", "/audit", "/execute", "/variant", "/variant/tables"} | frameworks
+    )
     replies = {}
     for path, operation in posts.items():
         example = operation["requestBody"]["content"]["application/json"]["example"]

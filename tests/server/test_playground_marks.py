@@ -1,17 +1,12 @@
-"""What the page marks, against the server's verdict, and what it reads from a variant's file."""
+"""What the page marks, against the server's verdict."""
 
-import base64
-import json
 import random
 
-import apsw
 import pytest
 
-from sqlverdict.answer import as_json
 from sqlverdict.compare.spider import rewrite
-from sqlverdict.sql.statement import quote_name
 from sqlverdict.verdict import CompareMode
-from tests.databases import build, item
+from tests.databases import item
 from tests.playground import playground
 
 BIG = 2**53
@@ -60,20 +55,6 @@ CASES = [
     ("spider", "SELECT 1 WHERE 0", "SELECT 1, 2 WHERE 0", "match",
      [], ["2 ≈ unused"], "empty results match"),
 ]  # fmt: skip
-
-FILE = """
-CREATE TABLE plain (id integer PRIMARY KEY, "a, ""b" REAL, [c d] DECIMAL(5, 2), `e` /* , x */);
-CREATE TABLE keyed (a TEXT, b DOUBLE, c INT, CONSTRAINT k PRIMARY KEY (C DESC, a)) WITHOUT ROWID;
-CREATE TABLE computed (a INT PRIMARY KEY, hidden AS (a + 1), kept AS (a * 2) STORED, 名 TEXT);
-CREATE TABLE late_key (a CHECK (CAST(a AS TEXT) <> ')'), id INTEGER, PRIMARY KEY (id));
-INSERT INTO plain VALUES (-5, 2, 1.5, x'00ff'), (9223372036854775807, 9e999, NULL, '李白'),
-  (0, -0.25, -9007199254740993, printf('%.3000c', 'x')), (1, 0, 70000, -129);
-WITH RECURSIVE n(i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n LIMIT 150)
-INSERT INTO plain SELECT i, i / 4.0, i * i * i * i * i * i, printf('%.*c', 5 * i, 'y') FROM n;
-INSERT INTO keyed SELECT printf('%.*c', id * 3, 'k'), id, -id FROM plain WHERE id BETWEEN 1 AND 99;
-INSERT INTO computed VALUES (7, ''), (NULL, 'é');
-INSERT INTO late_key VALUES ('a', 12);
-"""
 
 
 @pytest.fixture(scope="module")
@@ -160,27 +141,3 @@ def test_spider_mode_shows_the_queries_that_the_server_ran(opened, keep_distinct
         , count(DISTINCT(a)) /* distinct */ WHERE a > = 1 AND b ! = YEAR ( curdate() ) - 1"""
     options = {"compare": "spider", "keep_distinct": keep_distinct}
     assert opened.call("sql", "asRun", sql, options) == rewrite(sql, keep_distinct=keep_distinct)
-
-
-@pytest.mark.parametrize("encoding", ["UTF-8", "UTF-16be"])
-def test_a_variants_file_is_read_as_sqlite_reads_it(opened, tmp_path, encoding):
-    path = build(tmp_path / "v.db", f"PRAGMA page_size=512; PRAGMA encoding='{encoding}'; {FILE}")
-    script = """async text => JSON.stringify((await import("./playground/sqlite-file.js"))
-        .storedTables(Uint8Array.from(atob(text), char => char.charCodeAt(0)).buffer))"""
-    tables = json.loads(opened.page.evaluate(script, base64.b64encode(path.read_bytes()).decode()))
-    assert {table["name"]: table["columns"] for table in tables} == {
-        "plain": ["id", 'a, "b', "c d", "e"],
-        "keyed": ["a", "b", "c"],
-        "computed": ["a", "kept", "名"],
-        "late_key": ["a", "id"],
-    }
-
-    def as_cell(value):
-        value = as_json(value)
-        return {"number": repr(value)} if isinstance(value, int | float) else value
-
-    connection = apsw.Connection(str(path))
-    for table in tables:
-        names = ", ".join(map(quote_name, table["columns"]))
-        rows = connection.execute(f"SELECT {names} FROM {table['name']} NOT INDEXED")
-        assert table["rows"] == [list(map(as_cell, row)) for row in rows]

@@ -101,6 +101,10 @@ class Variants(Generic[V]):
         """One variant as a file. Raises NoVariantsError."""
         raise NoVariantsError(self.why_unchecked(gold, number))
 
+    def tables(self, gold: Gold[V], number: int, budget: Budget) -> dict[str, Answer]:
+        """All the rows of one variant, by table. Raises NoVariantsError or QueryError."""
+        raise NoVariantsError(self.why_unchecked(gold, number))
+
 
 class Engine(ABC, Generic[V]):
     """It lives in a worker. Any method raises DatabaseError where the database is at fault."""

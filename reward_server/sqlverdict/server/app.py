@@ -122,6 +122,12 @@ def add_data_routes(app: FastAPI, service: Service, admission: Admission, metric
             image, 200, {"Content-Disposition": f"attachment; filename={name}"}, _SQLITE_FILE
         )
 
+    @app.post("/variant/tables", **access.taking(VariantRequest, 404, 409))
+    async def variant_tables(request: Request) -> Response:
+        """The same database as JSON: `tables`, each with a `name`, `columns` and `rows`."""
+        async with admission.admit_body(request, VariantRequest) as (wanted, ticket):
+            return json_reply(await service.variant_tables(wanted, ticket.client))
+
     @app.get("/databases", response_model=DatabaseList, **access.guarded())
     async def databases(request: Request) -> Response:
         """The names that `db_id` may take."""

@@ -1,12 +1,20 @@
 """What a worker does with a request."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
 from sqlverdict import messages
-from sqlverdict.answer import GivenRowsError, QueryError, as_json, describe_gold_failure, printable
+from sqlverdict.answer import (
+    GivenRowsError,
+    QueryError,
+    Row,
+    as_json,
+    describe_gold_failure,
+    printable,
+)
 from sqlverdict.compare.modes import MODES
 from sqlverdict.engines.base import Engine, Gold, NoVariantsError, Version
 from sqlverdict.engines.limits import MEGABYTE, CpuTimer, Limits, Phase
@@ -52,6 +60,7 @@ class Operations:
             messages.JUDGE: self._judge.judge,
             messages.AUDIT: self._findings,
             messages.VARIANT: self._variant,
+            messages.VARIANT_TABLES: self._variant_tables,
             messages.EXECUTE: self._rows,
             messages.SCHEMA: self._schema,
         }
@@ -104,16 +113,28 @@ class Operations:
         return Audited({kind.value: brief(detail) for kind, detail in findings.items()})
 
     def _variant(self, versions: Versions, task: Task, rules: Rules) -> Exported:
+        with self._gold_of_variant(versions[0], task, rules) as gold:
+            return Exported(self._engine.variants.export(gold, rules.variants))
+
+    def _variant_tables(self, versions: Versions, task: Task, rules: Rules) -> Described:
+        with self._gold_of_variant(versions[0], task, rules) as gold:
+            found = self._engine.variants.tables(gold, rules.variants, self._limits.lone_budget)
+        tables = [
+            {"name": n, "columns": t.columns, "rows": _json(t.rows)} for n, t in found.items()
+        ]
+        return Described(tables)
+
+    @contextmanager
+    def _gold_of_variant(self, version: Version, task: Task, rules: Rules) -> Iterator[Gold[Any]]:
         (written,) = task.gold_queries
         sql = as_run(written, rules)
         try:
-            gold = Gold(versions[0], sql, self._golds.answer(versions[0], sql))
-            return Exported(self._engine.variants.export(gold, rules.variants))
+            yield Gold(version, sql, self._golds.answer(version, sql))
         except QueryError as error:
-            why = describe_gold_failure(error.status, explained(error, written, rules))
+            why = explained(error, written, rules)
+            raise DatabaseError(describe_gold_failure(error.status, why)) from None
         except NoVariantsError as error:
-            why = f"there is no variant {rules.variants}: {error}"
-        raise DatabaseError(why)
+            raise DatabaseError(f"there is no variant {rules.variants}: {error}") from None
 
     def _rows(self, versions: Versions, case: Case, options: ExecuteOptions) -> Executed:
         max_rows, max_mb = options
@@ -133,11 +154,15 @@ class Operations:
         if answer.size_bytes > max_mb * MEGABYTE:
             detail = f"the rows are over {max_mb} MB; lower max_rows, or raise --max-execute-mb"
             return Executed(Status.LIMIT.value, extracted, detail)
-        rows = [list(map(as_json, row)) for row in answer.rows[:max_rows]]
+        rows = _json(answer.rows[:max_rows])
         return Executed("ok", extracted, None, answer.columns, rows, len(answer.rows) > max_rows)
 
     def _schema(self, versions: Versions, _task: Task, _options: NoOptions) -> Described:
         return Described(self._engine.schema(versions[0]))
+
+
+def _json(rows: list[Row]) -> list[list[Any]]:
+    return [list(map(as_json, row)) for row in rows]
 
 
 def _fault(error: DatabaseError | GivenRowsError) -> Fault:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain, islice
 
 from sqlverdict.answer import Answer, QueryError, Row, says_something
@@ -15,7 +16,7 @@ from sqlverdict.engines.base import Gold, NoVariantsError, OnVariant, Outcome, V
 from sqlverdict.engines.limits import Budget, Limits, Phase
 from sqlverdict.engines.sqlite.connection import Snapshot
 from sqlverdict.engines.sqlite.sandbox import Sandbox
-from sqlverdict.engines.sqlite.variants.images import Viewer
+from sqlverdict.engines.sqlite.variants.images import Image, Viewer
 from sqlverdict.engines.sqlite.variants.mutants import with_inner_ties_broken, with_ties_kept
 from sqlverdict.engines.sqlite.variants.search import Variant, same_bag
 from sqlverdict.engines.sqlite.variants.store import (
@@ -27,9 +28,10 @@ from sqlverdict.engines.sqlite.variants.store import (
     why_unchecked,
 )
 from sqlverdict.sql.outline import outline_of
-from sqlverdict.sql.statement import single_query
+from sqlverdict.sql.statement import quote_name, single_query
 
 _MOST_ROWS = 100_000
+_TABLES = "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
 
 #: Runs a query on the variant. Raises QueryError.
 Run = Callable[[str], Answer]
@@ -111,9 +113,17 @@ class SqliteVariants(Variants[Snapshot]):
             return is_written_out or is_a_figure or isinstance(error, ReadsNothingError), 0
 
     def export(self, gold: Gold[Snapshot], number: int) -> bytes:
+        return self._image(gold, number).file()
+
+    def tables(self, gold: Gold[Snapshot], number: int, budget: Budget) -> dict[str, Answer]:
+        connection = self._viewer.show(self._image(gold, number))
+        run = partial(self._sandbox.run, connection, budget=budget, phase=Phase.GOLD)
+        return {name: run(f"SELECT * FROM {quote_name(name)}") for (name,) in run(_TABLES).rows}
+
+    def _image(self, gold: Gold[Snapshot], number: int) -> Image:
         built = self._store.of(gold, number)
         if found := [one for one in built.variants if one.number == number]:
-            return found[0].image.file()
+            return found[0].image
         raise NoVariantsError(built.why_unchecked or NONE_WILL_DO)
 
     def _on_each(self, built: Built, budget: Budget) -> Iterator[tuple[Variant, Run]]:

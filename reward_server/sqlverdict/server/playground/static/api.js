@@ -35,6 +35,9 @@ export const execute = (request, signal) =>
 
 export const variant = (request, signal) => call("variant", request, signal);
 
+export const variantTables = (request, signal) =>
+  json("variant/tables", request, signal, (r) => r.tables.slice(), true);
+
 async function json(route, body, signal, pick, holdsCells = false) {
   const text = new TextDecoder().decode(await call(route, body, signal));
   let picked;

@@ -6,7 +6,6 @@ import { differences } from "./differences.js";
 import { byId, counted, element, fill, hint, problem, rowsPanel, textPanel } from "./dom.js";
 import { readRequest } from "./form.js";
 import { asRun, tokenTree, unquoteName } from "./sql.js";
-import { storedTables } from "./sqlite-file.js";
 
 const PARTS = ["verdict", "problem", "results", "counterexample", "call"];
 
@@ -183,20 +182,15 @@ async function variantView({ items: [item], compare, keep_distinct }, verdict, s
   const number = verdict.counterexample;
   const wanted = { db_id: item.db_id, gold_sql: item.gold_sql, number, compare, keep_distinct };
   const file = await api.variant(wanted, signal);
+  const tables = (await api.variantTables(wanted, signal)).filter(({ rows }) => rows.length);
   if (downloadUrl) URL.revokeObjectURL(downloadUrl);
   downloadUrl = URL.createObjectURL(new Blob([file], { type: "application/vnd.sqlite3" }));
   const download = `variant-${number}.sqlite`;
   const link = element("a", { href: downloadUrl, download }, `Download ${download}`);
-  return [tablesView(file, [item.gold_sql, verdict.sql]), element("p", {}, link)];
+  return [tablesView(tables, [item.gold_sql, verdict.sql]), element("p", {}, link)];
 }
 
-function tablesView(file, queries) {
-  let tables;
-  try {
-    tables = storedTables(file).filter(({ rows }) => rows.length);
-  } catch {
-    return element("p", {}, "The page cannot read this variant's tables. Open the file instead.");
-  }
+function tablesView(tables, queries) {
   const words = queries.flatMap((sql) => tokenTree(sql).flat(Infinity));
   const names = new Set(words.map((word) => unquoteName(word).toLowerCase()));
   const isNamed = ({ name }) => names.has(name.toLowerCase());

@@ -26,7 +26,7 @@ export function tokenTree(sql) {
   return open[0];
 }
 
-export const isWord = (token, word) => typeof token === "string" && token.toUpperCase() === word;
+const isWord = (token, word) => typeof token === "string" && token.toUpperCase() === word;
 export const hasWord = (tokens, word) => tokens.some((token) => isWord(token, word));
 
 /** The query as the mode runs it. Mirrors `rewrite` in compare/spider.py. */
