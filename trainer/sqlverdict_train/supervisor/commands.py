@@ -168,19 +168,15 @@ def check_launch(recipe: Recipe, server: str | None) -> None:
 def check_ports_are_free(recipe: Recipe) -> None:
     """Found now, and not after the whole of SFT."""
     for key, port in _own_ports(recipe).items():
-        with socket.socket() as probe:
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            try:
-                probe.bind((LOOPBACK, port))
-            except OSError as error:
-                raise InputError(
-                    f"{key}: cannot use port {port} ({error.strerror}): choose another"
-                ) from None
+        try:
+            socket.create_server((LOOPBACK, port)).close()
+        except OSError as error:
+            why = os.strerror(error.errno or 0)
+            raise InputError(f"{key}: cannot use port {port} ({why}): choose another") from None
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind((LOOPBACK, 0))
+    with socket.create_server((LOOPBACK, 0)) as probe:
         return int(probe.getsockname()[1])
 
 
