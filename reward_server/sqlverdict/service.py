@@ -7,36 +7,10 @@ from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
-from sqlverdict import messages
+from sqlverdict import messages, protocol
 from sqlverdict.answer import printable
 from sqlverdict.engines.sqlite.catalog import Catalog
 from sqlverdict.errors import DatabaseError, UnknownDatabaseError
-from sqlverdict.messages import (
-    Audited,
-    AuditOptions,
-    Case,
-    Executed,
-    ExecuteOptions,
-    Fault,
-    Item,
-    NoOptions,
-    Operation,
-    Options,
-    Reply,
-    Rules,
-    Task,
-    Verdict,
-    task_of,
-)
-from sqlverdict.protocol import (
-    AuditRequest,
-    ExecuteRequest,
-    GoldItem,
-    RewardRequest,
-    VariantRequest,
-    is_unchecked,
-    text_of,
-)
 from sqlverdict.protocol.scores import Scores
 from sqlverdict.samples import sample_databases
 from sqlverdict.settings import VerifierSettings
@@ -56,12 +30,12 @@ class Service:
             roots, settings.limits(), workers=settings.workers, stall_limit_s=settings.stall_limit_s
         )
 
-    async def reward(self, request: RewardRequest, client: Hashable) -> Json:
+    async def reward(self, request: protocol.RewardRequest, client: Hashable) -> Json:
         cases = [
-            Case(*_task(item), item.ordered, item.candidate(), item.sql is None)
+            messages.Case(*_task(item), item.ordered, item.candidate(), item.sql is None)
             for item in request.items
         ]
-        rules = Rules(
+        rules = messages.Rules(
             request.compare.value,
             request.keep_distinct,
             request.partial_credit > 0,
@@ -72,8 +46,8 @@ class Service:
         scores = Scores(request.scores, request.partial_credit)
         results = []
         for item, verdict in zip(request.items, replies, strict=True):
-            if isinstance(verdict, Fault):
-                verdict = Verdict(*verdict, sql=item.sql and printable(item.sql))
+            if isinstance(verdict, messages.Fault):
+                verdict = messages.Verdict(*verdict, sql=item.sql and printable(item.sql))
             result: Json = {
                 "status": verdict.status,
                 "reward": scores.reward(verdict.status, verdict.overlap),
@@ -83,7 +57,7 @@ class Service:
             if request.variants:
                 result["variants_checked"] = verdict.variants_checked
                 result["counterexample"] = verdict.counterexample
-                if is_unchecked(result):
+                if protocol.is_unchecked(result):
                     result["reward"] = scores.unchecked
             if request.explain:
                 gave = verdict.variant_results
@@ -93,66 +67,70 @@ class Service:
         reply = {"rewards": [result["reward"] for result in results], "results": results}
         return reply | {"warnings": warnings} if (warnings := request.warnings()) else reply
 
-    async def audit(self, request: AuditRequest, client: Hashable) -> Json:
-        tasks = [Task(*_task(item)) for item in request.items]
-        options = AuditOptions(request.slow_s, request.variants)
+    async def audit(self, request: protocol.AuditRequest, client: Hashable) -> Json:
+        tasks = [messages.Task(*_task(item)) for item in request.items]
+        options = messages.AuditOptions(request.slow_s, request.variants)
         replies = await self._run_distinct(messages.AUDIT, options, tasks, client)
         return {"findings": list(map(_findings, replies))}
 
-    async def variant(self, request: VariantRequest, client: Hashable) -> bytes:
+    async def variant(self, request: protocol.VariantRequest, client: Hashable) -> bytes:
         return _sound(*await self.pool.run(messages.VARIANT, *_variant(request), client)).file
 
-    async def variant_tables(self, request: VariantRequest, client: Hashable) -> Json:
+    async def variant_tables(self, request: protocol.VariantRequest, client: Hashable) -> Json:
         (reply,) = await self.pool.run(messages.VARIANT_TABLES, *_variant(request), client)
         return {"tables": _sound(reply).tables}
 
-    async def execute(self, request: ExecuteRequest, client: Hashable) -> Json:
-        text = text_of(request.sql, request.completion)
-        case = Case(request.db_id, (), "", None, text, request.sql is None)
-        options = ExecuteOptions(request.max_rows, self._max_execute_mb)
+    async def execute(self, request: protocol.ExecuteRequest, client: Hashable) -> Json:
+        text = protocol.text_of(request.sql, request.completion)
+        case = messages.Case(request.db_id, (), "", None, text, request.sql is None)
+        options = messages.ExecuteOptions(request.max_rows, self._max_execute_mb)
         (reply,) = await self.pool.run(messages.EXECUTE, options, [case], client)
-        if isinstance(reply, Fault) and reply.status not in TASK_FAULTS:
-            reply = Executed(reply.status, detail=reply.detail)
+        if isinstance(reply, messages.Fault) and reply.status not in TASK_FAULTS:
+            reply = messages.Executed(reply.status, detail=reply.detail)
         fields = _sound(reply)._asdict()
         if fields["sql"] is None:
             del fields["sql"]
         return fields
 
     async def databases(self, client: Hashable) -> Json:
-        (reply,) = await self.pool.run(messages.NAMES, NoOptions(), [Task("")], client)
-        if isinstance(reply, Fault):
+        (reply,) = await self.pool.run(
+            messages.NAMES, messages.NoOptions(), [messages.Task("")], client
+        )
+        if isinstance(reply, messages.Fault):
             raise DatabaseError(f"the databases cannot be listed: {reply.detail}")
         return {"databases": reply.databases}
 
     async def schema(self, db_id: str, client: Hashable) -> Json:
-        (reply,) = await self.pool.run(messages.SCHEMA, NoOptions(), [Task(db_id)], client)
+        (reply,) = await self.pool.run(
+            messages.SCHEMA, messages.NoOptions(), [messages.Task(db_id)], client
+        )
         return {"db_id": db_id, "tables": _sound(reply).tables}
 
     async def _run_distinct(
         self,
-        operation: Operation[Options, Item, Reply],
-        options: Options,
-        items: list[Item],
+        operation: messages.Operation[messages.Options, messages.Item, messages.Reply],
+        options: messages.Options,
+        items: list[messages.Item],
         client: Hashable,
-    ) -> list[Reply | Fault]:
+    ) -> list[messages.Reply | messages.Fault]:
         """Run each distinct item once, beside the others of its database and its gold."""
-        distinct = sorted(dict.fromkeys(items), key=task_of)
+        distinct = sorted(dict.fromkeys(items), key=messages.task_of)
         replies = await self.pool.run(operation, options, distinct, client)
         return list(map(dict(zip(distinct, replies, strict=True)).__getitem__, items))
 
 
-def _task(item: GoldItem) -> tuple[str, tuple[str, ...], str]:
+def _task(item: protocol.GoldItem) -> tuple[str, tuple[str, ...], str]:
     golds = item.golds()
     return (item.db_id, (), golds) if isinstance(golds, str) else (item.db_id, golds, "")
 
 
-def _variant(request: VariantRequest) -> tuple[Rules, list[Task]]:
-    rules = Rules(request.compare.value, request.keep_distinct, False, request.number)
-    return rules, [Task(request.db_id, (request.gold_sql,))]
+def _variant(request: protocol.VariantRequest) -> tuple[messages.Rules, list[messages.Task]]:
+    rules = messages.Rules(request.compare.value, request.keep_distinct, False, request.number)
+    return rules, [messages.Task(request.db_id, (request.gold_sql,))]
 
 
-def _findings(reply: Audited | Fault) -> dict[str, str]:
-    if not isinstance(reply, Fault):
+def _findings(reply: messages.Audited | messages.Fault) -> dict[str, str]:
+    if not isinstance(reply, messages.Fault):
         return reply.findings
     if reply.status == Status.UNKNOWN_DB:
         return {Finding.UNKNOWN_DB.value: reply.detail}
@@ -160,8 +138,8 @@ def _findings(reply: Audited | Fault) -> dict[str, str]:
     return {Finding.GOLD_ERROR.value: reply.detail} | slow
 
 
-def _sound(reply: Reply | Fault) -> Reply:
-    if not isinstance(reply, Fault):
+def _sound(reply: messages.Reply | messages.Fault) -> messages.Reply:
+    if not isinstance(reply, messages.Fault):
         return reply
     kind = UnknownDatabaseError if reply.status == Status.UNKNOWN_DB else DatabaseError
     raise kind(reply.detail)

@@ -6,16 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sqlverdict.cli.options import (
-    AsJson,
-    Columns,
-    Databases,
-    Server,
-    TaskSource,
-    check_task_output,
-    open_scorer,
-    parse_columns,
-)
+from sqlverdict.cli import options
 from sqlverdict.cli.output import print_note, print_result, print_table, progress
 from sqlverdict.tasks.audit import AuditReport, audit_tasks
 from sqlverdict.tasks.files import read_tasks, with_database, write_tasks
@@ -26,9 +17,9 @@ _LONGEST_LINE = 600
 
 
 def audit(
-    tasks_file: TaskSource,
-    db: Databases = None,
-    server: Server = None,
+    tasks_file: options.TaskSource,
+    db: options.Databases = None,
+    server: options.Server = None,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -45,13 +36,13 @@ def audit(
             "if they tell wrong answers from it, and note each task that they cannot check.",
         ),
     ] = 0,
-    as_json: AsJson = False,
-    columns: Columns = None,
+    as_json: options.AsJson = False,
+    columns: options.Columns = None,
 ) -> None:
     """Find the tasks that would teach nothing or the wrong thing."""
-    check_task_output(out, tasks_file, *(db or []))
-    tasks = read_tasks(tasks_file, parse_columns(columns), need_questions=False)
-    with open_scorer(db, server) as scorer, progress("auditing", len(tasks)) as advance:
+    options.check_task_output(out, tasks_file, *(db or []))
+    tasks = read_tasks(tasks_file, options.parse_columns(columns), need_questions=False)
+    with options.open_scorer(db, server) as scorer, progress("auditing", len(tasks)) as advance:
         tasks = with_database(tasks, scorer.databases())
         report = audit_tasks(tasks, scorer, advance=advance, slow_s=slow_s, variants=variants)
     usable, counts = report.usable(), report.counts()

@@ -7,20 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sqlverdict.cli.options import (
-    VARIANTS_HELP,
-    AnswerIn,
-    AsJson,
-    Columns,
-    Compare,
-    Databases,
-    KeepDistinct,
-    Server,
-    TaskSource,
-    check_task_output,
-    open_scorer,
-    parse_columns,
-)
+from sqlverdict.cli import options
 from sqlverdict.cli.output import print_result, print_table, progress
 from sqlverdict.errors import InputError
 from sqlverdict.evaluation.metrics import Tally, tally, tally_by
@@ -36,7 +23,7 @@ _EASIEST_FIRST = ("easy", "simple", "medium", "moderate", "hard", "challenging",
 
 
 def score(
-    tasks_file: TaskSource,
+    tasks_file: options.TaskSource,
     predictions_file: Annotated[
         Path,
         typer.Argument(
@@ -45,11 +32,11 @@ def score(
             "prediction or completion field, paired by question_id, id or position.",
         ),
     ],
-    db: Databases = None,
-    server: Server = None,
-    compare: Compare = CompareMode.FAIR,
-    keep_distinct: KeepDistinct = False,
-    variants: Annotated[int, typer.Option(metavar="N", help=VARIANTS_HELP)] = 0,
+    db: options.Databases = None,
+    server: options.Server = None,
+    compare: options.Compare = CompareMode.FAIR,
+    keep_distinct: options.KeepDistinct = False,
+    variants: Annotated[int, typer.Option(metavar="N", help=options.VARIANTS_HELP)] = 0,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -57,16 +44,16 @@ def score(
             help="Write each item's verdict, as .jsonl, .json, .csv, .tsv or .parquet.",
         ),
     ] = None,
-    as_json: AsJson = False,
-    columns: Columns = None,
-    answer_in: AnswerIn = None,
+    as_json: options.AsJson = False,
+    columns: options.Columns = None,
+    answer_in: options.AnswerIn = None,
 ) -> None:
     """Execution accuracy of a prediction file."""
-    check_task_output(out, tasks_file, predictions_file, *(db or []))
-    tasks = read_tasks(tasks_file, parse_columns(columns), need_questions=False)
+    options.check_task_output(out, tasks_file, predictions_file, *(db or []))
+    tasks = read_tasks(tasks_file, options.parse_columns(columns), need_questions=False)
     published = compare in (CompareMode.BIRD, CompareMode.SPIDER)
     results: list[Result] = []
-    with open_scorer(db, server) as scorer, progress("scoring", len(tasks)) as advance:
+    with options.open_scorer(db, server) as scorer, progress("scoring", len(tasks)) as advance:
         tasks = with_database(tasks, scorer.databases())
         candidates = read_predictions(predictions_file, tasks, cut_at_tab=published)
         if answer_in and not any("completion" in candidate for candidate in candidates):

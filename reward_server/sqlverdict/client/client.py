@@ -15,22 +15,10 @@ from urllib.parse import quote
 
 from pydantic import BaseModel
 
+from sqlverdict import protocol
 from sqlverdict.client.scorer import Backend, Findings, Scorer
 from sqlverdict.client.transport import Endpoint, Transport, normalise_url
 from sqlverdict.errors import InputError, RequestTooLargeError, ServiceError
-from sqlverdict.protocol import (
-    AuditRequest,
-    AuditResponse,
-    DatabaseList,
-    DatabaseSchema,
-    ExecuteRequest,
-    ExecuteResponse,
-    GoldItem,
-    Item,
-    RewardRequest,
-    RewardResponse,
-    VariantRequest,
-)
 
 Reply = TypeVar("Reply", bound=BaseModel)
 
@@ -99,38 +87,42 @@ class _OverHttp(Transport):
         self._batch_size = batch_size
         self._concurrency = concurrency
 
-    async def reward(self, request: RewardRequest) -> RewardResponse:
-        results = await self._in_parts("/reward", request, RewardResponse, "results")
+    async def reward(self, request: protocol.RewardRequest) -> protocol.RewardResponse:
+        results = await self._in_parts("/reward", request, protocol.RewardResponse, "results")
         rewards = [result.reward for result in results]
-        return RewardResponse.model_construct(
+        return protocol.RewardResponse.model_construct(
             rewards=rewards, results=results, warnings=request.warnings()
         )
 
-    async def audit(self, request: AuditRequest) -> Findings:
-        return await self._in_parts("/audit", request, AuditResponse, "findings")
+    async def audit(self, request: protocol.AuditRequest) -> Findings:
+        return await self._in_parts("/audit", request, protocol.AuditResponse, "findings")
 
-    async def variant(self, request: VariantRequest) -> bytes:
+    async def variant(self, request: protocol.VariantRequest) -> bytes:
         return await self.call("/variant", _database_file, json.dumps(request.model_dump()))
 
-    async def execute(self, request: ExecuteRequest) -> ExecuteResponse:
+    async def execute(self, request: protocol.ExecuteRequest) -> protocol.ExecuteResponse:
         body = json.dumps(request.model_dump(exclude_none=True))
-        return await self.call("/execute", ExecuteResponse.model_validate_json, body)
+        return await self.call("/execute", protocol.ExecuteResponse.model_validate_json, body)
 
     async def databases(self) -> list[str]:
-        listing = await self.call("/databases", DatabaseList.model_validate_json)
+        listing = await self.call("/databases", protocol.DatabaseList.model_validate_json)
         return listing.databases
 
-    async def schema(self, db_id: str) -> DatabaseSchema:
+    async def schema(self, db_id: str) -> protocol.DatabaseSchema:
         # Dots are escaped too, or ".." would be taken as a step in the path.
         name = quote(db_id, safe="", errors="replace").replace(".", "%2E")
-        return await self.call(f"/databases/{name}", DatabaseSchema.model_validate_json)
+        return await self.call(f"/databases/{name}", protocol.DatabaseSchema.model_validate_json)
 
     async def _in_parts(
-        self, path: str, request: RewardRequest | AuditRequest, reply: type[Reply], field: str
+        self,
+        path: str,
+        request: protocol.RewardRequest | protocol.AuditRequest,
+        reply: type[Reply],
+        field: str,
     ) -> list[Any]:
         """One answer per item, in the items' order, or an error: never some of them."""
         fields = request.model_dump(exclude_none=True)
-        items: Sequence[GoldItem] = request.items
+        items: Sequence[protocol.GoldItem] = request.items
         answers: list[Any] = [None] * len(items)
         turns = asyncio.Semaphore(self._concurrency)
 
@@ -174,7 +166,7 @@ def _database_file(content: bytes) -> bytes:
     return content
 
 
-def group_by_prompt(items: Sequence[GoldItem]) -> list[list[int]]:
+def group_by_prompt(items: Sequence[protocol.GoldItem]) -> list[list[int]]:
     """Indexes of the items that share a database and a gold, wherever they stand."""
     groups: dict[object, list[int]] = {}
     for index, item in enumerate(items):
@@ -187,7 +179,7 @@ def group_by_prompt(items: Sequence[GoldItem]) -> list[list[int]]:
 
 
 def pack(
-    items: Sequence[GoldItem], groups: list[list[int]], batch_size: int
+    items: Sequence[protocol.GoldItem], groups: list[list[int]], batch_size: int
 ) -> list[list[list[int]]]:
     """Whole groups for each request. There is always one, so an empty batch still asks."""
     parts: list[list[list[int]]] = [[]]
@@ -203,6 +195,6 @@ def pack(
     return parts
 
 
-def _chars(item: GoldItem) -> int:
+def _chars(item: protocol.GoldItem) -> int:
     rows = 0 if item.gold_rows is None else len(item.golds())
-    return rows + (len(item.candidate()) if isinstance(item, Item) else 0)
+    return rows + (len(item.candidate()) if isinstance(item, protocol.Item) else 0)

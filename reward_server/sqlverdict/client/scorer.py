@@ -21,40 +21,26 @@ from typing import Any, Protocol, Self, TypeVar
 from anyio.from_thread import start_blocking_portal
 from pydantic import BaseModel, ValidationError
 
+from sqlverdict import protocol
 from sqlverdict.errors import InvalidRequestError
-from sqlverdict.protocol import (
-    AuditRequest,
-    DatabaseSchema,
-    ExecuteRequest,
-    ExecuteResponse,
-    GoldItem,
-    Item,
-    RankingWarning,
-    Result,
-    RewardOptions,
-    RewardRequest,
-    RewardResponse,
-    VariantRequest,
-    describe_problems,
-)
 from sqlverdict.protocol.options import batches
 from sqlverdict.verdict import Finding
 
 T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
 Completion = str | Sequence[Mapping[str, Any]]
-Items = Iterable[Mapping[str, Any] | Item]
-GoldItems = Iterable[Mapping[str, Any] | GoldItem]
+Items = Iterable[Mapping[str, Any] | protocol.Item]
+GoldItems = Iterable[Mapping[str, Any] | protocol.GoldItem]
 Findings = list[dict[Finding, str]]
 
 
 class Backend(Protocol):
-    async def reward(self, request: RewardRequest) -> RewardResponse: ...
-    async def audit(self, request: AuditRequest) -> Findings: ...
-    async def variant(self, request: VariantRequest) -> bytes: ...
-    async def execute(self, request: ExecuteRequest) -> ExecuteResponse: ...
+    async def reward(self, request: protocol.RewardRequest) -> protocol.RewardResponse: ...
+    async def audit(self, request: protocol.AuditRequest) -> Findings: ...
+    async def variant(self, request: protocol.VariantRequest) -> bytes: ...
+    async def execute(self, request: protocol.ExecuteRequest) -> protocol.ExecuteResponse: ...
     async def databases(self) -> list[str]: ...
-    async def schema(self, db_id: str) -> DatabaseSchema: ...
+    async def schema(self, db_id: str) -> protocol.DatabaseSchema: ...
 
 
 class Scorer(ABC):
@@ -72,18 +58,20 @@ class Scorer(ABC):
     def _open(self) -> AbstractAsyncContextManager[Backend]:
         """The backend. It must hold no reference to `self`, or `self` is never collected."""
 
-    def reward(self, items: Items, **options: Any) -> RewardResponse:
+    def reward(self, items: Items, **options: Any) -> protocol.RewardResponse:
         """Judge the items. `options` are the other fields of `POST /reward`."""
         return _wait(self._reward(items, options))
 
-    async def areward(self, items: Items, **options: Any) -> RewardResponse:
+    async def areward(self, items: Items, **options: Any) -> protocol.RewardResponse:
         return await asyncio.wrap_future(self._reward(items, options))
 
     def reward_each(
-        self, items: Sequence[Mapping[str, Any] | Item], options: Sequence[RewardOptions]
-    ) -> list[Result]:
+        self,
+        items: Sequence[Mapping[str, Any] | protocol.Item],
+        options: Sequence[protocol.RewardOptions],
+    ) -> list[protocol.Result]:
         """Judge each item under its own options, in one call for each that differs."""
-        results: dict[int, Result] = {}
+        results: dict[int, protocol.Result] = {}
         for chosen, indexes in batches(options):
             reply = self.reward([items[at] for at in indexes], **chosen.for_reward())
             results.update(zip(indexes, reply.results, strict=True))
@@ -103,7 +91,7 @@ class Scorer(ABC):
         max_rows: int = 100,
         *,
         completion: Completion | EllipsisType | None = ...,
-    ) -> ExecuteResponse:
+    ) -> protocol.ExecuteResponse:
         """Run one query in the sandbox: `sql`, or the one that is extracted from `completion`."""
         return _wait(self._execute(db_id=db_id, sql=sql, completion=completion, max_rows=max_rows))
 
@@ -114,7 +102,7 @@ class Scorer(ABC):
         max_rows: int = 100,
         *,
         completion: Completion | EllipsisType | None = ...,
-    ) -> ExecuteResponse:
+    ) -> protocol.ExecuteResponse:
         pending = self._execute(db_id=db_id, sql=sql, completion=completion, max_rows=max_rows)
         return await asyncio.wrap_future(pending)
 
@@ -132,10 +120,10 @@ class Scorer(ABC):
     async def adatabases(self) -> list[str]:
         return await asyncio.wrap_future(self._submit(lambda backend: backend.databases()))
 
-    def schema(self, db_id: str) -> DatabaseSchema:
+    def schema(self, db_id: str) -> protocol.DatabaseSchema:
         return _wait(self._submit(lambda backend: backend.schema(db_id)))
 
-    async def aschema(self, db_id: str) -> DatabaseSchema:
+    async def aschema(self, db_id: str) -> protocol.DatabaseSchema:
         return await asyncio.wrap_future(self._submit(lambda backend: backend.schema(db_id)))
 
     def close(self) -> None:
@@ -168,24 +156,24 @@ class Scorer(ABC):
         Scorer.__init__(self)
         vars(self).update(state)
 
-    def _reward(self, items: Items, options: dict[str, Any]) -> Future[RewardResponse]:
-        request = _validated(RewardRequest, items=items, **options)
+    def _reward(self, items: Items, options: dict[str, Any]) -> Future[protocol.RewardResponse]:
+        request = _validated(protocol.RewardRequest, items=items, **options)
         for message in request.warnings():
-            warnings.warn(message, RankingWarning, stacklevel=3)
+            warnings.warn(message, protocol.RankingWarning, stacklevel=3)
         return self._submit(lambda backend: backend.reward(request))
 
     def _audit(self, items: GoldItems, options: dict[str, Any]) -> Future[Findings]:
-        request = _validated(AuditRequest, items=items, **options)
+        request = _validated(protocol.AuditRequest, items=items, **options)
         return self._submit(lambda backend: backend.audit(request))
 
-    def _execute(self, **fields: Any) -> Future[ExecuteResponse]:
+    def _execute(self, **fields: Any) -> Future[protocol.ExecuteResponse]:
         if fields["completion"] is ...:  # None is a model that said nothing.
             del fields["completion"]
-        request = _validated(ExecuteRequest, **fields)
+        request = _validated(protocol.ExecuteRequest, **fields)
         return self._submit(lambda backend: backend.execute(request))
 
     def _variant(self, **fields: Any) -> Future[bytes]:
-        request = _validated(VariantRequest, **fields)
+        request = _validated(protocol.VariantRequest, **fields)
         return self._submit(lambda backend: backend.variant(request))
 
     def _submit(self, work: Callable[[Backend], Coroutine[Any, Any, T]]) -> Future[T]:
@@ -240,7 +228,7 @@ def _validated(model: type[Model], **fields: Any) -> Model:
     try:
         return model.model_validate(fields)
     except ValidationError as error:
-        raise InvalidRequestError(describe_problems(error.errors())) from None
+        raise InvalidRequestError(protocol.describe_problems(error.errors())) from None
 
 
 def _wait(future: Future[T]) -> T:

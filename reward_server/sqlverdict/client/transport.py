@@ -14,17 +14,7 @@ from typing import TypeVar
 import httpx
 import stamina
 
-from sqlverdict.errors import (
-    ERRORS_BY_CODE,
-    AuthenticationError,
-    DatabaseError,
-    InputError,
-    InvalidRequestError,
-    RequestTooLargeError,
-    ServiceError,
-    SqlVerdictError,
-    UnknownDatabaseError,
-)
+from sqlverdict import errors
 from sqlverdict.protocol import CLIENT_HEADER
 from sqlverdict.protocol.options import options_in_query
 
@@ -40,12 +30,12 @@ _CONNECT_TIMEOUT_S = 5.0
 _MOST_CONNECTIONS = 64
 _WARN_EVERY = 8
 # For a reply with no code that we know: a proxy's, or that of a server of another version.
-_ERRORS_BY_STATUS: dict[int, type[SqlVerdictError]] = {
-    401: AuthenticationError,
-    403: AuthenticationError,
-    409: DatabaseError,
-    413: RequestTooLargeError,
-    422: InvalidRequestError,
+_ERRORS_BY_STATUS: dict[int, type[errors.SqlVerdictError]] = {
+    401: errors.AuthenticationError,
+    403: errors.AuthenticationError,
+    409: errors.DatabaseError,
+    413: errors.RequestTooLargeError,
+    422: errors.InvalidRequestError,
 }
 _ROUTES_OF_ONE_DATABASE = ("/databases/", "/execute", "/variant")
 # Our own, so that a retry does not move a trainer's seeded generator.
@@ -76,7 +66,7 @@ def normalise_url(url: str) -> str:
             # Refuses any option: the keywords of each call would overrule it without a word.
             options_in_query(parsed.query.decode(), accepted=())
             return full.rstrip("/").removesuffix("/reward")
-    raise InputError(f"{url!r} is not a server address; write it like http://127.0.0.1:8000")
+    raise errors.InputError(f"{url!r} is not a server address; write it like http://127.0.0.1:8000")
 
 
 class Transport:
@@ -127,7 +117,7 @@ class Transport:
         cure = "start it with `sqlverdict serve`, or check the address"
         if not failures:
             cure = "check the address; for slow queries, raise deadline_s or SQLVERDICT_DEADLINE_S"
-        raise ServiceError(
+        raise errors.ServiceError(
             f"the reward server at {url} gave no answer within {deadline_s:g} s ({cause}); {cure}"
         )
 
@@ -150,12 +140,14 @@ class Transport:
             retry_after = response.headers.get("Retry-After", "")
             seconds = float(retry_after) if retry_after.isdecimal() else None
             raise _TransientError(f"HTTP {status}: {said}", seconds)
-        if kind := ERRORS_BY_CODE.get(code) or _ERRORS_BY_STATUS.get(status):
+        if kind := errors.ERRORS_BY_CODE.get(code) or _ERRORS_BY_STATUS.get(status):
             raise kind(said)
         # With no code, a 404 is about the database if the route takes one and the body explains.
         if status == 404 and not code and detail and path.startswith(_ROUTES_OF_ONE_DATABASE):
-            raise UnknownDatabaseError(detail)
-        raise ServiceError(f"{url} answered HTTP {status} ({said}); is it a sqlverdict server?")
+            raise errors.UnknownDatabaseError(detail)
+        raise errors.ServiceError(
+            f"{url} answered HTTP {status} ({said}); is it a sqlverdict server?"
+        )
 
 
 def _code_and_detail(response: httpx.Response) -> tuple[str, str]:

@@ -6,18 +6,8 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Self
 
+from sqlverdict import protocol
 from sqlverdict.client.scorer import Backend, Findings, Scorer
-from sqlverdict.protocol import (
-    AuditRequest,
-    AuditResponse,
-    DatabaseList,
-    DatabaseSchema,
-    ExecuteRequest,
-    ExecuteResponse,
-    RewardRequest,
-    RewardResponse,
-    VariantRequest,
-)
 from sqlverdict.service import Service
 from sqlverdict.settings import VerifierSettings
 
@@ -56,20 +46,26 @@ class _InProcess:
     async def __aexit__(self, *_: object) -> None:
         await self._service.pool.close()
 
-    async def reward(self, request: RewardRequest) -> RewardResponse:
-        return RewardResponse.model_validate(await self._service.reward(request, object()))
+    async def reward(self, request: protocol.RewardRequest) -> protocol.RewardResponse:
+        return protocol.RewardResponse.model_validate(await self._service.reward(request, object()))
 
-    async def audit(self, request: AuditRequest) -> Findings:
-        return AuditResponse.model_validate(await self._service.audit(request, object())).findings
+    async def audit(self, request: protocol.AuditRequest) -> Findings:
+        return protocol.AuditResponse.model_validate(
+            await self._service.audit(request, object())
+        ).findings
 
-    async def variant(self, request: VariantRequest) -> bytes:
+    async def variant(self, request: protocol.VariantRequest) -> bytes:
         return await self._service.variant(request, object())
 
-    async def execute(self, request: ExecuteRequest) -> ExecuteResponse:
-        return ExecuteResponse.model_validate(await self._service.execute(request, object()))
+    async def execute(self, request: protocol.ExecuteRequest) -> protocol.ExecuteResponse:
+        return protocol.ExecuteResponse.model_validate(
+            await self._service.execute(request, object())
+        )
 
     async def databases(self) -> list[str]:
-        return DatabaseList.model_validate(await self._service.databases(object())).databases
+        return protocol.DatabaseList.model_validate(
+            await self._service.databases(object())
+        ).databases
 
-    async def schema(self, db_id: str) -> DatabaseSchema:
-        return DatabaseSchema.model_validate(await self._service.schema(db_id, object()))
+    async def schema(self, db_id: str) -> protocol.DatabaseSchema:
+        return protocol.DatabaseSchema.model_validate(await self._service.schema(db_id, object()))

@@ -9,14 +9,7 @@ from typing import Any, NamedTuple
 from fastapi import FastAPI, Request, Response
 
 from sqlverdict.errors import InvalidRequestError
-from sqlverdict.protocol import Item, RewardRequest, is_unchecked
-from sqlverdict.protocol.frameworks import (
-    GymOutcomes,
-    GymRequest,
-    GymSession,
-    OpenRlhfRequest,
-    SlimeRequest,
-)
+from sqlverdict.protocol import Item, RewardRequest, frameworks, is_unchecked
 from sqlverdict.protocol.options import (
     FrameworkOptions,
     Options,
@@ -114,10 +107,13 @@ def add_framework_routes(
     scorer = RolloutScorer(service, admission, metrics)
     unlisted: dict[str, Any] = access.guarded() | {"include_in_schema": False}
 
-    @app.post("/openrlhf", **access.taking(OpenRlhfRequest, 409))
+    @app.post("/openrlhf", **access.taking(frameworks.OpenRlhfRequest, 409))
     async def openrlhf(request: Request) -> Response:
         """OpenRLHF's `--reward.remote_url`. Reward options go in the URL, body or label."""
-        async with admission.admit_body(request, OpenRlhfRequest, "query") as (body, ticket):
+        async with admission.admit_body(request, frameworks.OpenRlhfRequest, "query") as (
+            body,
+            ticket,
+        ):
             ticket.check_embedded_json(body.model_extra)
             beside = options_by_row(body.model_extra or {}, len(body.labels))
             samples = [
@@ -140,10 +136,10 @@ def add_framework_routes(
         rewards = column([one.number() for one in judged])
         return json_reply({"rewards": rewards, "scores": logs["sql_match"], "extra_logs": logs})
 
-    @app.post("/slime", response_model=float, **access.taking(SlimeRequest, 409))
+    @app.post("/slime", response_model=float, **access.taking(frameworks.SlimeRequest, 409))
     async def slime(request: Request) -> Response:
         """slime's `--rm-url`. Reward options go in the URL, the body or the label."""
-        async with admission.admit_body(request, SlimeRequest, None) as (body, ticket):
+        async with admission.admit_body(request, frameworks.SlimeRequest, None) as (body, ticket):
             ticket.check_embedded_json(body.model_extra)
             reply = partial(without_end_marks, body.response or "")
             sample = Rollout("label", body.label, reply, options_among(body.model_extra))
@@ -151,10 +147,10 @@ def add_framework_routes(
         return json_reply(judged.number())
 
     @app.post(f"{_GYM_PREFIX}/verify", **unlisted)
-    @app.post("/verify", **access.taking(GymRequest, 409))
+    @app.post("/verify", **access.taking(frameworks.GymRequest, 409))
     async def verify(request: Request) -> Response:
         """NeMo Gym's verification. The reply is the request with `reward` added."""
-        async with admission.admit_body(request, GymRequest, None) as (body, ticket):
+        async with admission.admit_body(request, frameworks.GymRequest, None) as (body, ticket):
             row = body.model_extra or {}
             messages = body.response and body.response.messages()
             sample = Rollout("the task", row, lambda _: messages, {})
@@ -182,20 +178,20 @@ def add_framework_routes(
     @app.post(f"{_GYM_PREFIX}/close_session", **unlisted)
     @app.post(f"{_GYM_PREFIX}/seed_session", **unlisted)
     @app.post("/close_session", **unlisted)
-    @app.post("/seed_session", **access.taking(GymSession))
+    @app.post("/seed_session", **access.taking(frameworks.GymSession))
     async def session(request: Request) -> Response:
         """NeMo Gym calls this before each rollout. Judging needs no state, so none is kept."""
-        async with admission.admit_body(request, GymSession, None) as (body, _):
+        async with admission.admit_body(request, frameworks.GymSession, None) as (body, _):
             return json_reply(body.model_dump(exclude_none=True))
 
     @app.post("/aggregate_metrics", **unlisted)
     async def aggregate_metrics(request: Request) -> Response:
-        async with admission.admit_body(request, GymOutcomes, None) as (body, _):
+        async with admission.admit_body(request, frameworks.GymOutcomes, None) as (body, _):
             summary = _summary(body)
         return json_reply({"agent_metrics": summary, "key_metrics": summary})
 
 
-def _reply_in(body: OpenRlhfRequest, at: int, answer_in: str | None) -> str | None:
+def _reply_in(body: frameworks.OpenRlhfRequest, at: int, answer_in: str | None) -> str | None:
     if (transcript := body.query[at]) is None:
         return None
     reply = after_prompt(transcript, body.prompts[at], answer_in)
@@ -207,7 +203,7 @@ def _reply_in(body: OpenRlhfRequest, at: int, answer_in: str | None) -> str | No
     return without_end_marks(reply, answer_in)
 
 
-def _summary(outcomes: GymOutcomes) -> dict[str, Any]:
+def _summary(outcomes: frameworks.GymOutcomes) -> dict[str, Any]:
     scored = [one for one in outcomes.verify_responses if not one.mask_sample]
     summary: dict[str, Any] = {"masked": len(outcomes.verify_responses) - len(scored)}
     if scored:

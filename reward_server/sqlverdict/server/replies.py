@@ -10,36 +10,26 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from sqlverdict import errors
 from sqlverdict.answer import printable
-from sqlverdict.errors import (
-    AuthenticationError,
-    DatabaseError,
-    InvalidRequestError,
-    OverloadedError,
-    RequestTooLargeError,
-    ServiceError,
-    SqlVerdictError,
-    TaskFaultError,
-    UnknownDatabaseError,
-)
 from sqlverdict.protocol import describe_problems
 from sqlverdict.server.monitoring import Metrics
 
 _PROBLEMS_LISTED = 20
 _LONGEST_FIELD_NAME = 100
 _CLIENT_CLOSED = 499
-_ERRORS: dict[type[SqlVerdictError], tuple[int, dict[str, str]]] = {
-    AuthenticationError: (401, {"WWW-Authenticate": "Bearer"}),
-    UnknownDatabaseError: (404, {}),
-    DatabaseError: (409, {}),
-    TaskFaultError: (409, {}),
-    RequestTooLargeError: (413, {}),
-    OverloadedError: (503, {"Retry-After": "1"}),
-    ServiceError: (500, {}),
+_ERRORS: dict[type[errors.SqlVerdictError], tuple[int, dict[str, str]]] = {
+    errors.AuthenticationError: (401, {"WWW-Authenticate": "Bearer"}),
+    errors.UnknownDatabaseError: (404, {}),
+    errors.DatabaseError: (409, {}),
+    errors.TaskFaultError: (409, {}),
+    errors.RequestTooLargeError: (413, {}),
+    errors.OverloadedError: (503, {"Retry-After": "1"}),
+    errors.ServiceError: (500, {}),
 }
 # These concern HTTP alone, so no class of ours stands for them.
 _HTTP_CODES = {404: "unknown_route", 405: "method_not_allowed", 408: "request_timeout"}
-_CODES = [InvalidRequestError.code, *(kind.code for kind in _ERRORS), *_HTTP_CODES.values()]
+_CODES = [errors.InvalidRequestError.code, *(kind.code for kind in _ERRORS), *_HTTP_CODES.values()]
 _Code = Annotated[str, Field(description=f"The kind of error, for programs: {', '.join(_CODES)}.")]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
@@ -76,12 +66,12 @@ def handle_errors(app: FastAPI, metrics: Metrics) -> None:
         return json_reply({"code": error.code, "detail": str(error)}, status, headers)
 
     async def refuse_http(_: Request, error: Any) -> Response:
-        code = _HTTP_CODES.get(error.status_code, SqlVerdictError.code)
+        code = _HTTP_CODES.get(error.status_code, errors.SqlVerdictError.code)
         return json_reply({"code": code, "detail": error.detail}, error.status_code, error.headers)
 
     async def crashed(request: Request, _error: Exception) -> Response:
         # Starlette raises the error again after the reply, and uvicorn logs its traceback.
-        return await refuse(request, ServiceError("the server failed; see its log"))
+        return await refuse(request, errors.ServiceError("the server failed; see its log"))
 
     async def malformed(_: Request, error: Any) -> Response:
         problems = [
@@ -96,7 +86,7 @@ def handle_errors(app: FastAPI, metrics: Metrics) -> None:
         metrics.count_refusal(422, message)
         listed = [{**one, "loc": ["body", *one["loc"]]} for one in problems]
         return json_reply(
-            {"code": InvalidRequestError.code, "message": message, "detail": listed}, 422
+            {"code": errors.InvalidRequestError.code, "message": message, "detail": listed}, 422
         )
 
     async def invalid(request: Request, error: Exception) -> Response:
@@ -110,7 +100,7 @@ def handle_errors(app: FastAPI, metrics: Metrics) -> None:
     for kind in _ERRORS:
         app.add_exception_handler(kind, refuse)
     app.add_exception_handler(RequestValidationError, malformed)
-    app.add_exception_handler(InvalidRequestError, invalid)
+    app.add_exception_handler(errors.InvalidRequestError, invalid)
     app.add_exception_handler(ClientDisconnect, hung_up)
     app.add_exception_handler(HTTPException, refuse_http)
     app.add_exception_handler(Exception, crashed)

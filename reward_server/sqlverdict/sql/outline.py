@@ -18,13 +18,7 @@ from sqlglot.dialects.sqlite import SQLite
 from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from sqlverdict.sql.statement import (
-    QUOTED,
-    first_statement,
-    quote_name,
-    single_query,
-    without_comments,
-)
+from sqlverdict.sql import statement
 
 COMPOUNDS = frozenset({TokenType.UNION, TokenType.INTERSECT, TokenType.EXCEPT})
 BODIES = frozenset({TokenType.SELECT, TokenType.VALUES})
@@ -95,7 +89,7 @@ NamedQueries = Mapping[str, NamedQuery]
 
 
 def view_of(create: str) -> NamedQuery:
-    sql = without_comments(first_statement(create))
+    sql = statement.without_comments(statement.first_statement(create))
     outer = outermost(tokenize(sql))
     keyword = next(token for token in outer if token.token_type == TokenType.ALIAS)
     opening = next((token for token in outer if token.token_type == TokenType.L_PAREN), keyword)
@@ -240,7 +234,7 @@ def _take_off(
         # The ORDER BY of a recursive CTE steers the recursion and sorts nothing.
         if _is_recursive(name, read):
             return None
-        alias = quote_name(name) if last + 1 == where else ""
+        alias = statement.quote_name(name) if last + 1 == where else ""
     rest = f"{alias} {sql[outer[last].end + 1 :]}"
     return _Wrapper(sql[:begin], sql[begin:end], read.columns, rest), read.body
 
@@ -304,7 +298,7 @@ def outline_of(gold: str) -> Outline:
 
 
 def outline_through(gold: str, views: NamedQueries) -> Outline:
-    sql = without_comments(single_query(gold))
+    sql = statement.without_comments(statement.single_query(gold))
     try:
         every_token = tokenize(sql)
     except SqlglotError:
@@ -344,7 +338,7 @@ def outline_through(gold: str, views: NamedQueries) -> Outline:
 
 def _has_outer_order_by(sql: str) -> bool:
     depth = 0
-    for found in re.finditer(rf"{QUOTED}|[()]|(\border\s+by\b)", sql, re.IGNORECASE):
+    for found in re.finditer(rf"{statement.QUOTED}|[()]|(\border\s+by\b)", sql, re.IGNORECASE):
         depth += (found[0] == "(") - (found[0] == ")")
         if found[1] and depth == 0:
             return True

@@ -8,14 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from sqlverdict.errors import InputError, InvalidRequestError, TaskFaultError
-from sqlverdict.protocol import Item, describe_problems
-from sqlverdict.protocol.options import (
-    FrameworkOptions,
-    Options,
-    layered,
-    options_among,
-    with_options,
-)
+from sqlverdict.protocol import Item, describe_problems, options
 from sqlverdict.tasks.columns import FIELDS, list_names
 from sqlverdict.tasks.records import NoGoldError, as_record, reward_fields
 
@@ -40,14 +33,14 @@ def read_label(label: object, place: str) -> dict[str, Any]:
 
 
 def read_sample(
-    label: object, beside: Options, base: FrameworkOptions, place: str
-) -> tuple[dict[str, Any], FrameworkOptions]:
+    label: object, beside: options.Options, base: options.FrameworkOptions, place: str
+) -> tuple[dict[str, Any], options.FrameworkOptions]:
     """The task, and its options: the label's, over those found `beside` it, over `base`."""
     task = read_label(label, place)
-    given = layered([beside, options_among(label)])
+    given = options.layered([beside, options.options_among(label)])
     if "ordered" in given:
         task.setdefault("ordered", given["ordered"])
-    return task, with_options(base, given, place)
+    return task, options.with_options(base, given, place)
 
 
 def only_database(names: Sequence[str]) -> str:

@@ -20,6 +20,7 @@ from sqlverdict_train.run_folder.storage import (
     write_text,
 )
 from sqlverdict_train.stages import evaluate, grpo, prepare, sft
+from sqlverdict_train.supervisor import processes
 from sqlverdict_train.supervisor import run as supervisor
 from sqlverdict_train.supervisor.processes import CrashError
 from sqlverdict_train.supervisor.run import run_recipe
@@ -54,7 +55,7 @@ def train(monkeypatch, tiny, client):
                 raise left.pop(0)
             STAGES[stage].run(RunFolder(Path(command.arguments[-2])), client)
 
-        monkeypatch.setattr(supervisor, "run_child", run_child)
+        monkeypatch.setattr(processes, "run_child", run_child)
         recipe = load_recipe(str(tiny / "recipe.toml"), ["retry.wait_s=0", *overrides])
         return run_recipe(recipe, folder.path, client.url, fresh=fresh)
 

@@ -13,27 +13,18 @@ from sqlverdict.cli.output import print_note, print_result, print_table
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict.evaluation.generator import Generator
 from sqlverdict.tasks.prompts import Messages
-from sqlverdict_train.cli.startup import (
-    KindName,
-    ModelArgument,
-    PrecisionOption,
-    ServerOption,
-    check_one_source,
-    client_for,
-    open_generator,
-    training_session,
-)
+from sqlverdict_train.cli import startup
 from sqlverdict_train.kinds import KINDS, SQL
 from sqlverdict_train.kinds.base import PromptContext, Question, ShownAnswer, TaskKind
 from sqlverdict_train.run_folder.saved_models import TrainedWith, locate_model, saved_settings
 
 
 def ask(
-    model: ModelArgument,
+    model: startup.ModelArgument,
     question: Annotated[
         str, typer.Argument(help="A question about the database, or a word problem.")
     ],
-    server: ServerOption = None,
+    server: startup.ServerOption = None,
     databases: Databases = None,
     db_id: Annotated[
         str | None, typer.Option(help="Which database to ask, where there are several.")
@@ -42,27 +33,27 @@ def ask(
     max_rows: Annotated[int, typer.Option(min=0, max=1_000_000, help="Rows to show.")] = 20,
     as_json: AsJson = False,
     kind: Annotated[
-        KindName | None,
+        startup.KindName | None,
         typer.Option(
             help="The kind of question. Default: sql, unless the model was trained without SQL "
             "and no database is named."
         ),
     ] = None,
-    precision: PrecisionOption = None,
+    precision: startup.PrecisionOption = None,
 ) -> None:
     """Answer one question with a model.
 
     Prints its SQL and the rows, or for a word problem its solution.
     """
-    with training_session():
-        check_one_source(server, databases)
+    with startup.training_session():
+        startup.check_one_source(server, databases)
         if not question.strip():
             raise InputError("the question is empty: give it in quotes after the model")
         name = locate_model(model)
         trained = saved_settings(name) or TrainedWith()
         kind = kind or (SQL.name if server or databases or db_id else trained.kinds[0])
         asked = Question(question, db_id, evidence, max_rows, trained.answer_in)
-        local = partial(open_generator, name, trained, precision)
+        local = partial(startup.open_generator, name, trained, precision)
         answer = ask_generator(local, trained, KINDS[kind], asked, server, databases or ())
     print_result(json.dumps(answer.fields) if as_json else answer.text)
     if answer.table and not as_json:
@@ -92,6 +83,6 @@ def ask_generator(
             )
         return generator.answer([prompt], "ask:")[0]
 
-    with client_for(kind, server, databases) as client:
+    with startup.client_for(kind, server, databases) as client:
         context = PromptContext(client, trained.prompt, databases, dict(trained))
         return kind.ask(question, context, reply)

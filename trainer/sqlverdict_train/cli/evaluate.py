@@ -23,32 +23,15 @@ from sqlverdict.evaluation.generator import Generator
 from sqlverdict.protocol import MOST_VARIANTS
 from sqlverdict.tasks.prompts import asking_for
 from sqlverdict.verdict import CompareMode
-from sqlverdict_train.cli.startup import (
-    AS_TRAINED,
-    KindName,
-    ModelArgument,
-    PrecisionOption,
-    ServerOption,
-    check_one_source,
-    client_for,
-    open_generator,
-    training_session,
-)
-from sqlverdict_train.kinds import KINDS, SQL
+from sqlverdict_train.cli import startup
+from sqlverdict_train.kinds import KINDS, SQL, grading
 from sqlverdict_train.kinds.base import TaskKind
-from sqlverdict_train.kinds.grading import (
-    Score,
-    answer_and_judge,
-    describe_accuracy,
-    held_out_options,
-    score,
-)
 from sqlverdict_train.kinds.sets import ExampleMaker
 from sqlverdict_train.run_folder.saved_models import TrainedWith, locate_model, saved_settings
 
 
 def evaluate(
-    model: ModelArgument,
+    model: startup.ModelArgument,
     tasks: Annotated[
         str | None,
         typer.Argument(
@@ -56,31 +39,33 @@ def evaluate(
             "samples:test_unseen. Default: samples:test, or for word problems the run's test set."
         ),
     ] = None,
-    server: ServerOption = None,
+    server: startup.ServerOption = None,
     databases: Databases = None,
     compare: Annotated[
-        CompareMode | None, typer.Option(help=f"The comparison rule for SQL. {AS_TRAINED}")
+        CompareMode | None, typer.Option(help=f"The comparison rule for SQL. {startup.AS_TRAINED}")
     ] = None,
     max_tasks: Annotated[
         int, typer.Option(min=0, help="Use a random sample of this many tasks; 0 uses all.")
     ] = 0,
     seed: Annotated[int, typer.Option(help="Chooses the sample.")] = 0,
     max_new_tokens: Annotated[
-        int | None, typer.Option(min=1, help=f"The longest answer. {AS_TRAINED}")
+        int | None, typer.Option(min=1, help=f"The longest answer. {startup.AS_TRAINED}")
     ] = None,
     batch_size: Annotated[
-        int | None, typer.Option(min=1, help=f"Prompts answered at once. {AS_TRAINED}")
+        int | None, typer.Option(min=1, help=f"Prompts answered at once. {startup.AS_TRAINED}")
     ] = None,
     as_json: AsJson = False,
     kind: Annotated[
-        KindName | None,
+        startup.KindName | None,
         typer.Option(help="The kind of task. Default: what TASKS holds, or else the model's kind."),
     ] = None,
     columns: Columns = None,
-    precision: PrecisionOption = None,
+    precision: startup.PrecisionOption = None,
     variants: Annotated[
         int | None,
-        typer.Option(min=0, max=MOST_VARIANTS, metavar="N", help=f"{VARIANTS_HELP} {AS_TRAINED}"),
+        typer.Option(
+            min=0, max=MOST_VARIANTS, metavar="N", help=f"{VARIANTS_HELP} {startup.AS_TRAINED}"
+        ),
     ] = None,
     answer_in: AnswerIn = None,
 ) -> None:
@@ -88,8 +73,8 @@ def evaluate(
 
     SQL is scored by execution, and a word problem by its final number.
     """
-    with training_session():
-        check_one_source(server, databases)
+    with startup.training_session():
+        startup.check_one_source(server, databases)
         name = locate_model(model)
         trained = saved_settings(name) or TrainedWith()
         given = {"compare": compare, "max_new_tokens": max_new_tokens, "batch_size": batch_size}
@@ -103,7 +88,7 @@ def evaluate(
                 f"--variants and --answer-in are for SQL tasks, not {chosen.name} {chosen.noun}"
             )
         result = evaluate_generator(
-            partial(open_generator, name, trained, precision),
+            partial(startup.open_generator, name, trained, precision),
             trained,
             chosen,
             tasks or chosen.default_test(dict(trained)),
@@ -118,7 +103,7 @@ def evaluate(
     else:
         print_table(["status", "tasks"], [[s, str(n)] for s, n in result["statuses"].items()])
         rule = f" ({result['compare']})" if result["compare"] else ""
-        print_result(f"{chosen.accuracy_title}{rule}: {describe_accuracy(result)}")
+        print_result(f"{chosen.accuracy_title}{rule}: {grading.describe_accuracy(result)}")
 
 
 def evaluate_generator(
@@ -131,16 +116,18 @@ def evaluate_generator(
     server: str | None = None,
     databases: Sequence[Path] = (),
     **sample: int,
-) -> Score:
+) -> grading.Score:
     """What `eval --json` prints. The model is opened only once the tasks have been read."""
     tasks = kind.read(source, "test", columns or {})
-    with client_for(kind, server, databases) as client:
+    with startup.client_for(kind, server, databases) as client:
         generator = open_model()
         limits = generator.count_tokens, generator.token_limit
         maker = ExampleMaker(client, trained.prompt, *limits, databases, dict(trained))
         examples, counts = maker.make(source, tasks, "runnable", kind=kind, **sample)
-        options = held_out_options(trained.eval, trained.answer_in)
-        result = score(answer_and_judge(generator, client, examples, "eval:", **options))
+        options = grading.held_out_options(trained.eval, trained.answer_in)
+        result = grading.score(
+            grading.answer_and_judge(generator, client, examples, "eval:", **options)
+        )
     rule = trained.eval.compare if kind.needs_server else None
     return {**result, "compare": rule, "tasks": counts}
 

@@ -18,17 +18,7 @@ from sqlverdict.tasks.formats.text import decode_text, fields_of, json_records, 
 from sqlverdict.tasks.prompts import Messages
 from sqlverdict_train.config import SAMPLES, Recipe
 from sqlverdict_train.config.sections import Gsm8kSettings
-from sqlverdict_train.kinds.base import (
-    Example,
-    PromptContext,
-    Question,
-    Record,
-    Reward,
-    ShownAnswer,
-    TaskKind,
-    existing_path,
-    expand_folder,
-)
+from sqlverdict_train.kinds import base
 from sqlverdict_train.rewards.final_answer import (
     final_number,
     is_number,
@@ -48,11 +38,11 @@ class Problem:
     answer: str
 
 
-class ProblemExample(Example):
+class ProblemExample(base.Example):
     answer: str
 
 
-class Gsm8kKind(TaskKind[Problem, ProblemExample]):
+class Gsm8kKind(base.TaskKind[Problem, ProblemExample]):
     name = table = "gsm8k"
     blank: ClassVar[Mapping[str, object]] = {"answer": None}
     noun = "problems"
@@ -66,7 +56,7 @@ class Gsm8kKind(TaskKind[Problem, ProblemExample]):
         # GSM8K has no validation split of its own.
         held_back = settings.validation_size if settings.validation == settings.train else 0
         sets = {
-            name: read_problems(existing_path(recipe.data, source, self.key(name)), name)
+            name: read_problems(base.existing_path(recipe.data, source, self.key(name)), name)
             for name, source in self.sources(recipe).items()
             if not (name == "validation" and held_back)
         }
@@ -106,13 +96,13 @@ class Gsm8kKind(TaskKind[Problem, ProblemExample]):
         return not is_sql and (is_number(answer) or marked_answer(answer) is not None)
 
     def saved_settings(self, recipe: Recipe) -> dict[str, str]:
-        test = expand_folder(recipe.data, recipe.gsm8k.test)
+        test = base.expand_folder(recipe.data, recipe.gsm8k.test)
         return {"gsm8k_system": recipe.gsm8k.system, "gsm8k_test": test}
 
     def default_test(self, saved: Mapping[str, Any]) -> str:
         return saved.get("gsm8k_test") or "hf:openai/gsm8k"
 
-    def example(self, task: Problem, context: PromptContext) -> ProblemExample:
+    def example(self, task: Problem, context: base.PromptContext) -> ProblemExample:
         return {
             "prompt": _prompt(task.question, context),
             "question": printable(task.question),
@@ -130,7 +120,7 @@ class Gsm8kKind(TaskKind[Problem, ProblemExample]):
             solution += f"\n#### {show_number(number)}"
         return [{"role": "assistant", "content": solution}]
 
-    def rewards(self, recipe: Recipe, client: Client | None) -> list[tuple[Reward, float]]:
+    def rewards(self, recipe: Recipe, client: Client | None) -> list[tuple[base.Reward, float]]:
         settings = recipe.gsm8k
         return [(gsm8k_accuracy, settings.accuracy_weight), (gsm8k_format, settings.format_weight)]
 
@@ -140,18 +130,18 @@ class Gsm8kKind(TaskKind[Problem, ProblemExample]):
         completions: Sequence[str],
         client: Client | None,
         options: Mapping[str, Any],
-    ) -> list[Record]:
+    ) -> list[base.Record]:
         return [
             {"answer": example["answer"], **check_answer(completion, example["answer"])._asdict()}
             for example, completion in zip(examples, completions, strict=True)
         ]
 
-    def gold(self, record: Record) -> object:
+    def gold(self, record: base.Record) -> object:
         return record.get("answer")
 
     def ask(
-        self, question: Question, context: PromptContext, reply: Callable[[Messages], str]
-    ) -> ShownAnswer:
+        self, question: base.Question, context: base.PromptContext, reply: Callable[[Messages], str]
+    ) -> base.ShownAnswer:
         if question.evidence:
             raise InputError("--evidence is for SQL: put the hint in the word problem itself")
         completion = reply(_prompt(question.text.strip(), context))
@@ -159,11 +149,13 @@ class Gsm8kKind(TaskKind[Problem, ProblemExample]):
         number = None if found is None else show_number(found)
         fields = {"completion": completion, "number": number}
         if number is None:
-            return ShownAnswer(fields, completion, failure="the model's answer holds no number")
-        return ShownAnswer(fields, f"{completion.strip()}\n\nAnswer: {number}")
+            return base.ShownAnswer(
+                fields, completion, failure="the model's answer holds no number"
+            )
+        return base.ShownAnswer(fields, f"{completion.strip()}\n\nAnswer: {number}")
 
 
-def _prompt(question: str, context: PromptContext) -> Messages:
+def _prompt(question: str, context: base.PromptContext) -> Messages:
     system = context.saved.get("gsm8k_system", Gsm8kSettings().system)
     user = {"role": "user", "content": printable(question)}
     return [{"role": "system", "content": system}, user] if system else [user]

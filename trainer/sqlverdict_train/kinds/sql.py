@@ -19,27 +19,19 @@ from sqlverdict.tasks.prompts import Messages, answer_messages
 from sqlverdict.tasks.records import Task
 from sqlverdict.verdict import Finding
 from sqlverdict_train.config import FOLDER, SAMPLES, DataSettings, Recipe
-from sqlverdict_train.kinds.base import (
-    SFT_SET,
-    Example,
-    Keep,
-    PromptContext,
-    Question,
-    Record,
-    Reward,
-    ShownAnswer,
-    TaskKind,
-    existing_path,
-    required,
-    within_folder,
-)
+from sqlverdict_train.kinds import base
 from sqlverdict_train.progress import working_on
 from sqlverdict_train.rewards.sql import SqlReward
 
-_SPLIT_OF_SET = {"train": "train", SFT_SET: "train", "validation": "validation", "test": "test"}
+_SPLIT_OF_SET = {
+    "train": "train",
+    base.SFT_SET: "train",
+    "validation": "validation",
+    "test": "test",
+}
 
 
-class SqlExample(Example):
+class SqlExample(base.Example):
     gold_sql: list[str]
     ordered: bool | None
     #: Expected rows in place of `gold_sql`, as JSON text: Arrow cannot hold rows of mixed types.
@@ -47,7 +39,7 @@ class SqlExample(Example):
     gold_rows: NotRequired[str | None]
 
 
-class SqlKind(TaskKind[Task, SqlExample]):
+class SqlKind(base.TaskKind[Task, SqlExample]):
     name = "sql"
     table = "data"
     blank: ClassVar[Mapping[str, object]] = {"gold_sql": [], "ordered": None, "gold_rows": None}
@@ -72,9 +64,14 @@ class SqlKind(TaskKind[Task, SqlExample]):
         return f"{SAMPLES}test"
 
     def audit(
-        self, name: str, tasks: Sequence[Task], client: Client | None, keep: Keep, variants: int
+        self,
+        name: str,
+        tasks: Sequence[Task],
+        client: Client | None,
+        keep: base.Keep,
+        variants: int,
     ) -> tuple[Sequence[Task], dict[str, int]]:
-        client = required(client)
+        client = base.required(client)
         if not all(task.db_id for task in tasks):
             tasks = with_database(tasks, client.databases())
         with working_on(f"Checking the {len(tasks)} tasks of {name}"):
@@ -84,7 +81,7 @@ class SqlKind(TaskKind[Task, SqlExample]):
             kept = [_broken_golds_last(t, client) if t.golds in mixed else t for t in kept]
         return kept, {finding.value: count for finding, count in report.counts().items() if count}
 
-    def example(self, task: Task, context: PromptContext) -> SqlExample:
+    def example(self, task: Task, context: base.PromptContext) -> SqlExample:
         return SqlExample(
             prompt=context.builder.for_task(task),
             question=printable(task.question),
@@ -97,7 +94,7 @@ class SqlKind(TaskKind[Task, SqlExample]):
     def sft_target(self, example: SqlExample, answer_in: str | None) -> Messages | None:
         return answer_messages(example["gold_sql"][0], answer_in) if example["gold_sql"] else None
 
-    def rewards(self, recipe: Recipe, client: Client | None) -> list[tuple[Reward, float]]:
+    def rewards(self, recipe: Recipe, client: Client | None) -> list[tuple[base.Reward, float]]:
         reward = SqlReward(client, fill_nulls=False, **recipe.reward.model_dump())
         return [(reward, float(recipe.grpo.get("reward_weights", [1.0])[0]))]
 
@@ -110,30 +107,30 @@ class SqlKind(TaskKind[Task, SqlExample]):
         completions: Sequence[str],
         client: Client | None,
         options: Mapping[str, Any],
-    ) -> list[Record]:
+    ) -> list[base.Record]:
         items = list(map(_item, examples, completions))
-        results = required(client).reward(items, **options).results
+        results = base.required(client).reward(items, **options).results
         pairs = zip(items, results, strict=True)
         return [item | result.model_dump(mode="json") for item, result in pairs]
 
-    def gold(self, record: Record) -> object:
+    def gold(self, record: base.Record) -> object:
         rows = record.get("gold_rows")
         return record.get("gold_sql") if rows is None else json.dumps(rows, ensure_ascii=False)
 
     def ask(
-        self, question: Question, context: PromptContext, reply: Callable[[Messages], str]
-    ) -> ShownAnswer:
-        client, limit = required(context.client), question.max_rows
+        self, question: base.Question, context: base.PromptContext, reply: Callable[[Messages], str]
+    ) -> base.ShownAnswer:
+        client, limit = base.required(context.client), question.max_rows
         db_id = question.db_id or _only_database(client.databases())
         completion = reply(context.builder.messages(db_id, question.text, question.evidence))
         sql, result = run_completion(client, db_id, completion, limit, question.answer_in)
         fields = {"db_id": db_id, "completion": completion, "sql": sql, **result.model_dump()}
         if result.status != "ok":
             failure = f"the model's answer gave no rows ({result.status}): {result.detail}"
-            return ShownAnswer(fields, sql or completion, failure=failure)
+            return base.ShownAnswer(fields, sql or completion, failure=failure)
         rows = [["NULL" if cell is None else str(cell) for cell in row] for row in result.rows]
         note = f"Only the first {limit} rows are shown; --max-rows shows more."
-        return ShownAnswer(
+        return base.ShownAnswer(
             fields, sql or completion, (result.columns, rows), note if result.truncated else None
         )
 
@@ -177,14 +174,14 @@ def run_completion(
 
 
 def _sources(data: DataSettings) -> dict[str, str]:
-    sources = {"train": data.train, SFT_SET: data.sft, "validation": data.validation}
+    sources = {"train": data.train, base.SFT_SET: data.sft, "validation": data.validation}
     return {name: source for name, source in (sources | data.held_out()).items() if source}
 
 
 def _existing(data: DataSettings, path: str) -> str:
     paths = [*_sources(data).values(), *data.databases]
-    wanted = ", ".join(within_folder(one) for one in paths if one.startswith(FOLDER))
-    return existing_path(data, path, wanted)
+    wanted = ", ".join(base.within_folder(one) for one in paths if one.startswith(FOLDER))
+    return base.existing_path(data, path, wanted)
 
 
 def _broken_golds_last(task: Task, client: Client) -> Task:

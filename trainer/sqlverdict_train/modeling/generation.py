@@ -18,19 +18,9 @@ from sqlverdict.errors import SqlVerdictError
 from sqlverdict.evaluation.generator import Generator
 from sqlverdict.tasks.prompts import Messages, PromptSettings
 from sqlverdict_train.config import EvalSettings, Precision, Recipe
+from sqlverdict_train.modeling import models
 from sqlverdict_train.modeling.devices import choose_device
-from sqlverdict_train.modeling.models import (
-    encode,
-    load_config,
-    load_model,
-    load_tokenizer,
-    prompt_limit,
-)
-from sqlverdict_train.modeling.shared_prefix.attention import (
-    has_tree_attention,
-    obstacle,
-    use_tree_attention,
-)
+from sqlverdict_train.modeling.shared_prefix import attention
 from sqlverdict_train.modeling.shared_prefix.decoding import Chooser, generate, greedy
 from sqlverdict_train.progress import Progress
 
@@ -61,17 +51,19 @@ class SavedModelGenerator(Generator):
         self._settings = settings
         self._seeds = random.Random(seed)
         self._device = choose_device(precision)
-        self.token_limit = prompt_limit(load_config(name), prompt, settings.max_new_tokens)
-        self._tokenizer = load_tokenizer(name)
+        self.token_limit = models.prompt_limit(
+            models.load_config(name), prompt, settings.max_new_tokens
+        )
+        self._tokenizer = models.load_tokenizer(name)
 
     def count_tokens(self, prompt: Messages) -> int:
-        return len(encode(self._tokenizer, prompt, self._prompt))
+        return len(models.encode(self._tokenizer, prompt, self._prompt))
 
     def complete(
         self, prompts: Sequence[Messages], n: int, temperature: float, label: str
     ) -> list[list[str]]:
         model, tokenizer = self._model, self._tokenizer
-        encoded = [encode(tokenizer, prompt, self._prompt) for prompt in prompts]
+        encoded = [models.encode(tokenizer, prompt, self._prompt) for prompt in prompts]
         choose = _chooser(temperature, self._seeds, model.device)
         cpu_bf16 = self._device.is_cpu and self._device.precision == "bf16"
         # In inference mode, autocast would cast every weight again for each token.
@@ -81,11 +73,11 @@ class SavedModelGenerator(Generator):
     @cached_property
     def _model(self) -> Any:
         dtype = torch.float32 if self._device.is_cpu else self._device.dtype
-        model: Any = load_model(self._name, dtype=dtype)
-        if self._share_prompts and (reason := obstacle(model.config)):
+        model: Any = models.load_model(self._name, dtype=dtype)
+        if self._share_prompts and (reason := attention.obstacle(model.config)):
             _say_once(f"Answers do not share prompts, because {reason}")
         elif self._share_prompts:
-            use_tree_attention(model.config)
+            attention.use_tree_attention(model.config)
         return model.to(self._device.type).eval()
 
 
@@ -113,7 +105,9 @@ class TrainerGenerator(Generator):
         choose = _chooser(temperature, self._seeds, accelerator.device)
         label = label if trainer.is_world_process_zero() else ""
         tokenizer: Any = trainer.processing_class
-        encoded = [encode(tokenizer, one, self._recipe.prompt) for one in prompts[rank::ranks]]
+        encoded = [
+            models.encode(tokenizer, one, self._recipe.prompt) for one in prompts[rank::ranks]
+        ]
         backend: Any = DistributedBackend(accelerator)  # type: ignore[no-untyped-call]
         with eval_mode(trainer), backend.summon_full_params(trainer.model_wrapped, recurse=False):
             model = accelerator.unwrap_model(trainer.model)
@@ -127,7 +121,7 @@ def greedy_answers(
     model: Any, tokenizer: Any, prompts: Sequence[Messages], recipe: Recipe
 ) -> list[str]:
     """Answers from a model in memory, which is left in the mode that it was in."""
-    encoded = [encode(tokenizer, prompt, recipe.prompt) for prompt in prompts]
+    encoded = [models.encode(tokenizer, prompt, recipe.prompt) for prompt in prompts]
     training = model.training
     try:
         with torch.no_grad():
@@ -180,7 +174,7 @@ def _complete(
     label: str,
 ) -> list[list[str]]:
     # The model's owner has weighed every obstacle. Sharing here alone would change its attention.
-    shares = has_tree_attention(model.config)
+    shares = attention.has_tree_attention(model.config)
     declared = model.generation_config.eos_token_id
     named = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
     ends, limit = [token for token in named if token is not None], settings.max_new_tokens

@@ -20,6 +20,7 @@ from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import Recipe, Stage
 from sqlverdict_train.config.loading import saved_tables
 from sqlverdict_train.kinds.base import SFT_SET
+from sqlverdict_train.run_folder import storage
 from sqlverdict_train.run_folder.checkpoints import (
     last_checkpoint,
     model_card,
@@ -29,14 +30,6 @@ from sqlverdict_train.run_folder.checkpoints import (
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder, holds_model
 from sqlverdict_train.run_folder.saved_models import predates_descriptions
 from sqlverdict_train.run_folder.state import logging_to
-from sqlverdict_train.run_folder.storage import (
-    DamagedFileError,
-    lack_of_room,
-    no_room_left,
-    partial,
-    read_json,
-    write_text,
-)
 
 _WEIGHT_FOLDERS = re.compile(r"(checkpoint-[0-9]+|model)(\.partial)?")
 _STAGE_LOGS = (
@@ -131,13 +124,13 @@ def adopt_recipe(folder: RunFolder, recipe: Recipe) -> None:
     check_folder(folder, recipe)
     if not has_training(folder):
         remove(results(folder), below=folder.path)
-        write_text(folder.metrics, "")
-        write_text(folder.config, tomli_w.dumps(saved_tables(recipe)))
+        storage.write_text(folder.metrics, "")
+        storage.write_text(folder.config, tomli_w.dumps(saved_tables(recipe)))
     elif (saved := RunFolder(folder.path).recipe) != (recipe := as_begun(saved, recipe)):
         tables = saved_tables(recipe)
         if predates_descriptions(saved.prompt):
             del tables["prompt"]["descriptions"]  # Its prompts were written without them.
-        write_text(folder.config, tomli_w.dumps(tables))
+        storage.write_text(folder.config, tomli_w.dumps(tables))
 
 
 def _check_inputs_survive(folder: RunFolder, recipe: Recipe) -> None:
@@ -162,8 +155,8 @@ def _reuse(folder: RunFolder) -> str:
 
 
 def _unusable(folder: RunFolder, error: OSError) -> SqlVerdictError:
-    if cause := lack_of_room(error):
-        return no_room_left(folder.path, cause)
+    if cause := storage.lack_of_room(error):
+        return storage.no_room_left(folder.path, cause)
     return InputError(f"cannot use {folder.path} ({error.strerror}): choose another --out")
 
 
@@ -171,8 +164,8 @@ def _check_format(folder: RunFolder) -> None:
     if not folder.marker.stat().st_size:  # Just made, or made on a full disk.
         return
     try:
-        found = read_json(folder.marker, dict).get("format")
-    except DamagedFileError:  # Not even --fresh can tell that the folder is ours.
+        found = storage.read_json(folder.marker, dict).get("format")
+    except storage.DamagedFileError:  # Not even --fresh can tell that the folder is ours.
         found = None
     if not isinstance(found, int):
         raise InputError(f"{folder.marker} is damaged: choose another --out")
@@ -185,11 +178,11 @@ def results(folder: RunFolder) -> list[Path]:
     stages: tuple[Stage, ...] = get_args(Stage)
     files = [folder.summary, folder.report, folder.orders]
     files += [folder.predictions(model, split) for model in ("base", *stages) for split in splits]
-    files += [*weight_files(folder.model), *weight_files(partial(folder.model))]
+    files += [*weight_files(folder.model), *weight_files(storage.partial(folder.model))]
     for stage in reversed(stages):
         files += _stage_files(folder.stage(stage))
     files += [folder.metrics, folder.samples, folder.task_counts, *map(folder.tasks, splits)]
-    return [path for file in files for path in (file, partial(file)) if path.is_file()]
+    return [path for file in files for path in (file, storage.partial(file)) if path.is_file()]
 
 
 def _stage_files(stage_folder: Path) -> Iterator[Path]:
@@ -204,8 +197,8 @@ def _stage_files(stage_folder: Path) -> Iterator[Path]:
 def _splits(folder: RunFolder) -> list[str]:
     """Read leniently: starting afresh is the cure for a damaged file."""
     names = {"train", SFT_SET, "validation", "test"}
-    with suppress(OSError, DamagedFileError):
-        names.update(read_json(folder.task_counts, dict))
+    with suppress(OSError, storage.DamagedFileError):
+        names.update(storage.read_json(folder.task_counts, dict))
     with suppress(OSError, ValueError, LookupError, TypeError):
         names.update(tomllib.loads(folder.config.read_text("utf-8"))["data"]["extra_tests"])
     return sorted(name for name in map(str, names) if re.fullmatch(r"[\w.-]+", name))

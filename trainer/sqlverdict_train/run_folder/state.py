@@ -19,13 +19,8 @@ import psutil
 from pydantic import BaseModel, Field
 
 from sqlverdict.errors import ERRORS_BY_CODE, SqlVerdictError
+from sqlverdict_train.run_folder import storage
 from sqlverdict_train.run_folder.layout import RunFolder
-from sqlverdict_train.run_folder.storage import (
-    DamagedFileError,
-    FullDiskError,
-    read_json,
-    write_json,
-)
 
 #: How the log's last entry begins when a run fails or is stopped.
 ERROR, STOPPED = "error: ", "Stopped. "
@@ -34,7 +29,9 @@ StateName = Literal["running", "failed", "stopped", "finished", "unfinished"]
 
 _LAST_WARNINGS = 10
 _MESSAGE_PREFIX = "sqlverdict-message: "
-_ERRORS = ERRORS_BY_CODE | {kind.code: kind for kind in (DamagedFileError, FullDiskError)}
+_ERRORS = ERRORS_BY_CODE | {
+    kind.code: kind for kind in (storage.DamagedFileError, storage.FullDiskError)
+}
 _updating = threading.Lock()  # A stage's warnings arrive in a thread.
 
 
@@ -81,8 +78,8 @@ class SavedState(BaseModel):
 def saved_state(folder: RunFolder, problems: list[str] | None = None) -> SavedState:
     """Never fails: the log stands in for a file that is damaged, which `problems` then says."""
     try:
-        return SavedState.model_validate(read_json(folder.state))
-    except (OSError, ValueError, DamagedFileError) as error:
+        return SavedState.model_validate(storage.read_json(folder.state))
+    except (OSError, ValueError, storage.DamagedFileError) as error:
         if problems is not None and not isinstance(error, FileNotFoundError):
             problems.append(f"left out {folder.state}, which is damaged or unreadable")
         return _migrated(folder.log)
@@ -93,7 +90,7 @@ def update_state(folder: RunFolder, *new_warnings: str, **changes: object) -> No
     with _updating, suppress(OSError):
         state = saved_state(folder).model_copy(update=changes)
         state.warnings = [*state.warnings, *new_warnings][-_LAST_WARNINGS:]
-        write_json(folder.state, state.model_dump())
+        storage.write_json(folder.state, state.model_dump())
 
 
 def _migrated(log: Path) -> SavedState:

@@ -11,18 +11,9 @@ from sqlverdict.errors import InputError
 from sqlverdict.tasks.prompts import names_mark
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.hooks.runtime.selection import check_hooks
-from sqlverdict_train.kinds import KINDS, kind_of
+from sqlverdict_train.kinds import KINDS, kind_of, sets
 from sqlverdict_train.kinds.base import SFT_SET, Example, TaskCounts
 from sqlverdict_train.kinds.grading import check_rewards
-from sqlverdict_train.kinds.sets import (
-    ExampleMaker,
-    TaskSet,
-    add_counts,
-    kind_settings,
-    read_sets,
-    sft_set,
-    taught,
-)
 from sqlverdict_train.kinds.sql import local_databases
 from sqlverdict_train.modeling.devices import choose_device
 from sqlverdict_train.modeling.models import encode, load_config, load_tokenizer, prompt_limit
@@ -54,19 +45,19 @@ def run(folder: RunFolder, client: Client | None) -> None:
         )
 
     new_tokens = max(recipe.eval.max_new_tokens, runs_grpo * (grpo.max_completion_length or 0))
-    maker = ExampleMaker(
+    maker = sets.ExampleMaker(
         client,
         recipe.prompt,
         lambda messages: len(encode(tokenizer, messages, recipe.prompt)),
         prompt_limit(config, recipe.prompt, new_tokens),
         local_databases(recipe.data),
-        kind_settings(recipe),
+        sets.kind_settings(recipe),
     )
     counts = {}
-    for split, tasks in read_sets(recipe).items():
+    for split, tasks in sets.read_sets(recipe).items():
         examples, counts[split] = _examples(maker, recipe, split, tasks)
-        if split == sft_set(recipe) and "sft" in recipe.stages:
-            taught(examples)
+        if split == sets.sft_set(recipe) and "sft" in recipe.stages:
+            sets.taught(examples)
         _check_mark(examples, recipe.reward.answer_in, split)
         write_jsonl(folder.tasks(split), examples)
 
@@ -81,7 +72,7 @@ def run(folder: RunFolder, client: Client | None) -> None:
 
 
 def _examples(
-    maker: ExampleMaker, recipe: Recipe, split: str, source: TaskSet
+    maker: sets.ExampleMaker, recipe: Recipe, split: str, source: sets.TaskSet
 ) -> tuple[list[Example], TaskCounts]:
     trains = split in ("train", SFT_SET)
     # Of each kind, so that a large set cannot crowd a small one out of the sample.
@@ -94,7 +85,7 @@ def _examples(
         maker.make(KINDS[name].key(split), tasks, keep, kind=KINDS[name], **options)
         for name, tasks in source.by_kind.items()
     ]
-    return [row for rows, _ in parts for row in rows], add_counts([part for _, part in parts])
+    return [row for rows, _ in parts for row in rows], sets.add_counts([part for _, part in parts])
 
 
 def _check_mark(examples: list[Example], answer_in: str | None, split: str) -> None:

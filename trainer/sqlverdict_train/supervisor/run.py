@@ -15,41 +15,14 @@ from sqlverdict_train import reports
 from sqlverdict_train.config import Recipe, Stage
 from sqlverdict_train.kinds.reward_server import RewardService
 from sqlverdict_train.kinds.sets import read_sets, set_names
+from sqlverdict_train.run_folder import claim, storage
 from sqlverdict_train.run_folder.checkpoints import remove, remove_incomplete, remove_weights
-from sqlverdict_train.run_folder.claim import (
-    adopt_recipe,
-    check_folder,
-    claim_folder,
-    has_training,
-    lock_folder,
-    results,
-)
 from sqlverdict_train.run_folder.integrity import Summary, check_files, read_summary, summarise
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.saved_models import locate_model
 from sqlverdict_train.run_folder.state import logging_to, update_state
-from sqlverdict_train.run_folder.storage import (
-    file_errors_explained,
-    full_disk_explained,
-    is_full,
-    no_room_left,
-    partial,
-    write_json,
-)
-from sqlverdict_train.supervisor.commands import (
-    check_launch,
-    check_ports_are_free,
-    free_port,
-    is_distributed,
-    stage_command,
-)
+from sqlverdict_train.supervisor import commands, processes
 from sqlverdict_train.supervisor.nodes import StatusWriter, run_secondary_node
-from sqlverdict_train.supervisor.processes import (
-    CrashError,
-    check_vllm_is_installed,
-    run_child,
-    vllm_server,
-)
 
 log = logging.getLogger(__name__)
 
@@ -62,17 +35,20 @@ def run_recipe(
     recipe = folder.relocated(recipe)
     is_main = recipe.launch.node_rank == 0
     if is_main or (folder.summary.exists() and not fresh):
-        check_folder(folder, recipe, fresh=fresh)
+        claim.check_folder(folder, recipe, fresh=fresh)
     if folder.summary.exists() and not fresh:
         log.info("The run in %s is already finished", out)
         return read_summary(folder)
     # Fail at once on what needs no torch, and before there is a folder.
-    check_launch(recipe, server)
-    check_vllm_is_installed(recipe.launch)
+    commands.check_launch(recipe, server)
+    processes.check_vllm_is_installed(recipe.launch)
     locate_model(recipe.model.name)
-    if is_main and (fresh or not has_training(folder)):
+    if is_main and (fresh or not claim.has_training(folder)):
         read_sets(recipe)
-    with full_disk_explained(folder.path), closing(RewardService(recipe, server)) as service:
+    with (
+        storage.full_disk_explained(folder.path),
+        closing(RewardService(recipe, server)) as service,
+    ):
         service.open()
         if is_main:
             _run_main_node(folder, recipe, service, fresh)
@@ -100,7 +76,7 @@ class StageRunner:
                 self._service.restore(after_outage=after_outage)
                 self._attempt(stage, folder)
                 return
-            except (CrashError, ServiceError) as failure:
+            except (processes.CrashError, ServiceError) as failure:
                 self._wait_to_retry(failure, folder)
                 after_outage = isinstance(failure, ServiceError)
 
@@ -112,16 +88,16 @@ class StageRunner:
                 stack.callback(_remove_half_written, folder, cast(Stage, stage))
             if stage == "grpo" and launch.rollout.vllm == "server":
                 model = locate_model(folder.model_before("grpo"))
-                watches.append(stack.enter_context(vllm_server(launch, model)))
-            if is_distributed(launch, stage):
-                port = launch.port or free_port()
+                watches.append(stack.enter_context(processes.vllm_server(launch, model)))
+            if commands.is_distributed(launch, stage):
+                port = launch.port or commands.free_port()
                 stack.enter_context(self._status.attempt(cast(Stage, stage), port))
-            command = stage_command(launch, stage, folder.path, self._service.url, port)
+            command = commands.stage_command(launch, stage, folder.path, self._service.url, port)
             try:
-                run_child(stage, command, watches)
-            except CrashError:
-                if is_full(folder.path):
-                    raise no_room_left(folder.path) from None
+                processes.run_child(stage, command, watches)
+            except processes.CrashError:
+                if storage.is_full(folder.path):
+                    raise storage.no_room_left(folder.path) from None
                 raise
 
     def _wait_to_retry(self, failure: SqlVerdictError, folder: RunFolder) -> None:
@@ -142,22 +118,22 @@ def _run_main_node(folder: RunFolder, recipe: Recipe, service: RewardService, fr
     status = StatusWriter(folder.orders)
     runner = StageRunner(recipe, service, status)
     with ExitStack() as stack:
-        stack.enter_context(lock_folder(folder))
-        check_ports_are_free(recipe)
+        stack.enter_context(claim.lock_folder(folder))
+        commands.check_ports_are_free(recipe)
         if recipe.launch.nodes > 1:
             stack.enter_context(status.heartbeat())
-        if replacing := fresh and has_training(folder):
+        if replacing := fresh and claim.has_training(folder):
             _replace_run(folder, recipe, runner)
         else:
             remove([folder.log, folder.state] if fresh else [], below=folder.path)
-            adopt_recipe(folder, recipe)
+            claim.adopt_recipe(folder, recipe)
         stack.callback(_write_report, folder)  # After the state has the error, for the page.
         stack.enter_context(logging_to(folder))
-        stack.enter_context(file_errors_explained())
-        stack.enter_context(full_disk_explained(folder.path))
+        stack.enter_context(storage.file_errors_explained())
+        stack.enter_context(storage.full_disk_explained(folder.path))
         for warning in RunFolder(folder.path).recipe.warnings():
             log.warning("Warning: %s", warning)
-        if has_training(folder):
+        if claim.has_training(folder):
             check_files(folder)
             _check_databases(folder, service.client)
         elif not replacing:
@@ -174,16 +150,16 @@ def _replace_run(folder: RunFolder, recipe: Recipe, runner: StageRunner) -> None
     """The new run is prepared elsewhere first, so that a mistake in it cannot cost the old one."""
     with tempfile.TemporaryDirectory() as scratch:
         trial = RunFolder(Path(scratch))
-        with claim_folder(trial, recipe):
+        with claim.claim_folder(trial, recipe):
             _prepare(trial, runner)
         log.info("Removing the earlier run in %s", folder.path)
-        remove([*results(folder), folder.log, folder.state], below=folder.path)
-        if has_training(folder):
+        remove([*claim.results(folder), folder.log, folder.state], below=folder.path)
+        if claim.has_training(folder):
             raise InputError(
                 f"{folder.path} links to a model or checkpoint elsewhere, which --fresh leaves "
                 "alone: remove the link, or choose another --out"
             )
-        adopt_recipe(folder, recipe)
+        claim.adopt_recipe(folder, recipe)
         shutil.copytree(trial.task_counts.parent, folder.task_counts.parent, dirs_exist_ok=True)
         shutil.copyfile(trial.log, folder.log)
         shutil.copyfile(trial.state, folder.state)
@@ -198,7 +174,7 @@ def _finish(folder: RunFolder, runner: StageRunner) -> None:
         with _optional(f"describe {stage}"):
             log.info("%s", reports.describe_stage(folder, stage))
     runner.run("evaluate", folder)
-    write_json(folder.summary, summarise(folder))
+    storage.write_json(folder.summary, summarise(folder))
     log.info("The trained model is in %s", folder.model)
 
 
@@ -234,4 +210,4 @@ def _optional(work: str) -> Iterator[None]:
 def _remove_half_written(folder: RunFolder, stage: Stage) -> None:
     """On a full disk, this also makes room for the log's last line and the report."""
     remove_incomplete(folder.stage(stage))
-    remove_weights(partial(folder.model_after(stage)))
+    remove_weights(storage.partial(folder.model_after(stage)))

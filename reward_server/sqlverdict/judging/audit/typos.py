@@ -10,16 +10,8 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from sqlverdict.answer import says_something
+from sqlverdict.judging.audit import syntax
 from sqlverdict.judging.audit.names import Node
-from sqlverdict.judging.audit.syntax import (
-    ARITHMETIC,
-    DOUBLE_QUOTED,
-    EQUALITIES,
-    RANGES,
-    compared,
-    comparisons,
-    has_one_row,
-)
 from sqlverdict.judging.audit.trial import Trial, replacing
 from sqlverdict.judging.audit.values import as_number, brief, is_date, is_typo, shown
 from sqlverdict.sql.statement import quote_name
@@ -29,7 +21,7 @@ _FIRST_ROWS = 10_000
 # From this length on, one other letter is hardly ever another name.
 _LONG = 8
 
-_TESTS = (*EQUALITIES, *RANGES, exp.Like, exp.Glob)
+_TESTS = (*syntax.EQUALITIES, *syntax.RANGES, exp.Like, exp.Glob)
 _WRAPPERS = (exp.Paren, exp.Distinct, exp.Collate, exp.Cast, exp.TsOrDsToTimestamp)
 _OF_ONE_VALUE = (exp.Lower, exp.Upper, exp.Trim, exp.Length, exp.Substring, exp.Round, exp.Abs)
 
@@ -90,7 +82,7 @@ def _absent(trial: Trial) -> Iterator[_Absent]:
 
 def _tests(trial: Trial) -> list[tuple[Node, str, Node]]:
     """Each expression that is tested for being some text, the operator, and that text."""
-    operands = comparisons(trial.nodes(*EQUALITIES))
+    operands = syntax.comparisons(trial.nodes(*syntax.EQUALITIES))
     tests = [(others[0], "=", one) for _, one, others in operands if len(others) == 1]
     for case in trial.nodes(exp.Case):
         tests += [(case.this, "=", branch.this) for branch in case.args["ifs"] if case.this]
@@ -148,7 +140,7 @@ def mistyped_column(trial: Trial) -> str | None:
         if not literal.is_string or as_number(text) is not None or is_date(text):
             continue
         names = {name.lower(): name for name in trial.names.in_reach(literal) or []}
-        if not literal.meta.get(DOUBLE_QUOTED):
+        if not literal.meta.get(syntax.DOUBLE_QUOTED):
             if text.lower() in names and _stands_for_a_column(literal):
                 return f"'{brief(text)}' in single quotes is text, not the column; drop the quotes"
         elif names and (_stands_for_a_column(literal) or _is_near_a_column(trial, literal, names)):
@@ -169,15 +161,17 @@ def _stands_for_a_column(node: Node) -> bool:
         node = node.parent
     parent = node.parent
     if isinstance(parent, _TESTS):
-        others = [other for other in compared(parent) if other is not node]
+        others = [other for other in syntax.compared(parent) if other is not node]
         varies = any(other.find(exp.Column, exp.Star, exp.Query) for other in others)
         return node is parent.this and not varies
     if isinstance(parent, exp.Select):
         # In a compound or a subquery it may be a label, or the filler of an EXISTS.
-        return parent.parent is None and not has_one_row(parent)  # 'Total' may label that row
+        return parent.parent is None and not syntax.has_one_row(
+            parent
+        )  # 'Total' may label that row
     if isinstance(parent, exp.AggFunc):
         return node is parent.this
-    return isinstance(parent, (*ARITHMETIC, exp.Ordered, exp.Group))
+    return isinstance(parent, (*syntax.ARITHMETIC, exp.Ordered, exp.Group))
 
 
 def _is_near_a_column(trial: Trial, literal: Node, names: dict[str, str]) -> bool:
@@ -190,7 +184,7 @@ def _is_near_a_column(trial: Trial, literal: Node, names: dict[str, str]) -> boo
         and isinstance(literal.parent_select.parent, exp.SetOperation)
     ):
         return False
-    if isinstance(parent, EQUALITIES) and literal is not parent.this:
+    if isinstance(parent, syntax.EQUALITIES) and literal is not parent.this:
         stored = trial.names.stored(parent.this)
         if stored is None:
             return False

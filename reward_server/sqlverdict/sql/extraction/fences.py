@@ -8,16 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sqlverdict.sql.extraction.bare_sql import (
-    FROM_KEYWORD,
-    has_english,
-    is_fragment,
-    is_sentence,
-    line_at,
-    starts_as_sql,
-    up_to_end_of_turn,
-    words,
-)
+from sqlverdict.sql.extraction import bare_sql
 from sqlverdict.sql.statement import skip_filler, without_comments
 
 SQL_LABEL = re.compile(r"(?:my|ms|pg|p|pl|plpg|t|t-)?sql|sqlite3?|postgres(?:ql)?", re.IGNORECASE)
@@ -82,12 +73,12 @@ def find(text: str) -> Iterator[Fence]:
         elif found[1][0] == "~" and text[found.start() - 1 : found.start()] not in ("", "\n"):
             continue
         mark, opened = found[1], found.start()
-        if word and not starts_as_sql(text[found.start(2) : found.start(2) + 300]):
+        if word and not bare_sql.starts_as_sql(text[found.start(2) : found.start(2) + 300]):
             label, start = word, found.end()
         else:
             label, start = "", found.end(1)
     if mark:
-        body = _CUT_MARK.sub("", up_to_end_of_turn(text[start:]).rstrip())
+        body = _CUT_MARK.sub("", bare_sql.up_to_end_of_turn(text[start:]).rstrip())
         yield Fence(label, body, False, opened, len(text))
 
 
@@ -102,7 +93,7 @@ def _unquoted(quote: re.Match[str]) -> str:
         marks = _QUOTE_MARKS.match(line)
         rest = line[marks.end() :].lstrip() if marks else ""
         opens = rest.startswith(("```", "~~~")) or rest.upper().startswith("WITH")
-        if marks and (opens or starts_as_sql(rest)):
+        if marks and (opens or bare_sql.starts_as_sql(rest)):
             depth = marks[0].count(">")
             return "\n".join(_unquoted_line(one, depth) for one in lines)
     return quote[0]
@@ -115,14 +106,16 @@ def _unquoted_line(line: str, depth: int) -> str:
 
 
 def is_misspelt_query(body: str) -> bool:
-    return _MISSPELT.match(body) is not None and not is_prose(body) and not is_fragment(body)
+    return (
+        _MISSPELT.match(body) is not None and not is_prose(body) and not bare_sql.is_fragment(body)
+    )
 
 
 def is_prose(body: str) -> bool:
-    line = line_at(body.lstrip(), 0)
+    line = bare_sql.line_at(body.lstrip(), 0)
     # A query with a syntax error may have three names in a row too.
-    reads_so = is_sentence(line) or (line[:2].istitle() and not _VERB.match(line))
-    return reads_so and has_english(line)
+    reads_so = bare_sql.is_sentence(line) or (line[:2].istitle() and not _VERB.match(line))
+    return reads_so and bare_sql.has_english(line)
 
 
 def tries_a_query(body: str) -> bool:
@@ -130,14 +123,14 @@ def tries_a_query(body: str) -> bool:
     code = body[skip_filler(body) :]
     if is_prose(code) and not code[:4].isupper():
         return _LINE_OF_SQL.search(code.partition("\n")[2]) is not None
-    if starts_as_sql(code) or _VERB.match(code) or is_misspelt_query(code):
+    if bare_sql.starts_as_sql(code) or _VERB.match(code) or is_misspelt_query(code):
         return True
-    return not is_fragment(code) and _LINE_OF_SQL.search(code) is not None
+    return not bare_sql.is_fragment(code) and _LINE_OF_SQL.search(code) is not None
 
 
 def normalized(sql: str) -> str:
     """A query without its comments, case and layout."""
-    text = words(without_comments(sql)).lower().rstrip("; ")
+    text = bare_sql.words(without_comments(sql)).lower().rstrip("; ")
     return text.replace("( ", "(").replace(" )", ")")
 
 
@@ -157,7 +150,7 @@ def explains(part: str, answer: str, lead_in: str, next_part: str) -> bool:
         return True
     if next_part and f"{part} {next_part}" in answer:
         return True  # a walk through the clauses
-    return answer.startswith(f"{part} from ") and not FROM_KEYWORD.search(part)
+    return answer.startswith(f"{part} from ") and not bare_sql.FROM_KEYWORD.search(part)
 
 
 def takes_back(prose: str) -> bool:
@@ -171,7 +164,7 @@ def replaces(body: str, answer: str, lead_in: str) -> bool:
     part = normalized(body)
     if part and part in answer:
         return False
-    if part and is_fragment(body) and not is_prose(body):
+    if part and bare_sql.is_fragment(body) and not is_prose(body):
         return _REVISION.search(lead_in) is not None
     return _REFUSAL.search(body) is not None or takes_back(body)
 
@@ -179,5 +172,5 @@ def replaces(body: str, answer: str, lead_in: str) -> bool:
 def is_remark(body: str) -> bool:
     """As in "The query above does it.", and unlike a refusal or a value such as 42."""
     body = body.strip()
-    is_value = len(body.split()) == 1 and not (is_sentence(body) and body[0].isalpha())
+    is_value = len(body.split()) == 1 and not (bare_sql.is_sentence(body) and body[0].isalpha())
     return not (is_value or _REFUSAL.search(body) or takes_back(body) or tries_a_query(body))

@@ -6,14 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sqlverdict_train.modeling.shared_prefix.attention import (
-    PrefixTree,
-    TreeLayout,
-    additive_mask,
-    grouped_attention,
-    packed_inputs,
-    use_tree_attention,
-)
+from sqlverdict_train.modeling.shared_prefix import attention
 
 #: From logits (branches, vocabulary) and a count, that many tokens for each branch.
 Chooser = Callable[[Tensor, int], Tensor]
@@ -38,8 +31,8 @@ class _Branch:
 class _Cache:
     """Keys and values as (prompts, heads, columns, head size): a prompt, then all its branches."""
 
-    def __init__(self, tree: PrefixTree, device: torch.device) -> None:
-        self._tree: TreeLayout | None = TreeLayout(tree, device)
+    def __init__(self, tree: attention.PrefixTree, device: torch.device) -> None:
+        self._tree: attention.TreeLayout | None = attention.TreeLayout(tree, device)
         self._device = device
         self._lengths = [len(path) for path in tree.paths]
         self._prompts = list(range(len(tree.paths)))
@@ -73,13 +66,15 @@ class _Cache:
             self._layers[layer] = [_by_prompt(x, self._prompt_nodes) for x in (key, value)]
             return self._tree.attend(layer, query, key, value, **how)
         if self._mask is None:
-            self._mask = additive_mask(self._visible, query, key)
+            self._mask = attention.additive_mask(self._visible, query, key)
         self._layers[layer] = [
             self._append(stored, _by_prompt(new, self._seats))
             for stored, new in zip(self._layers[layer], (key, value), strict=True)
         ]
         keys, values = (stored[:, :, : self._used] for stored in self._layers[layer])
-        mixed = grouped_attention(_by_prompt(query, self._seats), keys, values, self._mask, **how)
+        mixed = attention.grouped_attention(
+            _by_prompt(query, self._seats), keys, values, self._mask, **how
+        )
         return mixed.transpose(1, 2).flatten(0, 1)[self._places][None]
 
     def _append(self, stored: Tensor, new: Tensor) -> Tensor:
@@ -113,14 +108,14 @@ def generate(
     model: Any, prompts: Sequence[list[int]], choose: Chooser, ends: Collection[int], limit: int
 ) -> list[list[int]]:
     """Each prompt's completion: up to `limit` tokens, with the end token if one came."""
-    use_tree_attention(model.config)
+    attention.use_tree_attention(model.config)
     rows_of: dict[tuple[int, ...], list[int]] = {}
     for row, prompt in enumerate(prompts):
         rows_of.setdefault(tuple(prompt), []).append(row)
     branches = [_Branch(at, rows, []) for at, rows in enumerate(rows_of.values())]
-    tree = PrefixTree.of([list(prompt) for prompt in rows_of])
+    tree = attention.PrefixTree.of([list(prompt) for prompt in rows_of])
     cache = _Cache(tree, model.device)
-    inputs = packed_inputs(tree.tokens, tree.depths, cache, model.device)
+    inputs = attention.packed_inputs(tree.tokens, tree.depths, cache, model.device)
     inputs["logits_to_keep"] = torch.tensor([path[-1] for path in tree.paths], device=model.device)
 
     completions: list[list[int]] = [[] for _ in prompts]
@@ -140,5 +135,5 @@ def generate(
         cache.advance(branches)
         newest = [completions[branch.rows[0]][-1] for branch in branches]
         positions = [len(prompts[branch.rows[0]]) + step for branch in branches]
-        inputs = packed_inputs(newest, positions, cache, model.device)
+        inputs = attention.packed_inputs(newest, positions, cache, model.device)
     return completions

@@ -11,12 +11,7 @@ import torch
 from torch import Tensor
 from trl.trainer.utils import FusedCausalLMOutput
 
-from sqlverdict_train.modeling.shared_prefix.attention import (
-    PrefixTree,
-    TreeLayout,
-    packed_inputs,
-    use_tree_attention,
-)
+from sqlverdict_train.modeling.shared_prefix import attention
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +33,7 @@ class SharedScoring:
         self._padded_forward = model.forward.__func__
         self._quiet = quiet
         self._without_gradient: list[bool] | None = None
-        use_tree_attention(model.config)
+        attention.use_tree_attention(model.config)
 
         @wraps(type(model).forward)  # `generate` and `Trainer` read the signature.
         def forward(model: Any, *arguments: Any, **inputs: Any) -> Any:
@@ -93,7 +88,7 @@ class SharedScoring:
             last = max(at for at, label in enumerate(labels[row]) if label != _UNSCORED)
             columns.append([at for at in range(last) if present[row][at]])
         sequences = [[ids[row][at] for at in kept] for row, kept in zip(rows, columns, strict=True)]
-        tree = PrefixTree.of([*sequences] if any(sequences) else [*sequences, [0]])
+        tree = attention.PrefixTree.of([*sequences] if any(sequences) else [*sequences, [0]])
 
         # Each distinct pair of a node and the token after it goes through the output head once.
         # The first pair is a stand-in for the places that are not scored.
@@ -112,11 +107,13 @@ class SharedScoring:
             output.last_hidden_state = output.last_hidden_state.index_select(1, read_nodes)
 
         # Again, since any other attention would silently let every token see the whole row.
-        use_tree_attention(model.config)
+        attention.use_tree_attention(model.config)
         with model.base_model.register_forward_hook(keep_read_nodes):
             output = self._padded_forward(
                 model,
-                **packed_inputs(tree.tokens, tree.depths, TreeLayout(tree, device), device),
+                **attention.packed_inputs(
+                    tree.tokens, tree.depths, attention.TreeLayout(tree, device), device
+                ),
                 shift_labels=targets[None],
                 fused_lm_head=True,
             )

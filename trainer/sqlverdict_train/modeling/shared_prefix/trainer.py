@@ -4,17 +4,9 @@ import logging
 from typing import Any
 
 import torch
+import transformers
 from peft import PeftModel
 from torch.nn.utils.rnn import pad_sequence
-from transformers import (
-    GenerationConfig,
-    LogitsProcessorList,
-    MinPLogitsWarper,
-    TemperatureLogitsWarper,
-    TopKLogitsWarper,
-    TopPLogitsWarper,
-    Trainer,
-)
 from trl import GRPOTrainer, SFTTrainer
 
 from sqlverdict_train.modeling.shared_prefix.attention import obstacle
@@ -38,7 +30,7 @@ _HARMLESS_SETTINGS = (
 Batch = dict[str, Any]
 
 
-def share_scoring(trainer: Trainer) -> SharedScoring | None:
+def share_scoring(trainer: transformers.Trainer) -> SharedScoring | None:
     """Switch a TRL trainer's model to shared prompts, or say why it stays as it is."""
     if reason := _obstacle(trainer):
         if trainer.is_world_process_zero():
@@ -82,7 +74,7 @@ def _generation_obstacle(trainer: Any) -> str | None:
     if trainer.max_completion_length is None:
         return "max_completion_length is None"
     # Whatever TRL leaves unset, `generate` takes from the model.
-    defaults = GenerationConfig._get_default_generation_params()
+    defaults = transformers.GenerationConfig._get_default_generation_params()
     for name, chosen in vars(trainer.generation_config).items():
         declared = getattr(trainer.model.generation_config, name, None)
         is_set = declared is not False and declared not in (None, defaults.get(name))
@@ -121,15 +113,15 @@ class SharedPromptGRPOTrainer(GRPOTrainer):
             model.train(training)
 
     def _sample(self, logits: Any, count: int) -> torch.Tensor:
-        warpers = LogitsProcessorList()
+        warpers = transformers.LogitsProcessorList()
         if self.temperature != 1.0:
-            warpers.append(TemperatureLogitsWarper(float(self.temperature)))
+            warpers.append(transformers.TemperatureLogitsWarper(float(self.temperature)))
         if self.top_k:
-            warpers.append(TopKLogitsWarper(self.top_k))
+            warpers.append(transformers.TopKLogitsWarper(self.top_k))
         if self.top_p < 1.0:
-            warpers.append(TopPLogitsWarper(self.top_p))
+            warpers.append(transformers.TopPLogitsWarper(self.top_p))
         if self.min_p:
-            warpers.append(MinPLogitsWarper(self.min_p))
+            warpers.append(transformers.MinPLogitsWarper(self.min_p))
         no_history: Any = None
         chances = warpers(no_history, logits).softmax(dim=1)
         # For a single draw, torch makes a random number for every token of the vocabulary.

@@ -16,17 +16,10 @@ from sqlverdict.engines.base import Gold, NoVariantsError, OnVariant, Outcome, V
 from sqlverdict.engines.limits import Budget, Limits, Phase
 from sqlverdict.engines.sqlite.connection import Snapshot
 from sqlverdict.engines.sqlite.sandbox import Sandbox
+from sqlverdict.engines.sqlite.variants import store
 from sqlverdict.engines.sqlite.variants.images import Image, Viewer
 from sqlverdict.engines.sqlite.variants.mutants import with_inner_ties_broken, with_ties_kept
 from sqlverdict.engines.sqlite.variants.search import Variant, same_bag
-from sqlverdict.engines.sqlite.variants.store import (
-    NONE_WILL_DO,
-    Built,
-    ReadsNothingError,
-    VariantStore,
-    VariantStream,
-    why_unchecked,
-)
 from sqlverdict.sql.outline import outline_of
 from sqlverdict.sql.statement import quote_name, single_query
 
@@ -49,7 +42,7 @@ _COMPARED = re.compile(r"(?:[=<>]|\bBETWEEN\s[\d\s.]+AND)\s*[\d.]+|\bIN\s*\([\d\
 class SqliteVariants(Variants[Snapshot]):
     def __init__(self, sandbox: Sandbox, limits: Limits, shared: SharedCache) -> None:
         self._sandbox = sandbox
-        self._store = VariantStore(sandbox, limits, shared)
+        self._store = store.VariantStore(sandbox, limits, shared)
         self._viewer = Viewer(sandbox, limits)
         self._serial = itertools.count()
 
@@ -94,7 +87,7 @@ class SqliteVariants(Variants[Snapshot]):
         try:
             with self._store.stream(gold) as stream:
                 variants = filter(None, islice(stream.variants, count))
-                return why_unchecked(variants, gold.answer, stream.analysis.aggregates)
+                return store.why_unchecked(variants, gold.answer, stream.analysis.aggregates)
         except NoVariantsError as error:
             return str(error)
 
@@ -110,7 +103,7 @@ class SqliteVariants(Variants[Snapshot]):
         except NoVariantsError as error:
             # Its text is then all that can be judged.
             is_a_figure = _are_figures(rows) and _spells_out(_COMPARED.sub(" ", sql), rows)
-            return is_written_out or is_a_figure or isinstance(error, ReadsNothingError), 0
+            return is_written_out or is_a_figure or isinstance(error, store.ReadsNothingError), 0
 
     def export(self, gold: Gold[Snapshot], number: int) -> bytes:
         return self._image(gold, number).file()
@@ -124,9 +117,9 @@ class SqliteVariants(Variants[Snapshot]):
         built = self._store.of(gold, number)
         if found := [one for one in built.variants if one.number == number]:
             return found[0].image
-        raise NoVariantsError(built.why_unchecked or NONE_WILL_DO)
+        raise NoVariantsError(built.why_unchecked or store.NONE_WILL_DO)
 
-    def _on_each(self, built: Built, budget: Budget) -> Iterator[tuple[Variant, Run]]:
+    def _on_each(self, built: store.Built, budget: Budget) -> Iterator[tuple[Variant, Run]]:
         # A prepared statement carries its count of steps over, so each pass prepares its own.
         mark = f"\n/* {next(self._serial)} */"
 
@@ -142,7 +135,7 @@ def _first_rows(rows: Iterator[Row]) -> Iterator[Row]:
     return islice(rows, _MOST_ROWS)
 
 
-def _is_tolerated(built: Built, gold: list[Row], sql: str, got: Answer, run: Run) -> bool:
+def _is_tolerated(built: store.Built, gold: list[Row], sql: str, got: Answer, run: Run) -> bool:
     """Whether the difference lies in how a result is reported, and not in the query's logic."""
     if not got.rows and gold == built.of_nothing:
         return True  # such as the ELSE of a comparison of two counts
@@ -175,7 +168,7 @@ def _leaves_out_blanks_or_repeats(gold: list[Row], got: list[Row]) -> bool:
     return any(same_bag(rows, got) for rows in (once_each, *map(_with_values, (gold, once_each))))
 
 
-def _is_cut(built: Built, gold: list[Row], sql: str, got: Answer, run: Run) -> bool:
+def _is_cut(built: store.Built, gold: list[Row], sql: str, got: Answer, run: Run) -> bool:
     """Whether the candidate's own LIMIT is all that parts it from gold."""
     if not (outline := outline_of(sql)).limited:
         return False
@@ -205,7 +198,10 @@ def _takes_one_of_a_tie(gold: list[Row], sql: str, got: list[Row], run: Run) -> 
 
 
 def _is_constant(
-    stream: VariantStream, query: Gold[Snapshot], is_spelt: bool, matches: Callable[[Answer], bool]
+    stream: store.VariantStream,
+    query: Gold[Snapshot],
+    is_spelt: bool,
+    matches: Callable[[Answer], bool],
 ) -> tuple[bool, int]:
     """And on how many variants it ran. `matches` compares a result with the task's rows."""
     sql, real = query.sql, query.answer

@@ -16,15 +16,11 @@ from typing import NamedTuple
 from sqlverdict.answer import Answer, QueryError, Row, says_something
 from sqlverdict.compare.rows import Expected, fits
 from sqlverdict.compare.ties import Ties, find_ties
+from sqlverdict.engines.sqlite.variants import mutants
 from sqlverdict.engines.sqlite.variants.analysis import Analysis
 from sqlverdict.engines.sqlite.variants.decoys import Decoy, Move, decoys_for
 from sqlverdict.engines.sqlite.variants.drawing import TRIES, Style, Styles, TableSpec
 from sqlverdict.engines.sqlite.variants.images import Image, Scratch
-from sqlverdict.engines.sqlite.variants.mutants import (
-    mutants_of,
-    ranking_subqueries,
-    rephrasings_of,
-)
 from sqlverdict.engines.sqlite.variants.population import Population, insert_rows, settle
 from sqlverdict.engines.sqlite.variants.sample import Fetch, first_rows, writable
 from sqlverdict.sql.outline import outline_of
@@ -130,9 +126,9 @@ class Search:
         self._seed = zlib.crc32(gold.encode()) << 24
         self._outline = outline_of(gold)
         self._styles = Styles(analysis, self._core)
-        self._mutants = mutants_of(gold, _countable(analysis, self._core))
-        self._rephrasings = rephrasings_of(gold, analysis)
-        self._rankings = ranking_subqueries(gold)
+        self._mutants = mutants.mutants_of(gold, _countable(analysis, self._core))
+        self._rephrasings = mutants.rephrasings_of(gold, analysis)
+        self._rankings = mutants.ranking_subqueries(gold)
         self._decoys = decoys_for(core, analysis, real.rows)
         self._patience = min(_PATIENCE + len(self._mutants), _MOST_PATIENCE)
         self._excerpts_left = _MOST_EXCERPTS
