@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Rewrites the manual's generated tables from the descriptions in the code.
 
 A table stands between the lines `<!-- generated: NAME -->` and `<!-- end -->`.
