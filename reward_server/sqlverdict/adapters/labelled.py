@@ -2,26 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
 
 from sqlverdict.client import Client
 from sqlverdict.protocol import Item, Result
 from sqlverdict.protocol.options import FrameworkOptions, options_among
 from sqlverdict.tasks.labels import as_item, only_database, read_sample
-
-
-class Judged(NamedTuple):
-    item: Item
-    result: Result
-    #: With those of its own label.
-    options: FrameworkOptions
-
-
-def judge(
-    url: str, labels: Sequence[object], completions: Sequence[object], options: FrameworkOptions
-) -> list[tuple[Item, Result]]:
-    """An outage raises ServiceError."""
-    return [(item, result) for item, result, _ in judge_each(url, labels, completions, options)]
 
 
 def judge_each(
@@ -30,8 +15,8 @@ def judge_each(
     completions: Sequence[object],
     options: FrameworkOptions,
     beside: object = None,
-) -> list[Judged]:
-    """A label's options win over those in the fields `beside` all labels, and over `options`."""
+) -> list[tuple[Item, Result, FrameworkOptions]]:
+    """Each with its options: the label's, over those `beside` all labels, over `options`."""
     items, chosen, shared = [], [], options_among(beside)
     for at, (label, completion) in enumerate(zip(labels, completions, strict=True)):
         place = "the label" if len(labels) == 1 else f"row {at}"
@@ -40,7 +25,7 @@ def judge_each(
             task["db_id"] = _only_database(url)
         items.append(as_item(task, completion, place))
         chosen.append(own)
-    return list(map(Judged, items, _client(url).reward_each(items, chosen), chosen))
+    return list(zip(items, _client(url).reward_each(items, chosen), chosen, strict=True))
 
 
 # verl calls once a sample, and each call would otherwise open a connection.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlverdict.answer import Answer, Row
 from sqlverdict.compare.credit import NEARLY_RIGHT, credit, for_width
@@ -67,11 +67,6 @@ def fit_rows(
     if len(rows) != len(gold):
         return Fit(other_count(len(rows), len(gold), "row"))
     return Fit(other_values(gold, rows, tolerant=True))
-
-
-def row_difference(gold: Sequence[Row], rows: Sequence[Row], **options: Any) -> Difference | None:
-    """None for a match. The options are those of `fit_rows`."""
-    return fit_rows(gold, rows, **options).difference
 
 
 class Ran(NamedTuple):

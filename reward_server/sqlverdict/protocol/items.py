@@ -66,16 +66,12 @@ CompletionField = Annotated[
 ]
 
 
-def check_one_query(sql: str | None, completion: object) -> None:
-    if (sql is None) == (completion is None):
-        raise ValueError("give exactly one of `sql` and `completion`")
-
-
 def settle_query(request: Any) -> Any:
     """A null completion is a model that said nothing. An absent one is the caller's mistake."""
     if request.sql is None and "completion" in request.model_fields_set:
         request.completion = request.completion or ""
-    check_one_query(request.sql, request.completion)
+    if (request.sql is None) == (request.completion is None):
+        raise ValueError("give exactly one of `sql` and `completion`")
     return request
 
 

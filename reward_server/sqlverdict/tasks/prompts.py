@@ -21,9 +21,6 @@ from sqlverdict.tasks.records import Task
 
 Messages = list[dict[str, str]]
 
-#: JSON files and command lines can hold lone surrogates, which tokenizers refuse.
-encodable = printable
-
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
 _SLOTS = ("schema", "hint", "evidence", "question", "db_id")
 # The sentence of `asking_for`, which a saved recipe has for the mark that it was trained with.
