@@ -1,7 +1,8 @@
-"""The `fair` and `loose` rules: first on rows alone, then with the queries that gave them."""
+"""The `fair` and `loose` rules, for two results and the queries that gave them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from sqlverdict.answer import Answer, Row
@@ -30,43 +31,20 @@ class Fit(NamedTuple):
     columns: list[int] | None = None
 
 
-def fit_rows(
-    gold: Sequence[Row],
-    rows: Sequence[Row],
-    *,
-    loose: bool,
-    ordered: bool,
-    limited: bool,
-    tied_results: Callable[[], list[Expected]],
-) -> Fit:
-    """`tied_results` costs queries, so it is asked only where it can matter."""
-
-    def fit(results: list[Expected], ordered: bool) -> list[int] | None:
-        for expected in results:
-            columns = fitting_columns(expected, rows, ordered=ordered, tolerant=True)
-            if columns is None and loose and len(rows) == sum(expected.places):
-                # Tried second, since rounding can part two floats that `fair` holds equal.
-                for wanted, got in roundings(expected.rows, rows):
-                    rounded = expected._replace(rows=wanted)
-                    if columns := fitting_columns(rounded, got, ordered=ordered, tolerant=True):
-                        break
-            if columns is not None:
-                return columns
-        return None
-
-    own = [Expected.of_rows(gold)]
-    if (columns := fit(own, ordered)) is not None:
-        return Fit(None, columns)
-    same_bag = fit(own, ordered=False) if ordered else None
-    if same_bag or (limited and len(rows) >= len(gold)):
-        tied = tied_results()
-        if columns := fit(tied, ordered):
-            return Fit(None, columns)
-        if ordered and (columns := same_bag or fit(tied, ordered=False)):
-            return Fit(OTHER_ORDER, columns)
-    if len(rows) != len(gold):
-        return Fit(other_count(len(rows), len(gold), "row"))
-    return Fit(other_values(gold, rows, tolerant=True))
+def _fitting_columns(
+    results: list[Expected], rows: Sequence[Row], *, ordered: bool, loose: bool
+) -> list[int] | None:
+    for expected in results:
+        columns = fitting_columns(expected, rows, ordered=ordered, tolerant=True)
+        if columns is None and loose and len(rows) == sum(expected.places):
+            # Tried second, since rounding can part two floats that `fair` holds equal.
+            for wanted, got in roundings(expected.rows, rows):
+                rounded = expected._replace(rows=wanted)
+                if columns := fitting_columns(rounded, got, ordered=ordered, tolerant=True):
+                    break
+        if columns is not None:
+            return columns
+    return None
 
 
 class Ran(NamedTuple):
@@ -123,23 +101,7 @@ class Pair:
 
     def _fit(self, ordered: bool | None, *, loose: bool) -> Fit:
         wanted, rows = self.gold.answer.rows, self.candidate.answer.rows
-
-        def fit(gold_zeros: set[float], zeros: set[float]) -> Fit:
-            def tied_results() -> list[Expected]:
-                # An item that asks for an order that gold does not name means gold's own.
-                ties = self.ties() if self.outline.ordered or not ordered else None
-                tied = ties.accepting(len(rows)) if ties else []
-                return [one._replace(rows=_zeroed(one.rows, gold_zeros)) for one in tied]
-
-            return fit_rows(
-                _zeroed(wanted, gold_zeros),
-                _zeroed(rows, zeros),
-                loose=loose,
-                ordered=self.outline.ordered if ordered is None else ordered,
-                limited=self.outline.limited,
-                tied_results=tied_results,
-            )
-
+        fit = partial(self._fit_with_zeros, order=ordered, loose=loose)
         exact = fit(set(), set())
         if not exact.difference or (len(rows) != len(wanted) and not self.outline.limited):
             return exact
@@ -151,6 +113,31 @@ class Pair:
             return exact
         forgiving = fit(self._noise(self.gold), self._noise(self.candidate))
         return exact if forgiving.difference else forgiving
+
+    def _fit_with_zeros(
+        self, gold_zeros: set[float], zeros: set[float], *, order: bool | None, loose: bool
+    ) -> Fit:
+        gold = _zeroed(self.gold.answer.rows, gold_zeros)
+        rows = _zeroed(self.candidate.answer.rows, zeros)
+        ordered = self.outline.ordered if order is None else order
+        fit = partial(_fitting_columns, rows=rows, loose=loose)
+        own = [Expected.of_rows(gold)]
+        if (columns := fit(own, ordered=ordered)) is not None:
+            return Fit(None, columns)
+        same_bag = fit(own, ordered=False) if ordered else None
+        # Finding ties costs queries, so it is done only where it can matter.
+        if same_bag or (self.outline.limited and len(rows) >= len(gold)):
+            # An item that asks for an order that gold does not name means gold's own.
+            ties = self.ties() if self.outline.ordered or not ordered else None
+            accepted = ties.accepting(len(rows)) if ties else []
+            tied = [one._replace(rows=_zeroed(one.rows, gold_zeros)) for one in accepted]
+            if columns := fit(tied, ordered=ordered):
+                return Fit(None, columns)
+            if ordered and (columns := same_bag or fit(tied, ordered=False)):
+                return Fit(OTHER_ORDER, columns)
+        if len(rows) != len(gold):
+            return Fit(other_count(len(rows), len(gold), "row"))
+        return Fit(other_values(gold, rows, tolerant=True))
 
     def _noise(self, ran: Ran) -> set[float]:
         on = self.database
