@@ -6,13 +6,13 @@ from typing import Any
 from sqlverdict.adapters.labelled import judge_each
 from sqlverdict.client.client import DEFAULT_URL
 from sqlverdict.protocol.options import FrameworkOptions
-from sqlverdict.tasks.columns import plain_name
-from sqlverdict.tasks.labels import DB_NAMES, pay_fault
+from sqlverdict.tasks.columns import FIELDS, plain_name
+from sqlverdict.tasks.labels import pay_fault
 from sqlverdict.verdict import Status
 
 # verl adds these when a reward model is configured too.
 _VERL_KEYWORDS = ("reward_router_address", "reward_model_tokenizer")
-_BESIDE_LABEL = frozenset(map(plain_name, (*DB_NAMES, "ordered")))
+_BESIDE_LABEL = frozenset(map(plain_name, (*FIELDS["db_id"], "ordered")))
 
 
 def compute_score(

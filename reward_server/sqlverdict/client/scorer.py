@@ -19,15 +19,13 @@ from types import EllipsisType
 from typing import Any, Protocol, Self, TypeVar
 
 from anyio.from_thread import start_blocking_portal
-from pydantic import BaseModel, ValidationError
 
 from sqlverdict import protocol
-from sqlverdict.errors import InvalidRequestError
 from sqlverdict.protocol.options import batches
+from sqlverdict.protocol.problems import validated
 from sqlverdict.verdict import Finding
 
 T = TypeVar("T")
-Model = TypeVar("Model", bound=BaseModel)
 Completion = str | Sequence[Mapping[str, Any]]
 Items = Iterable[Mapping[str, Any] | protocol.Item]
 GoldItems = Iterable[Mapping[str, Any] | protocol.GoldItem]
@@ -157,23 +155,23 @@ class Scorer(ABC):
         vars(self).update(state)
 
     def _reward(self, items: Items, options: dict[str, Any]) -> Future[protocol.RewardResponse]:
-        request = _validated(protocol.RewardRequest, items=items, **options)
+        request = validated(protocol.RewardRequest, options | {"items": items})
         for message in request.warnings():
             warnings.warn(message, protocol.RankingWarning, stacklevel=3)
         return self._submit(lambda backend: backend.reward(request))
 
     def _audit(self, items: GoldItems, options: dict[str, Any]) -> Future[Findings]:
-        request = _validated(protocol.AuditRequest, items=items, **options)
+        request = validated(protocol.AuditRequest, options | {"items": items})
         return self._submit(lambda backend: backend.audit(request))
 
     def _execute(self, **fields: Any) -> Future[protocol.ExecuteResponse]:
         if fields["completion"] is ...:  # None is a model that said nothing.
             del fields["completion"]
-        request = _validated(protocol.ExecuteRequest, **fields)
+        request = validated(protocol.ExecuteRequest, fields)
         return self._submit(lambda backend: backend.execute(request))
 
     def _variant(self, **fields: Any) -> Future[bytes]:
-        request = _validated(protocol.VariantRequest, **fields)
+        request = validated(protocol.VariantRequest, fields)
         return self._submit(lambda backend: backend.variant(request))
 
     def _submit(self, work: Callable[[Backend], Coroutine[Any, Any, T]]) -> Future[T]:
@@ -222,13 +220,6 @@ class _Portal:
             threading.Thread(target=self._stack.close, daemon=False).start()
         else:
             self._stack.close()
-
-
-def _validated(model: type[Model], **fields: Any) -> Model:
-    try:
-        return model.model_validate(fields)
-    except ValidationError as error:
-        raise InvalidRequestError(protocol.describe_problems(error.errors())) from None
 
 
 def _wait(future: Future[T]) -> T:

@@ -11,20 +11,22 @@ import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from typing import Any, Self, TypeVar
 from urllib.parse import parse_qsl
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from sqlverdict.errors import InvalidRequestError
-from sqlverdict.protocol.problems import OPTION_PLACES, describe_problems
+from sqlverdict.protocol.problems import OPTION_PLACES, validated
 from sqlverdict.protocol.requests import RewardOptions
 from sqlverdict.protocol.scores import UNCHECKED
 from sqlverdict.verdict import Status
 
 log = logging.getLogger(__name__)
+# Every sample of a run has the same fields.
+_warn_once = lru_cache(maxsize=256)(partial(log.warning, "%s, so it does not change the reward"))
 
 Options = dict[str, Any]
 Chosen = TypeVar("Chosen", bound=RewardOptions)
@@ -56,13 +58,8 @@ class FrameworkOptions(RewardOptions):
 
     @classmethod
     def load(cls, given: dict[str, Any]) -> Self:
-        try:
-            return cls.model_validate(given)
-        except ValidationError as error:
-            raise InvalidRequestError(
-                f"bad reward option {describe_problems(error.errors())}; "
-                f"the options are {', '.join(cls.model_fields)}"
-            ) from None
+        cure = f"; the options are {', '.join(cls.model_fields)}"
+        return validated(cls, given, "bad reward option ", cure)
 
     @classmethod
     def parse(cls, query: str) -> Self:
@@ -158,13 +155,9 @@ def with_options(base: Chosen, given: Options, place: str) -> Chosen:
     given = {name: value for name, value in given.items() if name != "ordered"}
     if not given:
         return base
-    try:
-        return base.model_validate(layered([base.model_dump(), given]))
-    except ValidationError as error:
-        raise InvalidRequestError(
-            f"{place}: bad reward option {describe_problems(error.errors())}; "
-            "if the field is not meant as an option, rename it"
-        ) from None
+    fields = layered([base.model_dump(), given])
+    cure = "; if the field is not meant as an option, rename it"
+    return validated(type(base), fields, f"{place}: bad reward option ", cure)
 
 
 def batches(chosen: Sequence[Chosen]) -> list[tuple[Chosen, list[int]]]:
@@ -245,9 +238,3 @@ def _as_value(name: str, value: Any) -> object:
         return as_truth(value)
     # pandas makes floats of a column of integers that has a gap.
     return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-# Every sample of a run has the same fields.
-@lru_cache(maxsize=256)
-def _warn_once(message: str) -> None:
-    log.warning("%s, so it does not change the reward", message)

@@ -1,7 +1,13 @@
 """What is wrong with a request or a setting, in words."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from sqlverdict.errors import InvalidRequestError
+
+Model = TypeVar("Model", bound=BaseModel)
 
 _PROBLEMS_SHOWN = 5
 _BESIDE_ITEMS = "beside `items` in a request to {} (in Python, a keyword of {})"
@@ -24,6 +30,14 @@ OPTION_PLACES = {
         for name in ("mismatch", "coincidence", "unchecked", "no_sql")
     },
 }
+
+
+def validated(model: type[Model], fields: object, before: str = "", after: str = "") -> Model:
+    """Raises InvalidRequestError, with the problems between `before` and `after`."""
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidRequestError(before + describe_problems(error.errors()) + after) from None
 
 
 def describe_problems(problems: Iterable[Mapping[str, Any]]) -> str:

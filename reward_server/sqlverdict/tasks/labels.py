@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from pydantic import ValidationError
-
 from sqlverdict.errors import InputError, InvalidRequestError, TaskFaultError
-from sqlverdict.protocol import Item, describe_problems, options
+from sqlverdict.protocol import Item, options
+from sqlverdict.protocol.problems import validated
 from sqlverdict.tasks.columns import FIELDS, list_names
 from sqlverdict.tasks.records import NoGoldError, as_record, reward_fields
 
 log = logging.getLogger(__name__)
+# Every sample of a task has the same fault.
+_warn_once = lru_cache(maxsize=1024)(log.warning)
 
-DB_NAMES = FIELDS["db_id"]
 _SHOWN = 120
 
 
@@ -53,10 +53,7 @@ def only_database(names: Sequence[str]) -> str:
 
 
 def as_item(task: dict[str, Any], completion: object, place: str) -> Item:
-    try:
-        return Item.model_validate(task | {"completion": completion})
-    except ValidationError as error:
-        raise InvalidRequestError(f"{place}: {describe_problems(error.errors())}") from None
+    return validated(Item, task | {"completion": completion}, f"{place}: ")
 
 
 def pay_fault(item: Item, status: str, detail: str | None, reward: float | None) -> float:
@@ -71,13 +68,7 @@ def pay_fault(item: Item, status: str, detail: str | None, reward: float | None)
 
 
 def report_fault(item: Item, status: str, detail: str | None, outcome: str) -> None:
-    _warn_once(f"{_describe(item, status, detail)}; {outcome}")
-
-
-# Every sample of a task has the same fault.
-@lru_cache(maxsize=1024)
-def _warn_once(message: str) -> None:
-    log.warning("%s", message)
+    _warn_once("%s; %s", _describe(item, status, detail), outcome)
 
 
 def _describe(item: Item, status: str, detail: str | None) -> str:
