@@ -55,9 +55,7 @@ class Client(Scorer):
         api_key = (api_key or os.environ.get("SQLVERDICT_API_KEY", "")).strip()
         if not re.fullmatch(r"[!-~]*", api_key):
             raise InputError("the API key may hold only printable ASCII and no spaces")
-        self._endpoint = Endpoint(normalise_url(url), api_key, deadline_s)
-        self._batch_size = batch_size
-        self._concurrency = concurrency
+        self._endpoint = Endpoint(normalise_url(url), api_key, deadline_s, batch_size, concurrency)
 
     @property
     def url(self) -> str:
@@ -69,7 +67,7 @@ class Client(Scorer):
             brief.reward([])
 
     def _open(self) -> AbstractAsyncContextManager[Backend]:
-        return aclosing(_OverHttp(self._endpoint, self._batch_size, self._concurrency))
+        return aclosing(_OverHttp(self._endpoint))
 
 
 def _default_deadline_s() -> float:
@@ -82,11 +80,6 @@ def _default_deadline_s() -> float:
 
 
 class _OverHttp(Transport):
-    def __init__(self, endpoint: Endpoint, batch_size: int, concurrency: int) -> None:
-        super().__init__(endpoint)
-        self._batch_size = batch_size
-        self._concurrency = concurrency
-
     async def reward(self, request: protocol.RewardRequest) -> protocol.RewardResponse:
         results = await self._in_parts("/reward", request, protocol.RewardResponse, "results")
         rewards = [result.reward for result in results]
@@ -124,7 +117,7 @@ class _OverHttp(Transport):
         fields = request.model_dump(exclude_none=True)
         items: Sequence[protocol.GoldItem] = request.items
         answers: list[Any] = [None] * len(items)
-        turns = asyncio.Semaphore(self._concurrency)
+        turns = asyncio.Semaphore(self._endpoint.concurrency)
 
         async def send(groups: list[list[int]]) -> None:
             indexes = [index for group in groups for index in group]
@@ -150,7 +143,7 @@ class _OverHttp(Transport):
             async with turns:
                 await send(groups)
 
-        parts = pack(items, group_by_prompt(items), self._batch_size)
+        parts = pack(items, group_by_prompt(items), self._endpoint.batch_size)
         try:
             async with asyncio.TaskGroup() as tasks:
                 for groups in parts:

@@ -47,6 +47,8 @@ class Endpoint:
     url: str
     api_key: str = field(repr=False)
     deadline_s: float
+    batch_size: int
+    concurrency: int
 
 
 class _TransientError(Exception):

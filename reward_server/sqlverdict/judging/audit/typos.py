@@ -166,9 +166,8 @@ def _stands_for_a_column(node: Node) -> bool:
         return node is parent.this and not varies
     if isinstance(parent, exp.Select):
         # In a compound or a subquery it may be a label, or the filler of an EXISTS.
-        return parent.parent is None and not syntax.has_one_row(
-            parent
-        )  # 'Total' may label that row
+        # Beside an aggregate, 'Total' may label the one row.
+        return parent.parent is None and not syntax.has_one_row(parent)
     if isinstance(parent, exp.AggFunc):
         return node is parent.this
     return isinstance(parent, (*syntax.ARITHMETIC, exp.Ordered, exp.Group))

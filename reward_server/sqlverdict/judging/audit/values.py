@@ -1,8 +1,7 @@
 """What a value looks like: a number, a date, or a typo for another."""
 
 import re
-from itertools import takewhile
-from operator import eq
+from os.path import commonprefix
 
 _NUMBER = re.compile(r" *-?\$?(?:(?:\d{1,3}(?:,\d{3})+|\d{1,30})(?:\.\d*)?|\.\d+)%? *", re.ASCII)
 _DATE = re.compile(
@@ -35,17 +34,13 @@ def is_typo(written: str, meant: str) -> bool:
     written, meant = written.casefold(), meant.casefold()
     if max(len(written), len(meant)) < _SHORTEST_WITH_A_TYPO:
         return False
-    head = _shared_start(written, meant)
+    head = len(commonprefix([written, meant]))
     written, meant = written[head:][::-1], meant[head:][::-1]
-    tail = _shared_start(written, meant)
+    tail = len(commonprefix([written, meant]))
     written, meant = written[tail:], meant[tail:]
     if (written + meant).isdigit():
         return False  # another number, not another spelling
     return max(len(written), len(meant)) == 1 or (len(written) == 2 and written == meant[::-1])
-
-
-def _shared_start(one: str, other: str) -> int:
-    return sum(takewhile(bool, map(eq, one, other)))
 
 
 def shown(value: object) -> str:
