@@ -34,9 +34,9 @@ def is_typo(written: str, meant: str) -> bool:
     written, meant = written.casefold(), meant.casefold()
     if max(len(written), len(meant)) < _SHORTEST_WITH_A_TYPO:
         return False
-    head = len(commonprefix([written, meant]))
+    head = len(commonprefix([written, meant]))  # noqa: RUF071 (not paths)
     written, meant = written[head:][::-1], meant[head:][::-1]
-    tail = len(commonprefix([written, meant]))
+    tail = len(commonprefix([written, meant]))  # noqa: RUF071 (not paths)
     written, meant = written[tail:], meant[tail:]
     if (written + meant).isdigit():
         return False  # another number, not another spelling

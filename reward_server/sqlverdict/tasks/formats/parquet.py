@@ -1,14 +1,13 @@
 """Parquet files. pyarrow is optional, so it is imported on use."""
 
 import importlib
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from sqlverdict.answer import printable
 from sqlverdict.errors import InputError
-from sqlverdict.tasks.formats.text import as_text
+from sqlverdict.tasks.formats.text import as_text, check_distinct
 
 PARQUET_MARK = b"PAR1"
 
@@ -30,9 +29,7 @@ def parquet_records(path: Path, raw: bytes) -> list[tuple[str, dict[str, Any]]]:
         rows = table.to_pylist()
     except (arrow.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read as Parquet ({error}); write it again") from None
-    for name, count in Counter(table.column_names).items():
-        if count > 1:
-            raise InputError(f"{path}: two columns are named {name!r}; rename one")
+    check_distinct(path, table.column_names)
     return [(f"{path}, row {at}", row) for at, row in enumerate(rows, start=1)]
 
 

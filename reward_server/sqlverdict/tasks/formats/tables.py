@@ -4,14 +4,13 @@ import csv
 import io
 import logging
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.columns import FIELDS, GOLD_FIELDS, Columns, plain_name
-from sqlverdict.tasks.formats.text import as_text
+from sqlverdict.tasks.formats.text import as_text, check_distinct
 
 log = logging.getLogger(__name__)
 
@@ -82,11 +81,7 @@ def table_records(path: Path, text: str, header: Header) -> list[tuple[str, dict
         for at, name in enumerate(names[:named])
         if name or any("".join(cells[at : at + 1]).strip() for _, cells in rows)
     }
-    for name, count in Counter(keys.values()).items():
-        if count > 1:
-            raise InputError(
-                f"{path}, line {header.line}: two columns are named {name!r}; rename one"
-            )
+    check_distinct(f"{path}, line {header.line}", keys.values())
     return [
         (f"{path}, line {line}", {key: _value(cells, at) for at, key in keys.items()})
         for line, cells in rows

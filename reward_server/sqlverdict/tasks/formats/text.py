@@ -5,7 +5,7 @@ import json
 import re
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -74,6 +74,12 @@ def json_records(path: Path, text: str) -> list[tuple[str, Any]]:
     if len(values) == 1 and isinstance(values[0][1], list):
         return [(f"{path}, item {at}", item) for at, item in enumerate(values[0][1], start=1)]
     return values
+
+
+def check_distinct(source: object, columns: Iterable[str]) -> None:
+    for name, count in Counter(columns).items():
+        if count > 1:
+            raise InputError(f"{source}: two columns are named {name!r}; rename one")
 
 
 def parsed_cell(value: object) -> object:
