@@ -179,5 +179,4 @@ def encode(message: Any) -> bytes:
     return LENGTH.pack(len(body)) + body
 
 
-def decode(body: bytes) -> Any:
-    return marshal.loads(body)
+decode = marshal.loads

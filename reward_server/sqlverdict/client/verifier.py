@@ -63,9 +63,7 @@ class _InProcess:
         )
 
     async def databases(self) -> list[str]:
-        return protocol.DatabaseList.model_validate(
-            await self._service.databases(object())
-        ).databases
+        return list((await self._service.databases(object()))["databases"])
 
     async def schema(self, db_id: str) -> protocol.DatabaseSchema:
         return protocol.DatabaseSchema.model_validate(await self._service.schema(db_id, object()))

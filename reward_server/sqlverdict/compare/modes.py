@@ -96,12 +96,8 @@ class Bird(Fair):
 
 class Spider(Fair):
     uses_test_suite = True
-
-    def rewrite(self, sql: str, *, keep_distinct: bool) -> str:
-        return spider.rewrite(sql, keep_distinct=keep_distinct)
-
-    def explain(self, error: QueryError, written: str, *, keep_distinct: bool) -> str:
-        return error.detail if keep_distinct else spider.explain_error(written, error)
+    rewrite = staticmethod(spider.rewrite)
+    explain = staticmethod(spider.explain_error)
 
     def compare(self, gold: Ran, candidate: Candidate) -> Compared:
         got = candidate.fetch(lambda rows: islice(rows, candidate.cap))

@@ -28,10 +28,10 @@ def rewrite(sql: str, *, keep_distinct: bool) -> str:
     return _THIS_YEAR.sub("2020", sql)
 
 
-def explain_error(sql: str, error: QueryError) -> str:
-    """Adds the cause if `rewrite` has broken `sql` by taking DISTINCT out of an operator."""
-    is_syntax = error.cause is Cause.SYNTAX
-    if is_syntax and _IS_DISTINCT.search(re.sub(QUOTED, "", without_comments(sql))):
+def explain_error(error: QueryError, written: str, *, keep_distinct: bool) -> str:
+    """Adds the cause if `rewrite` has broken the query by taking DISTINCT out of an operator."""
+    may_be_broken = error.cause is Cause.SYNTAX and not keep_distinct
+    if may_be_broken and _IS_DISTINCT.search(re.sub(QUOTED, "", without_comments(written))):
         return (
             f"{error.detail}; `spider` mode removes DISTINCT even from IS DISTINCT FROM, "
             "as the original does, unless keep_distinct is set"

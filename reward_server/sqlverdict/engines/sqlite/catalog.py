@@ -24,6 +24,8 @@ _LEADS_OUT = (
 
 _MOST_NAMES_COMPARED = 1000
 _SUGGESTIONS_LAST_S = 2.0
+# Path.is_file raises on a name that is too long and on a folder that is closed to us.
+_is_file = os.path.isfile
 
 
 class Catalog:
@@ -200,11 +202,6 @@ def _is_plain_name(name: str) -> bool:
 
 def _flat(folder: Path, name: str) -> list[Path]:
     return [folder / f"{name}{suffix}" for suffix in SUFFIXES]
-
-
-def _is_file(path: Path) -> bool:
-    # Path.is_file raises on a name that is too long and on a folder that is closed to us.
-    return os.path.isfile(path)  # noqa: PTH113
 
 
 def _children(folder: Path) -> list[Path]:

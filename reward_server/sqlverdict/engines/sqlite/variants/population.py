@@ -17,7 +17,6 @@ from sqlverdict.answer import Row
 from sqlverdict.engines.sqlite.variants.drawing import Style, TableSpec, draw, draw_aimed
 from sqlverdict.engines.sqlite.variants.images import Scratch
 from sqlverdict.engines.sqlite.variants.layout import Link
-from sqlverdict.engines.sqlite.variants.plan import TablePlan
 from sqlverdict.sql.statement import quote_name
 
 _SPOILT_SHARE = 0.65
@@ -198,7 +197,8 @@ class Population:
                     chosen[row] = free[int(random() ** 2 * len(free))] if free else None
         wants = draft.wants.get(link)
         named = chosen.copy()
-        optional = [name for name in link.columns if _is_optional(plan, name)]
+        least = 0 if plan.seeks_absence else _OPTIONAL_SHARE
+        optional = [name for name in link.columns if plan.profile.sample.null_share[name] > least]
         if not link.strict:
             chosen = [at if random() < _LOOSE_SHARE else None for at in chosen]
         elif link != plan.covering and not settled.issuperset(optional):
@@ -319,10 +319,6 @@ class Population:
     def _is_spread(self, spec: TableSpec, columns: Sequence[str]) -> bool:
         """Whether each row of a crowd gets a value of its own in these columns."""
         return self._style.variety > 1 or any(name in key for key in spec.keys for name in columns)
-
-
-def _is_optional(plan: TablePlan, name: str) -> bool:
-    return plan.profile.sample.null_share[name] > (0 if plan.seeks_absence else _OPTIONAL_SHARE)
 
 
 def insert_rows(scratch: Scratch, spec: TableSpec, rows: Sequence[Row]) -> bool:
