@@ -22,7 +22,6 @@ class SizedCache(Generic[T]):
     """Drops the least recently used. None is never a value: it means that the key is not here."""
 
     def __init__(self, most_bytes: int) -> None:
-        self._most_bytes = most_bytes
         self._entries: LRUCache[object, tuple[T, int]] = LRUCache(most_bytes, itemgetter(1))
 
     def get(self, key: object) -> T | None:
@@ -30,7 +29,7 @@ class SizedCache(Generic[T]):
 
     def put(self, key: object, value: T, size_bytes: int) -> bool:
         """False if the value alone is over the bound, and so is not kept."""
-        if size_bytes > self._most_bytes:
+        if size_bytes > self._entries.maxsize:
             return False
         self._entries[key] = value, size_bytes
         return True

@@ -27,7 +27,7 @@ _MEANINGS = {
     500: "The server failed, and gave no verdict.",
     503: "Overloaded: try again after `Retry-After` seconds.",
 }
-# The models that `body` has referred to, and the document must therefore define.
+# The models that `taking` has referred to, and the document must therefore define.
 _bodies: set[type[BaseModel]] = set()
 
 
@@ -41,7 +41,13 @@ class Access:
         return {"dependencies": self._guards, "responses": refusals(401, *statuses, 500, 503)}
 
     def taking(self, model: type[BaseModel], *statuses: int) -> dict[str, Any]:
-        return self.guarded(*statuses, 408, 413, 422) | {"openapi_extra": body(model)}
+        _bodies.add(model)
+        content = {
+            "schema": {"$ref": _REFERENCE.format(model=model.__name__)},
+            "example": model.model_json_schema()["examples"][0],
+        }
+        body = {"required": True, "content": {"application/json": content}}
+        return self.guarded(*statuses, 408, 413, 422) | {"openapi_extra": {"requestBody": body}}
 
 
 class _ApiKey(HTTPBearer):
@@ -67,15 +73,6 @@ def _offered(authorization: str) -> bytes:
         return base64.b64decode(credentials).partition(b":")[2]
     except ValueError:
         return b""
-
-
-def body(model: type[BaseModel]) -> dict[str, Any]:
-    _bodies.add(model)
-    content = {
-        "schema": {"$ref": _REFERENCE.format(model=model.__name__)},
-        "example": model.model_json_schema()["examples"][0],
-    }
-    return {"requestBody": {"required": True, "content": {"application/json": content}}}
 
 
 def refusals(*statuses: int) -> dict[int | str, dict[str, Any]]:

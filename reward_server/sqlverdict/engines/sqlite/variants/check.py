@@ -106,7 +106,7 @@ class SqliteVariants(Variants[Snapshot]):
             return is_written_out or is_a_figure or isinstance(error, store.ReadsNothingError), 0
 
     def export(self, gold: Gold[Snapshot], number: int) -> bytes:
-        return self._image(gold, number).file()
+        return b"".join(self._image(gold, number).pages)
 
     def tables(self, gold: Gold[Snapshot], number: int, budget: Budget) -> dict[str, Answer]:
         connection = self._viewer.show(self._image(gold, number))

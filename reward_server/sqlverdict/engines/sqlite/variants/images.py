@@ -44,9 +44,6 @@ class Image(NamedTuple):
     schema: bytes
     pages: tuple[bytes, ...]
 
-    def file(self) -> bytes:
-        return b"".join(self.pages)
-
 
 class _File:
     """The methods are those of an apsw VFSFile."""
@@ -84,33 +81,30 @@ class _File:
         pass
 
 
-class _FileSystem(apsw.VFS):
+class Viewer(apsw.VFS):
+    """A file system whose one file is the image that was shown last."""
+
     NAME = "sqlverdict-variants"
 
-    def __init__(self) -> None:
-        super().__init__(self.NAME, base=Clock.NAME)
-        self.file = _File()
-
-    def xOpen(self, _name: Any, flags: list[int]) -> Any:  # noqa: N802
-        flags[1] = apsw.SQLITE_OPEN_READONLY
-        return self.file
-
-    def xAccess(self, _path: str, _flags: int) -> bool:  # noqa: N802
-        return False  # there is never a journal
-
-
-class Viewer:
     def __init__(self, sandbox: Sandbox, limits: Limits) -> None:
-        self._files = _FileSystem()
+        super().__init__(self.NAME, base=Clock.NAME)
+        self._file = _File()
         # apsw closes a connection that is dropped.
         self._connection_for: Callable[[bytes], apsw.Connection] = lru_cache(_OPEN_SCHEMAS)(
-            lambda _schema: sandbox.guarded(open_through(_FileSystem.NAME, limits))
+            lambda _schema: sandbox.guarded(open_through(Viewer.NAME, limits))
         )
 
     def show(self, image: Image) -> apsw.Connection:
         """A connection that holds `image` until the next call."""
-        self._files.file.replace(image)
+        self._file.replace(image)
         return self._connection_for(image.schema)
+
+    def xOpen(self, _name: Any, flags: list[int]) -> Any:  # noqa: N802
+        flags[1] = apsw.SQLITE_OPEN_READONLY
+        return self._file
+
+    def xAccess(self, _path: str, _flags: int) -> bool:  # noqa: N802
+        return False  # there is never a journal
 
 
 def make_template(
@@ -153,10 +147,10 @@ class Scratch:
     def is_spent(self) -> bool:
         return self._steps > _STEPS_IN_ALL
 
-    def write(self, sql: str, values: Sequence[Any] = ()) -> int:
+    def write(self, sql: str) -> int:
         """The number of rows changed. Raises apsw's errors."""
         self._stop_at = self._steps + _STEPS_IN_ALL
-        self._cursor.execute(sql, values)
+        self._cursor.execute(sql)
         return self._connection.changes()
 
     def write_each(self, sql: str, rows: Sequence[Row]) -> int:
