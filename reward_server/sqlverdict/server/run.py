@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 # Longer than the client's, so that it is the client that closes an idle connection.
 _KEEP_ALIVE_S = 75
-_BACKLOG = 2048
 
 
 def serve(
@@ -37,7 +36,6 @@ def serve(
             log_config=None,
             access_log=False,
             proxy_headers=False,
-            backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE_S,
             timeout_graceful_shutdown=settings.drain_s,
         )
@@ -46,12 +44,12 @@ def serve(
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda *_: setattr(server, "should_exit", True))
 
-    async def run(listener: socket.socket) -> None:
+    async def run() -> None:
         await service.pool.start()
         try:
-            listener.listen(_BACKLOG)
-            on_ready(_announce(listener, service, settings))
-            await server.serve([listener])
+            with _listen(settings.host, settings.port) as listener:
+                on_ready(_announce(listener, service, settings))
+                await server.serve([listener])
         finally:
             await service.pool.close()
         log.info("stopped")
@@ -59,22 +57,19 @@ def serve(
     # A batch is thousands of short-lived objects, none in a cycle.
     gc.freeze()
     gc.set_threshold(50_000)
-    with _bind(settings.host, settings.port) as listener:
-        uvloop.run(run(listener))
+    uvloop.run(run())
 
 
-def _bind(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int) -> socket.socket:
     try:
         addresses = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        family, kind, protocol, _, address = min(addresses, key=lambda found: found[0])
-        listener = socket.socket(family, kind, protocol)
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind(address)
-    except (OSError, UnicodeError) as error:
+        family, *_, address = min(addresses, key=lambda found: found[0])
+        is_ipv6 = family == socket.AF_INET6
+        return socket.create_server(address, family=family, dualstack_ipv6=is_ipv6)
+    except (OSError, ValueError) as error:
         raise InputError(
             f"cannot listen on {host}:{port} ({error}); choose another --host or --port"
         ) from None
-    return listener
 
 
 def _announce(listener: socket.socket, service: Service, settings: ServerSettings) -> str:
