@@ -12,7 +12,8 @@ _TABLES_USED = 8
 
 def starter_tasks(schema: DatabaseSchema) -> list[Task]:
     """Varied ones first. They are not yet run: the audit says which are of use."""
-    tables = sorted(schema.tables, key=lambda table: (table.kind != "table", not _has_rows(table)))
+    empty = {table.name for table in schema.tables if not any(c.samples for c in table.columns)}
+    tables = sorted(schema.tables, key=lambda table: (table.kind != "table", table.name in empty))
     by_table = []
     for at, table in enumerate(islice(tables, _TABLES_USED)):
         pairs = list(_questions(table, schema))
@@ -71,10 +72,6 @@ def _joins(table: Table, schema: DatabaseSchema) -> Iterator[tuple[str, str]]:
                 f"SELECT DISTINCT b.{spell_name(label)} FROM {spell_name(table.name)} AS a "
                 f"JOIN {spell_name(parent.name)} AS b ON {links}",
             )
-
-
-def _has_rows(table: Table) -> bool:
-    return any(column.samples for column in table.columns)
 
 
 def _holds_numbers(column: Column) -> bool:
