@@ -12,7 +12,7 @@ from trl import GRPOTrainer, SFTConfig, SFTTrainer
 from sqlverdict.tasks.prompts import PromptSettings
 from sqlverdict_train.config import EvalSettings
 from sqlverdict_train.config.loading import load_recipe
-from sqlverdict_train.modeling.generation import SavedModelGenerator, greedy_answers
+from sqlverdict_train.modeling.generation import SavedModelGenerator, TrainerGenerator
 from sqlverdict_train.modeling.models import load_tokenizer
 from sqlverdict_train.modeling.shared_prefix.trainer import SharedPromptGRPOTrainer, share_scoring
 from tests.trainer.shared_prefix.rollouts import (
@@ -141,7 +141,8 @@ def test_validation_shares_only_if_its_trainer_does(tmp_path, recipe, shared):
     trainer = sft_trainer(model, tmp_path, padding_free=not shared, max_length=None)
     share_scoring(trainer)
     attention, seen = trainer.model.config._attn_implementation, passes(trainer.model)
-    greedy_answers(trainer.model, load_tokenizer(model), QUESTIONS, recipe)
+    trainer.processing_class = load_tokenizer(model)
+    TrainerGenerator(trainer, recipe).answer(QUESTIONS)
     assert trainer.model.config._attn_implementation == attention
     assert (seen[0][0] < 2 * len(PROMPTS[0])) == shared
 
@@ -149,12 +150,15 @@ def test_validation_shares_only_if_its_trainer_does(tmp_path, recipe, shared):
 def test_validation_of_a_sharded_lora_model(tmp_path, recipe):
     path = save_model(tmp_path, "llama")
     adapters = LoraConfig(task_type="CAUSAL_LM", target_modules="all-linear")
-    model = get_peft_model(AutoModelForCausalLM.from_pretrained(path), adapters)
-    wanted = greedy_answers(model, load_tokenizer(path), QUESTIONS, recipe)
+    trainer = sft_trainer(path, tmp_path / "out")
+    model = trainer.model = get_peft_model(AutoModelForCausalLM.from_pretrained(path), adapters)
+    trainer.processing_class = load_tokenizer(path)
+    generator = TrainerGenerator(trainer, recipe)
+    wanted = generator.answer(QUESTIONS)
     torch.distributed.init_process_group("fake", rank=0, world_size=1)
     try:
         fully_shard(model, mesh=init_device_mesh("cpu", (1,)))
         register_fsdp_forward_method(model, "generate")  # As Transformers' `Trainer` does.
-        assert greedy_answers(model, load_tokenizer(path), QUESTIONS, recipe) == wanted
+        assert generator.answer(QUESTIONS) == wanted
     finally:
         torch.distributed.destroy_process_group()

@@ -117,20 +117,6 @@ class TrainerGenerator(Generator):
         return [parts[at % ranks][at // ranks] for at in range(len(prompts))]
 
 
-def greedy_answers(
-    model: Any, tokenizer: Any, prompts: Sequence[Messages], recipe: Recipe
-) -> list[str]:
-    """Answers from a model in memory, which is left in the mode that it was in."""
-    encoded = [models.encode(tokenizer, prompt, recipe.prompt) for prompt in prompts]
-    training = model.training
-    try:
-        with torch.no_grad():
-            texts = _complete(model.eval(), tokenizer, encoded, recipe.eval, 1, greedy, "")
-    finally:
-        model.train(training)
-    return [text for (text,) in texts]
-
-
 @contextmanager
 def eval_mode(trainer: Trainer) -> Iterator[None]:
     """Dropout is off inside. Each module's mode and torch's random state are put back after."""

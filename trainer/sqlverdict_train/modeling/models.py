@@ -1,8 +1,7 @@
 """Loading models and tokenizers, with errors that name the cure."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from jinja2 import TemplateError
 from transformers import (
@@ -19,6 +18,7 @@ from sqlverdict.tasks.prompts import Messages, PromptSettings
 from sqlverdict_train.progress import working_on
 from sqlverdict_train.run_folder.saved_models import locate_model
 
+_Loaded = TypeVar("_Loaded")
 # For a model that was never taught to chat. It is saved with the trained model's tokenizer.
 _PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}"
@@ -30,11 +30,10 @@ _PLAIN_TEMPLATE = (
 )
 
 
-@contextmanager
-def _loading(name: str) -> Iterator[str]:
+def _load(read: Callable[..., _Loaded], name: str, **options: Any) -> _Loaded:
     located = locate_model(name)
     try:
-        yield located
+        return read(located, **options | {"trust_remote_code": False})
     except Exception as error:  # The hub, safetensors and tokenizers share no base class.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
@@ -45,23 +44,17 @@ def _loading(name: str) -> Iterator[str]:
 
 
 def load_config(name: str) -> PreTrainedConfig:
-    with _loading(name) as located:
-        config: PreTrainedConfig = AutoConfig.from_pretrained(located, trust_remote_code=False)
+    config: PreTrainedConfig = _load(AutoConfig.from_pretrained, name)
     return config
 
 
 def load_model(name: str, **options: Any) -> PreTrainedModel:
-    with _loading(name) as located, working_on(f"Loading {name}"):
-        options = {"dtype": "float32", **options, "trust_remote_code": False}
-        model: PreTrainedModel = AutoModelForCausalLM.from_pretrained(located, **options)
-    return model
+    with working_on(f"Loading {name}"):
+        return _load(AutoModelForCausalLM.from_pretrained, name, **{"dtype": "float32"} | options)
 
 
 def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
-    with _loading(name) as located:
-        tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(
-            located, trust_remote_code=False
-        )
+    tokenizer: PreTrainedTokenizerBase = _load(AutoTokenizer.from_pretrained, name)
     if tokenizer.eos_token is None:
         raise InputError(
             f"the tokenizer of {name} has no end-of-text token: set eos_token in its "
