@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from sqlverdict_train.run_folder.storage import read_jsonl, write_jsonl
@@ -13,11 +13,7 @@ _BLOCK = 1 << 16
 UNCHECKED_COUNT = "sql/unchecked_count"
 
 
-def append_step(path: Path, stage: str, step: int, values: Mapping[str, object]) -> None:
-    append_lines(path, stage, step, [values])
-
-
-def append_lines(path: Path, stage: str, step: int, rows: Iterable[Mapping[str, object]]) -> None:
+def append_step(path: Path, stage: str, step: int, *rows: Mapping[str, object]) -> None:
     with path.open("a", encoding="utf-8") as file:
         file.write("".join(_line(stage, step, row) for row in rows))
 

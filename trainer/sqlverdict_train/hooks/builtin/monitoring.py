@@ -12,7 +12,7 @@ from sqlverdict.verdict import Status
 from sqlverdict_train.config.hooks import DeadRunSettings, SampleSettings, WarningSettings
 from sqlverdict_train.hooks.base import Group, Hook, Rollouts, Sample
 from sqlverdict_train.kinds import KINDS
-from sqlverdict_train.run_folder.metrics import append_lines, rewind
+from sqlverdict_train.run_folder.metrics import append_step, rewind
 
 _MAX_CHARACTERS = 4000
 
@@ -162,7 +162,7 @@ class Samples(Hook):
         if self.run.is_main_process:
             lines = (_line(g, sample) for g in rollouts.groups for sample in _best_and_worst(g))
             path = self.run.folder.samples
-            append_lines(path, self.run.stage, rollouts.step, islice(lines, self._count))
+            append_step(path, self.run.stage, rollouts.step, *islice(lines, self._count))
 
 
 def _best_and_worst(group: Group) -> list[Sample]:

@@ -11,6 +11,7 @@ from sqlverdict_train.kinds.sets import kinds_in
 from sqlverdict_train.progress import Progress
 from sqlverdict_train.run_folder.metrics import UNCHECKED_COUNT, amend_step, append_step
 
+CHANGED_BY_A_SAVE = ("time/step", "time/checkpoint")
 _SFT_SEGMENTS = ("update", "evaluation", "checkpoint")
 _SEGMENTS = {
     "sft": _SFT_SEGMENTS,
@@ -19,15 +20,18 @@ _SEGMENTS = {
 
 
 class Recording(TrainerCallback):
-    """Writes each step's metrics and progress line. Make it once training has begun.
+    """Writes each step's metrics, times and progress line. Make it once training has begun.
 
     The last callback, because those that finish and prune a checkpoint take time too.
     """
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._timing = Timing(run)
         state = run.trainer.state
+        self._logs_times = run.folder.recipe.hooks.timing.enabled
+        self._step, self._steps = state.global_step, 1
+        self._times = dict.fromkeys(CHANGED_BY_A_SAVE, 0.0)
+        run.clock.lap()
         self._progress = Progress(f"{run.stage}: step", state.max_steps, state.global_step)
         of_kinds = [kind.progress_metric for kind in KINDS.values()]
         self._shown = ["loss"] if run.stage == "sft" else ["reward", *of_kinds, "entropy"]
@@ -35,7 +39,7 @@ class Recording(TrainerCallback):
     def write_step(self, logs: dict[str, Any]) -> None:
         """Adds the times and what the hooks have recorded to `logs` first."""
         run, step = self._run, self._run.trainer.state.global_step
-        logs.update(run.take_recorded() | self._timing.of_steps())
+        logs.update(run.take_recorded() | self._times_of_steps())
         if not run.is_main_process:
             return
         append_step(run.folder.metrics, run.stage, step, logs)
@@ -46,7 +50,7 @@ class Recording(TrainerCallback):
 
     def on_save(self, *arguments: Any, **kwargs: Any) -> None:
         self._run.clock.switch(None)
-        self.add_to_step(self._run.take_recorded() | self._timing.with_save(), kwargs)
+        self.add_to_step(self._run.take_recorded() | self._times_with_save(), kwargs)
 
     def add_to_step(self, values: dict[str, float], kwargs: dict[str, Any]) -> None:
         """For what is known only after the step was logged, such as the time of its checkpoint."""
@@ -60,37 +64,22 @@ class Recording(TrainerCallback):
                     trainer.args, trainer.state, trainer.control, logs=dict(values), **kwargs
                 )
 
-
-class Timing:
-    """Reads the run's clock. A line that stands for several steps has their mean."""
-
-    CHANGED_BY_A_SAVE = ("time/step", "time/checkpoint")
-
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._enabled = run.folder.recipe.hooks.timing.enabled
-        self._step = run.trainer.state.global_step
-        self._steps = 1
-        self._latest: dict[str, float] = {}
-        run.clock.lap()
-
-    def of_steps(self) -> dict[str, float]:
-        """The times of the steps since the last call."""
+    def _times_of_steps(self) -> dict[str, float]:
+        """Since the last call. A line that stands for several steps has their mean."""
         step = self._run.trainer.state.global_step
         self._steps, self._step = max(step - self._step, 1), step
         seconds = dict.fromkeys(_SEGMENTS[self._run.stage], 0.0) | self._run.clock.lap()
-        self._latest = {f"time/{name}": value / self._steps for name, value in seconds.items()}
-        return self._latest if self._enabled else {}
+        self._times = {f"time/{name}": value / self._steps for name, value in seconds.items()}
+        return self._times if self._logs_times else {}
 
-    def with_save(self) -> dict[str, float]:
+    def _times_with_save(self) -> dict[str, float]:
         """The times that the checkpoint, written after the step's line, has changed."""
         if self._step != self._run.trainer.state.global_step:
-            return self.of_steps()
-        for name, value in self._run.clock.lap().items():
-            key = f"time/{name}"
-            self._latest[key] = self._latest.get(key, 0.0) + value / self._steps
-        changed = {name: self._latest[name] for name in self.CHANGED_BY_A_SAVE}
-        return changed if self._enabled else {}
+            return self._times_of_steps()
+        lap = self._run.clock.lap()
+        for key in CHANGED_BY_A_SAVE:
+            self._times[key] += lap.get(key.removeprefix("time/"), 0.0) / self._steps
+        return {key: self._times[key] for key in CHANGED_BY_A_SAVE} if self._logs_times else {}
 
 
 def count_unchecked(run: Run, rollouts: Rollouts) -> None:

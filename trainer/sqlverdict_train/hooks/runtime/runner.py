@@ -11,7 +11,7 @@ from transformers.trainer_callback import ExportableState
 from sqlverdict.errors import InputError
 from sqlverdict_train.hooks.base import Hook, Rollouts, Run
 from sqlverdict_train.hooks.builtin.validation import validate
-from sqlverdict_train.hooks.runtime.recording import Recording, Timing, count_unchecked
+from sqlverdict_train.hooks.runtime.recording import CHANGED_BY_A_SAVE, Recording, count_unchecked
 from sqlverdict_train.run_folder.saved_models import save_settings
 
 #: Where in `trainer_state.json` the hooks' state lies. Transformers' own way to restore a callback
@@ -102,7 +102,7 @@ class HookRunner(TrainerCallback):
             self._recording.write_step(logs)
         # Trackers complain of a None at every step, and get the final times once the save is over.
         for name, value in list(logs.items()):
-            if value is None or (control.should_save and name in Timing.CHANGED_BY_A_SAVE):
+            if value is None or (control.should_save and name in CHANGED_BY_A_SAVE):
                 del logs[name]
         self._ready_for_a_checkpoint()
 
