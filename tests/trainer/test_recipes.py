@@ -4,7 +4,8 @@ import pytest
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config.loading import bundled_names, load_recipe, recipe_keys
-from sqlverdict_train.kinds.sql import database_paths, read_splits
+from sqlverdict_train.kinds import SQL
+from sqlverdict_train.kinds.sql import database_paths
 from sqlverdict_train.run_folder.claim import claim_folder
 from sqlverdict_train.run_folder.layout import RunFolder
 from tests.trainer.manual import documented_keys
@@ -99,16 +100,16 @@ def test_spider_says_which_folder_it_wants(tmp_path):
         "--set data.folder=PATH, naming the folder that holds train_spider.json, dev.json, data"
     )
     with pytest.raises(InputError, match=f"is not set: add {wanted}"):
-        read_splits(load_recipe("spider").data)
+        SQL.read_sets(load_recipe("spider"))
     with pytest.raises(InputError, match=f"train_spider.json does not exist: add {wanted}"):
-        read_splits(load_recipe("spider", [f"data.folder={tmp_path}"]).data)
+        SQL.read_sets(load_recipe("spider", [f"data.folder={tmp_path}"]))
 
 
 def test_spider_reads_spiders_own_layout(shared):
     spider = (shared / "data" / "spider").resolve()
-    data = load_recipe("spider", [f"data.folder={spider}"]).data
-    assert {name: len(tasks) for name, tasks in read_splits(data).items()} == {
+    recipe = load_recipe("spider", [f"data.folder={spider}"])
+    assert {name: len(tasks) for name, tasks in SQL.read_sets(recipe).items()} == {
         "train": 7000,
         "test": 1034,
     }
-    assert database_paths(data) == [spider / "database"]
+    assert database_paths(recipe.data) == [spider / "database"]

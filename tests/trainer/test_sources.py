@@ -26,7 +26,7 @@ def local(tmp_path):
 def sizes(recipe):
     read = sets.read_sets(recipe)
     return {
-        name: tuple(len(one.by_kind.get(kind, [])) for kind in ("sql", "gsm8k"))
+        name: tuple(len(one.get(kind, [])) for kind in ("sql", "gsm8k"))
         for name, one in read.items()
     }
 
@@ -83,7 +83,7 @@ def test_saved_data_sets_parquet_and_csv_give_the_same_problems(tmp_path):
 
 def test_the_share_is_a_seeded_sample_of_the_training_set(local):
     def chosen(*overrides):
-        return sets.read_sets(local("gsm8k.share=0.07", *overrides))["train"].by_kind["gsm8k"]
+        return sets.read_sets(local("gsm8k.share=0.07", *overrides))["train"]["gsm8k"]
 
     assert sizes(local("gsm8k.share=0.07")) == {"train": (0, 7), "test": (0, 3)}
     assert chosen() == chosen() != chosen("seed=1")
@@ -105,7 +105,7 @@ def test_validation_is_held_back_from_the_training_set(local, tmp_path):
     read = sets.read_sets(recipe)
     assert sets.has_validation(recipe)
     assert sizes(recipe) == {"train": (0, 90), "validation": (0, 10), "test": (0, 3)}
-    assert set(read["train"].by_kind["gsm8k"]).isdisjoint(read["validation"].by_kind["gsm8k"])
+    assert set(read["train"]["gsm8k"]).isdisjoint(read["validation"]["gsm8k"])
     own = local(f"gsm8k.validation={tmp_path / 'test.jsonl'}", "data.validation=samples:validation")
     assert sizes(own) == {"train": (0, 100), "validation": (150, 3), "test": (0, 3)}
 

@@ -327,7 +327,7 @@ def test_a_node_ends_with_the_main_nodes_error(tmp_path):
 
     def main():
         while not heard.wait(0.1):
-            with pytest.raises(InputError), StatusWriter(folder.orders).heartbeat():
+            with pytest.raises(InputError), StatusWriter(folder.node_status).heartbeat():
                 raise InputError("bad recipe")
 
     threading.Thread(target=main, daemon=True).start()
@@ -341,7 +341,7 @@ def test_a_node_ends_with_the_main_nodes_error(tmp_path):
 def test_a_node_with_another_recipe_is_refused(prepared, tiny):
     folder = prepared("launch.nodes=2")
     recipe = load_recipe(str(tiny / "recipe.toml"), ["launch={nodes=2, node_rank=1}", "seed=9"])
-    writer = StatusWriter(folder.orders)
+    writer = StatusWriter(folder.node_status)
     with (
         writer.heartbeat(),
         writer.attempt("sft", free_port()),

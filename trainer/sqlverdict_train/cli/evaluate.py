@@ -25,7 +25,7 @@ from sqlverdict.tasks.prompts import asking_for
 from sqlverdict.verdict import CompareMode
 from sqlverdict_train.cli import startup
 from sqlverdict_train.kinds import KINDS, SQL, grading
-from sqlverdict_train.kinds.base import TaskKind
+from sqlverdict_train.kinds.base import PromptContext, TaskKind
 from sqlverdict_train.kinds.sets import ExampleMaker
 from sqlverdict_train.run_folder.saved_models import TrainedWith, locate_model, saved_settings
 
@@ -121,8 +121,8 @@ def evaluate_generator(
     tasks = kind.read(source, "test", columns or {})
     with startup.client_for(kind, server, databases) as client:
         generator = open_model()
-        limits = generator.count_tokens, generator.token_limit
-        maker = ExampleMaker(client, trained.prompt, *limits, databases, dict(trained))
+        context = PromptContext(client, trained.prompt, databases, dict(trained))
+        maker = ExampleMaker(context, generator.count_tokens, generator.token_limit)
         examples, counts = maker.make(source, tasks, "runnable", kind=kind, **sample)
         options = grading.held_out_options(trained.eval, trained.answer_in)
         result = grading.score(

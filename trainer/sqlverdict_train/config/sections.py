@@ -99,10 +99,6 @@ class DataSettings(Section):
             raise ValueError(f"the name {taken[0]!r} is reserved; choose another")
         return tests
 
-    def held_out(self) -> dict[str, str]:
-        """The held-out sets of SQL tasks, by name."""
-        return {**({"test": self.test} if self.test else {}), **self.extra_tests}
-
 
 class Gsm8kSettings(Section):
     train: str = ""

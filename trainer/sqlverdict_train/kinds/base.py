@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, NotRequired, TypedDict, TypeVar
@@ -16,6 +16,8 @@ from sqlverdict_train.config import FOLDER, DataSettings, Recipe
 #: The set that SFT takes in place of `train`. No name in `data.extra_tests` has a dot.
 SFT_SET = "train.sft"
 SPLITS = ("train", "validation", "test")
+#: The key under `[data]` of each set but the extra tests.
+DATA_KEYS = {"train": "train", SFT_SET: "sft", "validation": "validation", "test": "test"}
 
 Keep = Literal["usable", "runnable"]
 Reward = Callable[..., list[float | None]]
@@ -50,9 +52,9 @@ class PromptContext:
     client: Client | None
     settings: PromptSettings
     #: Column descriptions are looked for beside these.
-    databases: Sequence[Path] = ()
+    databases: Sequence[Path]
     #: What each kind's `saved_settings` gave.
-    saved: Mapping[str, Any] = field(default_factory=dict)
+    saved: Mapping[str, Any]
 
     @cached_property
     def builder(self) -> PromptBuilder:

@@ -12,7 +12,7 @@ from sqlverdict.protocol import is_unchecked
 from sqlverdict.verdict import CompareMode, Status
 from sqlverdict_train.config import EvalSettings, Recipe
 from sqlverdict_train.config.sections import LengthSettings
-from sqlverdict_train.kinds import KINDS, SQL, Kind, kind_of
+from sqlverdict_train.kinds import KINDS, SQL, kind_of
 from sqlverdict_train.kinds.base import Example, Record, Reward
 from sqlverdict_train.kinds.sets import kinds_in
 from sqlverdict_train.rewards import soft_length
@@ -126,11 +126,6 @@ def score(records: Sequence[Record]) -> Score:
     asked = [is_unchecked(one) for one in records if one.get("variants_checked") is not None]
     tally = Tally(Counter(map(counted_as, counts.elements())), sum(asked) if asked else None)
     return {**tally.as_json(), "statuses": dict(counts.most_common())}
-
-
-def score_by_kind(records: Sequence[Record]) -> dict[Kind, Score]:
-    kinds = dict.fromkeys(map(kind_of, records))
-    return {kind: score([one for one in records if kind_of(one) == kind]) for kind in kinds}
 
 
 def describe_accuracy(result: Score) -> str:

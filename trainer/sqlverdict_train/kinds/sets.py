@@ -3,28 +3,19 @@
 import logging
 import random
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from sqlverdict import Client
 from sqlverdict.errors import InputError
-from sqlverdict.tasks.prompts import Messages, PromptSettings
+from sqlverdict.tasks.prompts import Messages
 from sqlverdict.verdict import Finding
 from sqlverdict_train.config import Recipe
-from sqlverdict_train.kinds import KINDS, SQL, kind_of
+from sqlverdict_train.kinds import KINDS, kind_of
 from sqlverdict_train.kinds.base import SFT_SET, Example, Keep, PromptContext, TaskCounts, TaskKind
 from sqlverdict_train.progress import working_on
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class TaskSet:
-    """One set of a run, such as `train`: the tasks of each kind that it has."""
-
-    by_kind: dict[str, list[Any]]
 
 
 def needs_server(recipe: Recipe) -> bool:
@@ -65,18 +56,18 @@ def kind_settings(recipe: Recipe) -> dict[str, str]:
     return {k: v for kind in KINDS.values() for k, v in kind.saved_settings(recipe).items()}
 
 
-def read_sets(recipe: Recipe) -> dict[str, TaskSet]:
-    """Every set of the recipe. It needs neither a server nor torch."""
-    sets = {name: TaskSet({}) for name in set_names(recipe)}
+def read_sets(recipe: Recipe) -> dict[str, dict[str, list[Any]]]:
+    """The recipe's tasks by set, then by kind. It needs neither a server nor torch."""
+    sets: dict[str, dict[str, list[Any]]] = {name: {} for name in set_names(recipe)}
     for name in ("train", "test"):
         if name not in sets:
             raise InputError(f"bad recipe: no {name} set: set {keys_for(name)}")
     for kind in KINDS.values():
         own = kind.read_sets(recipe)
         own.setdefault(SFT_SET, own.get("train", []))
-        for name, task_set in sets.items():
+        for name, by_kind in sets.items():
             if own.get(name):
-                task_set.by_kind[kind.name] = own[name]
+                by_kind[kind.name] = own[name]
     return sets
 
 
@@ -90,21 +81,13 @@ def add_counts(parts: Sequence[TaskCounts]) -> TaskCounts:
     )
 
 
+@dataclass(frozen=True)
 class ExampleMaker:
     """Audits tasks, writes their prompts, and leaves out and counts those over `token_limit`."""
 
-    def __init__(
-        self,
-        client: Client | None,
-        settings: PromptSettings,
-        count_tokens: Callable[[Messages], int],
-        token_limit: int,
-        databases: Sequence[Path] = (),
-        saved: Mapping[str, Any] | None = None,
-    ) -> None:
-        self._context = PromptContext(client, settings, databases, saved or {})
-        self._count_tokens = count_tokens
-        self._token_limit = token_limit
+    context: PromptContext
+    count_tokens: Callable[[Messages], int]
+    token_limit: int
 
     def make(
         self,
@@ -112,12 +95,12 @@ class ExampleMaker:
         tasks: Sequence[Any],
         keep: Keep,
         *,
-        kind: TaskKind[Any, Any] = SQL,
+        kind: TaskKind[Any, Any],
         max_tasks: int = 0,
         seed: int = 0,
         variants: int = 0,
     ) -> tuple[list[Example], TaskCounts]:
-        kept, findings = kind.audit(name, tasks, self._context.client, keep, variants)
+        kept, findings = kind.audit(name, tasks, self.context.client, keep, variants)
         if not kept:
             raise InputError(_nothing_left(name, keep, findings))
         examples = self._fitting(name, kind, kept)
@@ -129,7 +112,7 @@ class ExampleMaker:
         log.info(
             "%s: using %d of %d %s; %s%d with a prompt over %d tokens%s",
             *(name, len(examples), len(tasks), kind.noun, audited),
-            *(too_long, self._token_limit, _list_findings(findings)),
+            *(too_long, self.token_limit, _list_findings(findings)),
         )
         return examples, TaskCounts(
             read=len(tasks),
@@ -143,15 +126,15 @@ class ExampleMaker:
         # A dataset takes its columns from its first row, so every row has those of every kind.
         blank = {column: value for one in KINDS.values() for column, value in one.blank.items()}
         with working_on(f"Measuring the {len(tasks)} prompts of {name}"):
-            rows = [blank | kind.example(t, self._context) | {"kind": kind.name} for t in tasks]
-            sizes = [self._count_tokens(row["prompt"]) for row in rows]
-        if min(sizes) > self._token_limit:
+            rows = [blank | kind.example(t, self.context) | {"kind": kind.name} for t in tasks]
+            sizes = [self.count_tokens(row["prompt"]) for row in rows]
+        if min(sizes) > self.token_limit:
             raise InputError(
-                f"every prompt of {name} is over the limit of {self._token_limit} tokens (the "
+                f"every prompt of {name} is over the limit of {self.token_limit} tokens (the "
                 f"shortest has {min(sizes)}): raise prompt.max_tokens, choose a shorter "
                 "prompt.schema_style, or use a model with a longer context"
             )
-        return [row for row, size in zip(rows, sizes, strict=True) if size <= self._token_limit]
+        return [row for row, size in zip(rows, sizes, strict=True) if size <= self.token_limit]
 
 
 def sft_target(example: Example, answer_in: str | None = None) -> Messages | None:

@@ -23,13 +23,6 @@ from sqlverdict_train.kinds import base
 from sqlverdict_train.progress import working_on
 from sqlverdict_train.rewards.sql import SqlReward
 
-_SPLIT_OF_SET = {
-    "train": "train",
-    base.SFT_SET: "train",
-    "validation": "validation",
-    "test": "test",
-}
-
 
 class SqlExample(base.Example):
     gold_sql: list[str]
@@ -51,14 +44,20 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
         return _sources(recipe.data)
 
     def key(self, set_name: str) -> str:
-        table = "data" if set_name in _SPLIT_OF_SET else "data.extra_tests"
-        return f"{table}.{set_name.removeprefix('train.')}"
+        return f"data.{base.DATA_KEYS.get(set_name, f'extra_tests.{set_name}')}"
 
     def read_sets(self, recipe: Recipe) -> dict[str, list[Task]]:
-        return read_splits(recipe.data)
+        data, splits = recipe.data, {base.SFT_SET: "train"} | {name: name for name in base.SPLITS}
+        return {
+            name: self.read(_existing(data, source), splits.get(name, "test"), data.columns)
+            for name, source in _sources(data).items()
+        }
 
     def read(self, source: str, split: str, columns: Mapping[str, str]) -> list[Task]:
-        return read_source(source, columns, split)
+        if source.startswith(SAMPLES):
+            # The user's columns are not the samples'.
+            return read_tasks(sample_tasks(source.removeprefix(SAMPLES)))
+        return read_tasks(source, columns, default_split=split)
 
     def default_test(self, saved: Mapping[str, Any]) -> str:
         return f"{SAMPLES}test"
@@ -135,22 +134,6 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
         )
 
 
-def read_splits(data: DataSettings) -> dict[str, list[Task]]:
-    """The SQL tasks for training under `train`, and each other set under its name."""
-    return {
-        name: read_source(_existing(data, source), data.columns, _SPLIT_OF_SET.get(name, "test"))
-        for name, source in _sources(data).items()
-    }
-
-
-def read_source(source: str, columns: Mapping[str, str], split: str) -> list[Task]:
-    """`split` is taken from a data set that has several, unless `source` names another."""
-    if source.startswith(SAMPLES):
-        # The user's columns are not the samples'.
-        return read_tasks(sample_tasks(source.removeprefix(SAMPLES)))
-    return read_tasks(source, columns, default_split=split)
-
-
 def database_paths(data: DataSettings) -> list[Path]:
     return [Path(_existing(data, path)) for path in data.databases]
 
@@ -174,8 +157,8 @@ def run_completion(
 
 
 def _sources(data: DataSettings) -> dict[str, str]:
-    sources = {"train": data.train, base.SFT_SET: data.sft, "validation": data.validation}
-    return {name: source for name, source in (sources | data.held_out()).items() if source}
+    sources = {name: getattr(data, key) for name, key in base.DATA_KEYS.items()}
+    return {name: source for name, source in (sources | data.extra_tests).items() if source}
 
 
 def _existing(data: DataSettings, path: str) -> str:

@@ -28,7 +28,7 @@ _ARGUMENTS = {
 
 
 class SqlReward:
-    """Pays each completion by running its SQL on a sqlverdict server.
+    """Scores each completion by running its SQL on a sqlverdict server.
 
     `client` is a `Client` or a server's URL. A row is read as a task file's is, and the
     `*_column` arguments name the dataset's columns where they have unusual names. A row with

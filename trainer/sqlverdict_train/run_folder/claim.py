@@ -19,7 +19,7 @@ import tomli_w
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config import Recipe, Stage
 from sqlverdict_train.config.loading import saved_tables
-from sqlverdict_train.kinds.base import SFT_SET
+from sqlverdict_train.kinds.base import DATA_KEYS
 from sqlverdict_train.run_folder import storage
 from sqlverdict_train.run_folder.checkpoints import (
     last_checkpoint,
@@ -176,7 +176,7 @@ def results(folder: RunFolder) -> list[Path]:
     """All that we wrote but the marker, recipe, log and state. The latest work comes first."""
     splits = _splits(folder)
     stages: tuple[Stage, ...] = get_args(Stage)
-    files = [folder.summary, folder.report, folder.orders]
+    files = [folder.summary, folder.report, folder.node_status]
     files += [folder.predictions(model, split) for model in ("base", *stages) for split in splits]
     files += [*weight_files(folder.model), *weight_files(storage.partial(folder.model))]
     for stage in reversed(stages):
@@ -196,7 +196,7 @@ def _stage_files(stage_folder: Path) -> Iterator[Path]:
 
 def _splits(folder: RunFolder) -> list[str]:
     """Read leniently: starting afresh is the cure for a damaged file."""
-    names = {"train", SFT_SET, "validation", "test"}
+    names = set(DATA_KEYS)
     with suppress(OSError, storage.DamagedFileError):
         names.update(storage.read_json(folder.task_counts, dict))
     with suppress(OSError, ValueError, LookupError, TypeError):

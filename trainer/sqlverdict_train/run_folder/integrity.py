@@ -6,9 +6,9 @@ from typing import Annotated, Any, TypedDict
 
 from pydantic import AfterValidator, BaseModel, TypeAdapter, ValidationError, model_validator
 
-from sqlverdict_train.kinds import Kind
+from sqlverdict_train.kinds import Kind, kind_of
 from sqlverdict_train.kinds.base import TaskCounts
-from sqlverdict_train.kinds.grading import Score, counted_as, score, score_by_kind
+from sqlverdict_train.kinds.grading import Score, counted_as, score
 from sqlverdict_train.kinds.sets import held_out_sets, set_names
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
 from sqlverdict_train.run_folder.storage import damaged, read_json, read_jsonl
@@ -72,9 +72,10 @@ def summarise(folder: RunFolder) -> Summary:
         for model in folder.models():
             records = read_jsonl(folder.predictions(model, split))
             scores[split][model] = score(records)
-            if len(kinds := score_by_kind(records)) > 1:
-                for kind, result in kinds.items():
-                    scores[f"{split}/{kind}"][model] = result
+            if len(kinds := dict.fromkeys(map(kind_of, records))) > 1:
+                for kind in kinds:
+                    own = [record for record in records if kind_of(record) == kind]
+                    scores[f"{split}/{kind}"][model] = score(own)
     return Summary(
         format=FORMAT,
         accuracy={model: result["accuracy"] for model, result in scores["test"].items()},

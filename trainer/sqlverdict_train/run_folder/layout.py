@@ -9,7 +9,7 @@ from pathlib import Path
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Recipe, Stage
 from sqlverdict_train.config.loading import bundled_counterpart, from_saved_tables
-from sqlverdict_train.kinds.base import SFT_SET, Example
+from sqlverdict_train.kinds.base import DATA_KEYS, Example
 from sqlverdict_train.run_folder.storage import DamagedFileError, read_jsonl
 
 #: The version of the folder's layout and files. Raise it when older code would misread them.
@@ -52,7 +52,7 @@ class RunFolder:
     samples = _Entry("samples.jsonl")
     report = _Entry("report.html")
     #: Which stage the main node has started, for the other nodes to join.
-    orders = _Entry("nodes.json")
+    node_status = _Entry("nodes.json")
     summary = _Entry("summary.json")
     model = _Entry("model")
     task_counts = _Entry("tasks/counts.json")
@@ -80,9 +80,8 @@ class RunFolder:
         An earlier release saved their absolute paths, which a new environment does not have.
         """
         data = recipe.data
-        sets = {"train": "train", "sft": SFT_SET, "validation": "validation", "test": "test"}
         keys: dict[str, object] = {
-            key: self._relocated(getattr(data, key), split) for key, split in sets.items()
+            key: self._relocated(getattr(data, key), split) for split, key in DATA_KEYS.items()
         }
         keys["extra_tests"] = {
             split: self._relocated(source, split) for split, source in data.extra_tests.items()

@@ -16,7 +16,7 @@ from trl import GRPOConfig, SFTConfig
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Stage
-from sqlverdict_train.config.loading import rollout_options
+from sqlverdict_train.config.launch import rollout_options
 from sqlverdict_train.hooks.builtin.schedules import schedule_options
 from sqlverdict_train.modeling.devices import check_devices, choose_device
 from sqlverdict_train.run_folder.layout import RunFolder

@@ -1,6 +1,7 @@
 """The first stage: every check that needs torch, then the run's examples. Loads no weights."""
 
 import logging
+from typing import Any
 
 import torch
 from peft import get_peft_model
@@ -12,7 +13,7 @@ from sqlverdict.tasks.prompts import names_mark
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.hooks.runtime.selection import check_hooks
 from sqlverdict_train.kinds import KINDS, kind_of, sets
-from sqlverdict_train.kinds.base import SFT_SET, Example, TaskCounts
+from sqlverdict_train.kinds.base import SFT_SET, Example, PromptContext, TaskCounts
 from sqlverdict_train.kinds.grading import check_rewards
 from sqlverdict_train.kinds.sql import local_databases
 from sqlverdict_train.modeling.devices import choose_device
@@ -45,13 +46,11 @@ def run(folder: RunFolder, client: Client | None) -> None:
         )
 
     new_tokens = max(recipe.eval.max_new_tokens, runs_grpo * (grpo.max_completion_length or 0))
+    databases, saved = local_databases(recipe.data), sets.kind_settings(recipe)
     maker = sets.ExampleMaker(
-        client,
-        recipe.prompt,
+        PromptContext(client, recipe.prompt, databases, saved),
         lambda messages: len(encode(tokenizer, messages, recipe.prompt)),
         prompt_limit(config, recipe.prompt, new_tokens),
-        local_databases(recipe.data),
-        sets.kind_settings(recipe),
     )
     counts = {}
     for split, tasks in sets.read_sets(recipe).items():
@@ -72,7 +71,7 @@ def run(folder: RunFolder, client: Client | None) -> None:
 
 
 def _examples(
-    maker: sets.ExampleMaker, recipe: Recipe, split: str, source: sets.TaskSet
+    maker: sets.ExampleMaker, recipe: Recipe, split: str, by_kind: dict[str, list[Any]]
 ) -> tuple[list[Example], TaskCounts]:
     trains = split in ("train", SFT_SET)
     # Of each kind, so that a large set cannot crowd a small one out of the sample.
@@ -83,7 +82,7 @@ def _examples(
     options = {"max_tasks": max_tasks, "seed": recipe.seed, "variants": variants}
     parts = [
         maker.make(KINDS[name].key(split), tasks, keep, kind=KINDS[name], **options)
-        for name, tasks in source.by_kind.items()
+        for name, tasks in by_kind.items()
     ]
     return [row for rows, _ in parts for row in rows], sets.add_counts([part for _, part in parts])
 

@@ -18,8 +18,8 @@ from packaging.version import Version
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import FOLDER, Recipe, Stage
-from sqlverdict_train.config.launch import LaunchSettings
-from sqlverdict_train.config.loading import LOOPBACK, saved_tables
+from sqlverdict_train.config.launch import LOOPBACK, LaunchSettings
+from sqlverdict_train.config.loading import saved_tables
 from sqlverdict_train.kinds.sets import needs_server
 from sqlverdict_train.run_folder.claim import check_folder
 from sqlverdict_train.run_folder.layout import RunFolder

@@ -126,7 +126,7 @@ class _AttemptOverError(Exception):
 def run_secondary_node(folder: RunFolder, recipe: Recipe, service: RewardService) -> None:
     """Return once the main node has finished the run. It alone decides on retries."""
     log.info("Node %d: waiting for the main node", recipe.launch.node_rank)
-    reader = StatusReader(folder.orders, recipe.launch.wait_s)
+    reader = StatusReader(folder.node_status, recipe.launch.wait_s)
     joined = None
 
     def watch() -> None:

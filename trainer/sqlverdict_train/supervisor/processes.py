@@ -15,8 +15,7 @@ from http.client import HTTPConnection, HTTPException
 from importlib.util import find_spec
 
 from sqlverdict.errors import InputError, SqlVerdictError
-from sqlverdict_train.config.launch import LaunchSettings
-from sqlverdict_train.config.loading import LOOPBACK
+from sqlverdict_train.config.launch import LOOPBACK, LaunchSettings
 from sqlverdict_train.progress import working_on
 from sqlverdict_train.run_folder.state import StageMessage
 from sqlverdict_train.supervisor.commands import Command, vllm_command

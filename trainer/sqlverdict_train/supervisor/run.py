@@ -115,7 +115,7 @@ class StageRunner:
 
 
 def _run_main_node(folder: RunFolder, recipe: Recipe, service: RewardService, fresh: bool) -> None:
-    status = StatusWriter(folder.orders)
+    status = StatusWriter(folder.node_status)
     runner = StageRunner(recipe, service, status)
     with ExitStack() as stack:
         stack.enter_context(claim.lock_folder(folder))

@@ -142,19 +142,19 @@ class SharedPromptGRPOTrainer(GRPOTrainer):
         batches, accumulated = self.args.steps_per_generation, self.args.gradient_accumulation_steps
         span: int = min(batches, accumulated)
         # These average over a micro-batch's tokens, so they depend on which rows meet in one.
-        averages = self.loss_type == "bnpo" or self.top_entropy_quantile < 1 or self._pays_entropy()
+        averages = self.loss_type == "bnpo" or self.top_entropy_quantile < 1 or self._uses_entropy()
         if not self._scoring or averages or max(batches, accumulated) % span or span == 1:
             return 0
         return span
 
-    def _pays_entropy(self) -> bool:
+    def _uses_entropy(self) -> bool:
         return bool(
             self._entropy_bonus_enabled and (self.entropy_coef or self.use_adaptive_entropy)
         )
 
     def _compute_loss(self, model: Any, inputs: Batch) -> Any:
         stock: Any = super()._compute_loss
-        if not self._scoring or self.beta != 0.0 or self._pays_entropy():
+        if not self._scoring or self.beta != 0.0 or self._uses_entropy():
             return stock(model, inputs)
         advantages = inputs["advantages"]  # TRL allows one for each row, or one for each token.
         idle = (advantages == 0).reshape(len(advantages), -1).all(dim=1)
