@@ -124,10 +124,9 @@ def evaluate_generator(
         context = PromptContext(client, trained.prompt, databases, dict(trained))
         maker = ExampleMaker(context, generator.count_tokens, generator.token_limit)
         examples, counts = maker.make(source, tasks, "runnable", kind=kind, **sample)
+        answers = generator.answer([example["prompt"] for example in examples], "eval:")
         options = grading.held_out_options(trained.eval, trained.answer_in)
-        result = grading.score(
-            grading.answer_and_judge(generator, client, examples, "eval:", **options)
-        )
+        result = grading.score(grading.judge(client, examples, answers, **options))
     rule = trained.eval.compare if kind.needs_server else None
     return {**result, "compare": rule, "tasks": counts}
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError
-from sqlverdict.evaluation.generator import Generator
 from sqlverdict.evaluation.metrics import Tally
 from sqlverdict.protocol import is_unchecked
 from sqlverdict.verdict import CompareMode, Status
@@ -96,18 +95,6 @@ def judge(
             for at, verdict in zip(rows, verdicts, strict=True):
                 records[at] |= verdict
     return records
-
-
-def answer_and_judge(
-    generator: Generator,
-    client: Client | None,
-    examples: Sequence[Example],
-    label: str,
-    **options: Any,
-) -> list[Record]:
-    """The records of one greedy answer to each example. `options` are those of `judge`."""
-    completions = generator.answer([example["prompt"] for example in examples], label)
-    return judge(client, examples, completions, **options)
 
 
 def held_out_options(settings: EvalSettings, answer_in: str | None) -> dict[str, Any]:

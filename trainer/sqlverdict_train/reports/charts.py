@@ -98,7 +98,7 @@ def stage_charts(stage: Stage, history: History, recipe: Record) -> Iterator[Cha
 
 
 def _reward_parts(history: History) -> list[Curve]:
-    names = [found for name in history.names() if (found := _PART.fullmatch(name))]
+    names = [found for name in history.columns if (found := _PART.fullmatch(name))]
     return [
         Curve(name[1], COLOURS[at % len(COLOURS)], values)
         for at, name in enumerate(names)
@@ -171,7 +171,7 @@ def time_use(history: History) -> list[Segment]:
     def total(name: str) -> float:
         return sum(mean * covered.get(step, 1) for step, mean in history.numbers(name).items())
 
-    timed = (name for name in history.names() if name.startswith(_PREFIX) and name != WHOLE_STEP)
+    timed = (name for name in history.columns if name.startswith(_PREFIX) and name != WHOLE_STEP)
     totals = {name.removeprefix(_PREFIX): total(name) for name in timed}
     if not totals:
         return []

@@ -104,23 +104,15 @@ class History:
 
     def __init__(self) -> None:
         self.last_step = 0
-        self._columns: defaultdict[str, tuple[array[int], array[float]]] = defaultdict(
+        self.columns: defaultdict[str, tuple[array[int], array[float]]] = defaultdict(
             lambda: (array("q"), array("d"))
         )
 
-    def add(self, step: int, name: str, value: float) -> None:
-        steps, values = self._columns[name]
-        steps.append(step)
-        values.append(value)
-
-    def names(self) -> list[str]:
-        return list(self._columns)
-
     def series(self, name: str) -> Series:
         """Of a step that was written twice, the later value counts."""
-        if name not in self._columns:
+        if name not in self.columns:
             return {}
-        values = dict(zip(*self._columns[name], strict=True))
+        values = dict(zip(*self.columns[name], strict=True))
         return {step: values[step] for step in sorted(values)}
 
     def numbers(self, name: str) -> Series:
@@ -136,5 +128,7 @@ def read_histories(reader: Reader, path: Path, wanted: Callable[[str], bool]) ->
         history.last_step = max(history.last_step, step)
         for name, value in record.items():
             if is_wanted(name):
-                history.add(step, name, number(value))
+                steps, values = history.columns[name]
+                steps.append(step)
+                values.append(number(value))
     return dict(histories)

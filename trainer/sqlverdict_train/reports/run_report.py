@@ -75,7 +75,26 @@ class RunReport:
 
     @cached_property
     def state(self) -> RunState:
-        return read_state(self.reader, self.folder)
+        folder, reader = self.folder, self.reader
+        saved = saved_state(folder, reader.problems)
+        if saved.state == "running" and not (saved.process and saved.process.is_running(folder)):
+            # Read again: a run that has ended meanwhile must not be taken for a killed one.
+            latest = saved_state(folder)
+            saved = saved.model_copy(update={"state": "unfinished"}) if latest == saved else latest
+        # The summary decides: a kill can come just after it, and people remove it to re-evaluate.
+        if folder.summary.exists():
+            saved.state, saved.error = "finished", None
+        elif saved.state == "finished":
+            saved.state = "unfinished"
+        return RunState(
+            name=saved.state,
+            error=saved.error.message if saved.error else None,
+            warnings=saved.warnings,
+            log_end=[line.rstrip() for line in deque(reader.lines(folder.log), _LAST_LINES)],
+            last_written=_last_written(folder),
+            error_code=saved.error.code if saved.error else None,
+            stage=saved.stage,
+        )
 
     @cached_property
     def histories(self) -> dict[Stage, History]:
@@ -138,28 +157,6 @@ def _describe_score(score: Record) -> str:
     if {"matches", "scored"} <= score.keys():
         return describe_accuracy(score)
     return f"{score['accuracy']:.1%}"
-
-
-def read_state(reader: Reader, folder: RunFolder) -> RunState:
-    saved = saved_state(folder, reader.problems)
-    if saved.state == "running" and not (saved.process and saved.process.is_running(folder)):
-        # Read again: a run that has ended meanwhile must not be taken for a killed one.
-        latest = saved_state(folder)
-        saved = saved.model_copy(update={"state": "unfinished"}) if latest == saved else latest
-    # The summary decides: a kill can come just after it, and people remove it to evaluate again.
-    if folder.summary.exists():
-        saved.state, saved.error = "finished", None
-    elif saved.state == "finished":
-        saved.state = "unfinished"
-    return RunState(
-        name=saved.state,
-        error=saved.error.message if saved.error else None,
-        warnings=saved.warnings,
-        log_end=[line.rstrip() for line in deque(reader.lines(folder.log), _LAST_LINES)],
-        last_written=_last_written(folder),
-        error_code=saved.error.code if saved.error else None,
-        stage=saved.stage,
-    )
 
 
 def _last_written(folder: RunFolder) -> datetime | None:

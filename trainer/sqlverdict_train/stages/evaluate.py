@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sqlverdict import Client
 from sqlverdict.evaluation.generator import Generator
 from sqlverdict_train.config import Recipe
-from sqlverdict_train.kinds.grading import answer_and_judge, held_out_options
+from sqlverdict_train.kinds.grading import held_out_options, judge
 from sqlverdict_train.kinds.sets import held_out_sets
 from sqlverdict_train.modeling.generation import SavedModelGenerator
 from sqlverdict_train.run_folder.layout import RunFolder
@@ -29,4 +29,5 @@ def run(
         for split in held_out_sets(recipe):
             if not (path := folder.predictions(model, split)).exists():
                 examples, label = folder.examples(split), f"eval: {model} on {split}"
-                write_jsonl(path, answer_and_judge(generator, client, examples, label, **options))
+                answers = generator.answer([example["prompt"] for example in examples], label)
+                write_jsonl(path, judge(client, examples, answers, **options))
