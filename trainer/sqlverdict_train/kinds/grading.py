@@ -6,13 +6,12 @@ from typing import Any
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError
-from sqlverdict.evaluation.generator import Generator
 from sqlverdict.evaluation.metrics import Tally
 from sqlverdict.protocol import is_unchecked
 from sqlverdict.verdict import CompareMode, Status
 from sqlverdict_train.config import EvalSettings, Recipe
 from sqlverdict_train.config.sections import LengthSettings
-from sqlverdict_train.kinds import KINDS, SQL, Kind, kind_of
+from sqlverdict_train.kinds import KINDS, SQL, kind_of
 from sqlverdict_train.kinds.base import Example, Record, Reward
 from sqlverdict_train.kinds.sets import kinds_in
 from sqlverdict_train.rewards import soft_length
@@ -98,18 +97,6 @@ def judge(
     return records
 
 
-def answer_and_judge(
-    generator: Generator,
-    client: Client | None,
-    examples: Sequence[Example],
-    label: str,
-    **options: Any,
-) -> list[Record]:
-    """The records of one greedy answer to each example. `options` are those of `judge`."""
-    completions = generator.answer([example["prompt"] for example in examples], label)
-    return judge(client, examples, completions, **options)
-
-
 def held_out_options(settings: EvalSettings, answer_in: str | None) -> dict[str, Any]:
     """The keywords of `judge`. A model is tested in the format that it was rewarded for."""
     return {"compare": settings.compare, "variants": settings.variants, "answer_in": answer_in}
@@ -126,11 +113,6 @@ def score(records: Sequence[Record]) -> Score:
     asked = [is_unchecked(one) for one in records if one.get("variants_checked") is not None]
     tally = Tally(Counter(map(counted_as, counts.elements())), sum(asked) if asked else None)
     return {**tally.as_json(), "statuses": dict(counts.most_common())}
-
-
-def score_by_kind(records: Sequence[Record]) -> dict[Kind, Score]:
-    kinds = dict.fromkeys(map(kind_of, records))
-    return {kind: score([one for one in records if kind_of(one) == kind]) for kind in kinds}
 
 
 def describe_accuracy(result: Score) -> str:
