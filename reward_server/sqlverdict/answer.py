@@ -1,9 +1,9 @@
-"""What a query gave: its rows, or the reason why it has none."""
+"""What a database gave: a query's rows, the reason why it has none, or a table's description."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 from sqlverdict.verdict import Cause, Status
 
@@ -28,6 +28,30 @@ class Answer:
     @property
     def width(self) -> int:
         return len(self.columns)
+
+
+class Column(TypedDict):
+    name: str
+    type: str
+    primary_key: bool
+    not_null: bool
+    samples: list[Any]
+
+
+class ForeignKey(TypedDict):
+    columns: list[str]
+    table: str
+    references: list[str]
+
+
+class Table(TypedDict):
+    """The plain form of the protocol's model, since a worker starts faster without pydantic."""
+
+    name: str
+    kind: str
+    sql: str
+    columns: list[Column]
+    foreign_keys: list[ForeignKey]
 
 
 class QueryError(Exception):

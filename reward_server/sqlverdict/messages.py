@@ -8,12 +8,20 @@ import marshal
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 
-from sqlverdict.answer import printable
+from sqlverdict.answer import Table, printable
 
 LENGTH = struct.Struct("!Q")
 _LONGEST_DETAIL = 1000
+
+
+class Start(NamedTuple):
+    """A worker's first message. It answers with an empty `Turn` once it is ready."""
+
+    roots: list[str]
+    #: The fields of `Limits`.
+    limits: dict[str, Any]
 
 
 class Task(NamedTuple):
@@ -96,8 +104,18 @@ class Executed(NamedTuple):
     truncated: bool = False
 
 
+class TableRows(TypedDict):
+    name: str
+    columns: list[str]
+    rows: list[list[Any]]
+
+
+class Dumped(NamedTuple):
+    tables: list[TableRows]
+
+
 class Described(NamedTuple):
-    tables: list[dict[str, Any]]
+    tables: list[Table]
 
 
 class Listed(NamedTuple):
@@ -137,7 +155,7 @@ JUDGE = Operation("judge", Rules, Case, Verdict)
 AUDIT = Operation("audit", AuditOptions, Task, Audited)
 #: `Rules.variants` is the number of the variant.
 VARIANT = Operation("variant", Rules, Task, Exported)
-VARIANT_TABLES = Operation("variant_tables", Rules, Task, Described)
+VARIANT_TABLES = Operation("variant_tables", Rules, Task, Dumped)
 EXECUTE = Operation("execute", ExecuteOptions, Case, Executed)
 SCHEMA = Operation("schema", NoOptions, Task, Described)
 NAMES = Operation("names", NoOptions, Task, Listed)

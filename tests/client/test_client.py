@@ -205,6 +205,31 @@ def test_a_scorer_that_is_collected_on_its_own_thread_closes(library):
     wait_for(lambda: loop.is_closed() and not worker.is_running())
 
 
+def test_reopening_a_verifier_leaves_the_callers_loop_free(library, tmp_path, monkeypatch):
+    # These workers start only if the caller's loop gets a turn while they are awaited.
+    python, gate = tmp_path / "python", tmp_path / "gate"
+    python.write_text(
+        f"#!/bin/sh\nfor _ in $(seq 200); do [ -e '{gate}' ] && exec '{sys.executable}' \"$@\"\n"
+        "sleep 0.1; done; exit 3"
+    )
+    python.chmod(0o755)
+
+    async def ask():
+        asyncio.get_running_loop().call_soon(gate.touch)
+        return await verifier.adatabases()
+
+    with Verifier(library, workers=1) as verifier:
+        verifier.close()
+        monkeypatch.setattr(sys, "executable", str(python))
+        assert asyncio.run(ask()) == ["library"]
+
+
+def test_workers_that_cannot_start_are_reported_by_the_constructor(library, monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/bin/false")
+    with pytest.raises(ServiceError, match="ended at start"):
+        Verifier(library, workers=1)
+
+
 def test_closing_cancels_the_calls_in_flight(library_server):
     with ThreadPoolExecutor() as threads:
         with Client(library_server.url) as client:

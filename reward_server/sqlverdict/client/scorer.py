@@ -176,12 +176,9 @@ class Scorer(ABC):
 
     def _submit(self, work: Callable[[Backend], Coroutine[Any, Any, T]]) -> Future[T]:
         with self._locks[os.getpid()]:
-            return self._opened().submit(work, self)
-
-    def _opened(self) -> "_Portal":
-        if self._portal is None or self._portal.pid != os.getpid():
-            self._portal = _Portal(self)
-        return self._portal
+            if self._portal is None or self._portal.pid != os.getpid():
+                self._portal = _Portal(self)
+            return self._portal.submit(work, self)
 
 
 class _Portal:

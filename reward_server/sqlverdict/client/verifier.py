@@ -1,16 +1,18 @@
 """The server's verdicts with no server."""
 
+import asyncio
 import os
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from sqlverdict import protocol
 from sqlverdict.client.scorer import Backend, Findings, Scorer
 from sqlverdict.service import Service
 from sqlverdict.settings import VerifierSettings
 
+T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 
 
@@ -26,8 +28,8 @@ class Verifier(Scorer):
         paths = [db] if isinstance(db, str | os.PathLike) else db or []
         self._databases = [Path(path).expanduser().absolute() for path in paths]
         self._settings = VerifierSettings.load(**settings)
-        # Opening now reports a bad path where it was given.
-        self._opened()
+        # A first call reports a bad path, or workers that cannot start, where they were asked for.
+        self.reward([])
 
     def _open(self) -> AbstractAsyncContextManager[Backend]:
         return _InProcess(Service(self._databases, self._settings))
@@ -40,30 +42,32 @@ class _InProcess:
         self._service = service
 
     async def __aenter__(self) -> Self:
-        await self._service.pool.start()
+        # In the background: opening blocks the caller's thread, which may run an event loop.
+        self._starting = asyncio.create_task(self._service.pool.start())
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await asyncio.gather(self._starting, return_exceptions=True)
         await self._service.pool.close()
 
+    async def _ask(self, method: Callable[..., Awaitable[T]], *request: object) -> T:
+        await asyncio.shield(self._starting)
+        return await method(*request, object())
+
     async def reward(self, request: protocol.RewardRequest) -> protocol.RewardResponse:
-        return protocol.RewardResponse.model_validate(await self._service.reward(request, object()))
+        return protocol.RewardResponse(**await self._ask(self._service.reward, request))
 
     async def audit(self, request: protocol.AuditRequest) -> Findings:
-        return protocol.AuditResponse.model_validate(
-            await self._service.audit(request, object())
-        ).findings
+        return protocol.AuditResponse(**await self._ask(self._service.audit, request)).findings
 
     async def variant(self, request: protocol.VariantRequest) -> bytes:
-        return await self._service.variant(request, object())
+        return await self._ask(self._service.variant, request)
 
     async def execute(self, request: protocol.ExecuteRequest) -> protocol.ExecuteResponse:
-        return protocol.ExecuteResponse.model_validate(
-            await self._service.execute(request, object())
-        )
+        return protocol.ExecuteResponse(**await self._ask(self._service.execute, request))
 
     async def databases(self) -> list[str]:
-        return list((await self._service.databases(object()))["databases"])
+        return list((await self._ask(self._service.databases))["databases"])
 
     async def schema(self, db_id: str) -> protocol.DatabaseSchema:
-        return protocol.DatabaseSchema.model_validate(await self._service.schema(db_id, object()))
+        return protocol.DatabaseSchema(**await self._ask(self._service.schema, db_id))

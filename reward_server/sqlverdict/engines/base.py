@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from sqlverdict.answer import Answer, Row, RowFilter
+from sqlverdict.answer import Answer, Row, RowFilter, Table
 from sqlverdict.compare.ties import Ties
 from sqlverdict.engines.limits import Budget, Phase
 from sqlverdict.sql.outline import NamedQueries
@@ -132,7 +132,7 @@ class Engine(ABC, Generic[V]):
         """Run untrusted SQL within its budget. Raises QueryError for the query's own faults."""
 
     @abstractmethod
-    def schema(self, version: V) -> list[dict[str, Any]]:
+    def schema(self, version: V) -> list[Table]:
         """The tables of `GET /databases/{db_id}`."""
 
     @abstractmethod

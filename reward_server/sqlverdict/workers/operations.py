@@ -116,13 +116,12 @@ class Operations:
         with self._gold_of_variant(versions[0], task, rules) as gold:
             return Exported(self._engine.variants.export(gold, rules.variants))
 
-    def _variant_tables(self, versions: Versions, task: Task, rules: Rules) -> Described:
+    def _variant_tables(self, versions: Versions, task: Task, rules: Rules) -> messages.Dumped:
         with self._gold_of_variant(versions[0], task, rules) as gold:
             found = self._engine.variants.tables(gold, rules.variants, self._limits.lone_budget)
-        tables = [
-            {"name": n, "columns": t.columns, "rows": _json(t.rows)} for n, t in found.items()
-        ]
-        return Described(tables)
+        return messages.Dumped(
+            [{"name": n, "columns": t.columns, "rows": _json(t.rows)} for n, t in found.items()]
+        )
 
     @contextmanager
     def _gold_of_variant(self, version: Version, task: Task, rules: Rules) -> Iterator[Gold[Any]]:

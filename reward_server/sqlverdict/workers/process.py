@@ -17,7 +17,7 @@ import psutil
 
 from sqlverdict.engines.limits import NO_ITEM, NOTE, Limits, Phase
 from sqlverdict.errors import ServiceError
-from sqlverdict.messages import LENGTH, decode, encode
+from sqlverdict.messages import LENGTH, Start, decode, encode
 
 _START_LIMIT_S = 120
 
@@ -43,7 +43,7 @@ class WorkerProcess:
             raise ServiceError(f"a worker process could not be started: {error}") from None
         try:
             async with asyncio.timeout(_START_LIMIT_S):
-                await worker.ask(([str(root) for root in roots], dataclasses.asdict(limits)))
+                await worker.ask(tuple(Start(list(map(str, roots)), dataclasses.asdict(limits))))
         except BaseException as error:
             status = await worker.close()
             if isinstance(error, EOFError | OSError):

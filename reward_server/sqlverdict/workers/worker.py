@@ -15,7 +15,7 @@ from typing import Any
 from sqlverdict.caches import SharedCache
 from sqlverdict.engines.limits import NOTE, CpuTimer, Limits
 from sqlverdict.engines.sqlite.engine import SqliteEngine
-from sqlverdict.messages import LENGTH, Turn, decode, encode, pack_replies, unpack_request
+from sqlverdict.messages import LENGTH, Start, Turn, decode, encode, pack_replies, unpack_request
 from sqlverdict.parent_death import die_when_stdin_closes
 from sqlverdict.workers.operations import Operations
 
@@ -25,16 +25,16 @@ def main(socket_fd: int, note_fd: int, cache_fd: int) -> None:
     pool = socket.socket(fileno=socket_fd)
     pool.setblocking(True)
     incoming = pool.makefile("rb")
-    roots, settings = _receive(incoming)
-    limits = Limits(**settings)
+    start = Start(*_receive(incoming))
+    limits = Limits(**start.limits)
     timer = CpuTimer(mmap.mmap(note_fd, NOTE.size), limits.max_cpu_s)
     shared = SharedCache(mmap.mmap(cache_fd, 0))
-    engine = SqliteEngine([Path(root) for root in roots], limits, timer, shared)
+    engine = SqliteEngine([Path(root) for root in start.roots], limits, timer, shared)
     operations = Operations(engine, limits, timer)
     # Rows hold no cycles, and the collector would walk every cached one again and again.
     gc.freeze()
     gc.set_threshold(100_000)
-    pool.sendall(encode("ready"))
+    pool.sendall(encode(tuple(Turn([]))))
     while True:
         request = _receive(incoming)
         try:

@@ -3,11 +3,10 @@
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from cachetools import LRUCache
 
-from sqlverdict.answer import Answer, RowFilter
+from sqlverdict.answer import Answer, RowFilter, Table
 from sqlverdict.caches import SharedCache
 from sqlverdict.engines.base import Contents, Engine, Relation
 from sqlverdict.engines.limits import Budget, CpuTimer, Limits, Phase
@@ -67,7 +66,7 @@ class SqliteEngine(Engine[Snapshot]):
     ) -> Answer:
         return self._sandbox.run(version, sql, budget, phase, keep)
 
-    def schema(self, version: Snapshot) -> list[dict[str, Any]]:
+    def schema(self, version: Snapshot) -> list[Table]:
         return schema.describe_tables(version, self._sandbox, self._limits)
 
     def relations(self, version: Snapshot) -> Mapping[str, Relation]:

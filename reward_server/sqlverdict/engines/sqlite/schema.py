@@ -9,7 +9,7 @@ from typing import Any
 import apsw
 from sqlglot.errors import SqlglotError
 
-from sqlverdict.answer import QueryError, Row, as_json
+from sqlverdict.answer import Column, ForeignKey, QueryError, Row, Table, as_json
 from sqlverdict.engines.base import Contents, Relation
 from sqlverdict.engines.limits import Budget, Limits, Phase
 from sqlverdict.engines.sqlite.connection import Snapshot, open_read_only, unreadable
@@ -37,7 +37,7 @@ _ROWS_OF_A_LARGE_DATABASE = 1000
 _OBJECTS = "SELECT type, name, sql FROM sqlite_schema WHERE type = 'view' OR rootpage > 0"
 
 
-def describe_tables(snapshot: Snapshot, sandbox: Sandbox, limits: Limits) -> list[dict[str, Any]]:
+def describe_tables(snapshot: Snapshot, sandbox: Sandbox, limits: Limits) -> list[Table]:
     tables = []
     with trusted_connection(snapshot, limits) as connection:
         for name, kind, sql in stored_objects(connection):
@@ -49,9 +49,7 @@ def describe_tables(snapshot: Snapshot, sandbox: Sandbox, limits: Limits) -> lis
             for column, values in zip(columns, samples, strict=True):
                 column["samples"] = values
             keys = foreign_keys(connection, name)
-            tables.append(
-                {"name": name, "kind": kind, "sql": sql, "columns": columns, "foreign_keys": keys}
-            )
+            tables.append(Table(name=name, kind=kind, sql=sql, columns=columns, foreign_keys=keys))
     return tables
 
 
@@ -85,15 +83,15 @@ def stored_objects(connection: apsw.Connection) -> list[tuple[str, ...]]:
     return [tuple(cell.decode(encoding, "replace") for cell in row) for row in rows]
 
 
-def _columns(connection: apsw.Connection, table: str) -> list[dict[str, Any]]:
+def _columns(connection: apsw.Connection, table: str) -> list[Column]:
     query = 'SELECT name, type, pk, "notnull" FROM pragma_table_xinfo(?) WHERE hidden <> 1'
     return [
-        {"name": name, "type": kind, "primary_key": bool(key), "not_null": bool(not_null)}
+        Column(name=name, type=kind, primary_key=bool(key), not_null=bool(not_null), samples=[])
         for name, kind, key, not_null in connection.execute(query, (table,))
     ]
 
 
-def foreign_keys(connection: apsw.Connection, table: str) -> list[dict[str, Any]]:
+def foreign_keys(connection: apsw.Connection, table: str) -> list[ForeignKey]:
     query = 'SELECT id, "table", "from", "to" FROM pragma_foreign_key_list(?) ORDER BY id DESC, seq'
     keys = []
     links: list[Row] = connection.execute(query, (table,)).fetchall()
@@ -102,7 +100,7 @@ def foreign_keys(connection: apsw.Connection, table: str) -> list[dict[str, Any]
         if None in references:  # REFERENCES with no columns means the primary key
             primary = "SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk"
             references = tuple(name for (name,) in connection.execute(primary, (parent,)))
-        keys.append({"columns": list(columns), "table": parent, "references": list(references)})
+        keys.append(ForeignKey(columns=list(columns), table=parent, references=list(references)))
     return keys
 
 
