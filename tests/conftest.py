@@ -105,6 +105,10 @@ def pytest_runtest_setup(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
+    # A lone surrogate in a test's output would end the whole run, as pytest-xdist cannot send it.
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
     if report.skipped and os.environ.get("CI") and not item.config.getoption("--gpu"):
         report.outcome = "failed"
         report.longrepr = f"no test may be skipped in CI: {report.longrepr[2]}"

@@ -66,7 +66,7 @@ def test_the_public_function_loads_no_database_client_or_pool():
 
 
 def test_the_manuals_example():
-    page = (Path(__file__).parents[2] / "docs" / "extraction.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "verdicts.md").read_text()
     (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert example.count("assert") == 2
     exec(example, {})

@@ -167,7 +167,8 @@ def test_all_that_the_libraries_write_is_known_to_be_ours(prepared, client, trai
     (unsealed / "sqlverdict-files.json").unlink()
     remove(results(folder), below=folder.path)
     left = {path for path in folder.path.rglob("*") if path.is_file()}
-    assert left == {folder.marker, folder.config, *mine, unsealed / "notes.txt"}
+    kept = {folder.marker, folder.config, folder.log, folder.state}
+    assert left == {*kept, *mine, unsealed / "notes.txt"}
 
 
 def test_a_folder_of_the_first_release_resumes(prepared, client, trained, tmp_path):
