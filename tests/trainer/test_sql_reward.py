@@ -88,6 +88,20 @@ def test_another_kinds_solution_is_no_gold(client):
     assert rewards == [None, None, 1.0]
 
 
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"solution": ["```python\nprint(1)\n```"]},
+        {"database": ["mongo"], "query": ["db.find()"]},
+    ],
+)
+def test_a_row_with_an_empty_database_and_gold_is_not_judged(client, others):
+    logged = {}
+    columns = {"db_id": [None], "gold_sql": [None], **others}
+    assert SqlReward(client)(completions=[GOLD], log_extra=logged.__setitem__, **columns) == [None]
+    assert logged["sql_status"] == [None]
+
+
 def test_a_batch_without_sql_asks_no_server(dead_url):
     reward = SqlReward(Client(dead_url, deadline_s=0.3))
     assert reward(completions=["4"], db_id=[""], gold_sql=[[]]) == [None]

@@ -157,7 +157,8 @@ class SqlReward:
             task = read_record(source, row, self._reader)
         except InputError:
             return None
-        return task if task.db_id or not task.golds or is_query(task.golds) else None
+        has_sql = is_query(task.golds) and task.golds[0][:3] != "```"  # SQL has lost its fence.
+        return task if has_sql or not task.golds else None
 
     def _no_column(self, field: str, columns: Mapping[str, Any]) -> InputError:
         present = sorted(columns.keys() - {"completion_ids", "trainer_state"})
