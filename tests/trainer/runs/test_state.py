@@ -14,7 +14,13 @@ from sqlverdict.errors import InputError, OverloadedError
 from sqlverdict_train.reports.run_report import RunReport
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.state import logging_to, update_state
-from sqlverdict_train.run_folder.storage import FullDiskError, read_json, write_json
+from sqlverdict_train.run_folder.storage import (
+    FullDiskError,
+    no_room_left,
+    partial,
+    read_json,
+    write_json,
+)
 from sqlverdict_train.supervisor.commands import Command
 from sqlverdict_train.supervisor.processes import CrashError, run_child
 from tests.servers import is_gone, wait_for
@@ -78,6 +84,16 @@ def test_a_stages_error_keeps_its_class_and_code(folder, work, kind, code):
     found = RunReport(folder).as_json()
     assert (found["state"], found["stage"], found["error_code"]) == ("failed", "sft", code)
     assert (found["error"], found["warnings"]) == (str(caught.value), [])
+
+
+def test_a_disk_that_is_still_full_at_the_end_is_reported(folder):
+    def fill():
+        partial(folder.state).symlink_to("/dev/full")
+        raise no_room_left(folder.path)
+
+    with pytest.raises(FullDiskError), logging_to(folder):
+        fill()
+    assert (state(folder).name, state(folder).error_code) == ("failed", "disk_full")
 
 
 def test_an_error_stays_through_a_resume_until_the_run_is_finished(folder):

@@ -1,5 +1,6 @@
 """Where everything lies in a run folder, and the recipe that it holds."""
 
+import os
 import tomllib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -92,7 +93,7 @@ class RunFolder:
         """A user's file can have such a path too, so what it holds, or held, decides."""
         if ours := bundled_counterpart(Path(source)):
             with suppress(OSError, DamagedFileError):
-                if Path(source).exists():
+                if os.access(source, os.R_OK):
                     is_ours = Path(source).read_bytes() == ours.read_bytes()
                 elif self.tasks(split).exists():
                     is_ours = _sql_tasks(self.tasks(split)) <= _sql_tasks(ours)

@@ -90,7 +90,10 @@ def update_state(folder: RunFolder, *new_warnings: str, **changes: object) -> No
     with _updating, suppress(OSError):
         state = saved_state(folder).model_copy(update=changes)
         state.warnings = [*state.warnings, *new_warnings][-_LAST_WARNINGS:]
-        storage.write_json(folder.state, state.model_dump())
+        try:
+            storage.write_json(folder.state, state.model_dump())
+        except OSError:  # With no room for a draft, the file's own space still holds the news.
+            folder.state.write_text(json.dumps(state.model_dump()))
 
 
 def _migrated(log: Path) -> SavedState:
