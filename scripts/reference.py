@@ -85,7 +85,9 @@ def _recipe_tables(model: type[BaseModel], prefix: str) -> Iterator[str]:
     for name, field in fields.items():
         if table := _subtable(field):
             path = prefix + name
-            yield f"### `[[{path}]]`" if get_origin(field.annotation) is list else f"### `[{path}]`"
+            heading = f"[[{path}]]" if get_origin(field.annotation) is list else f"[{path}]"
+            if field.description or not all(map(_subtable, table.model_fields.values())):
+                yield f"### `{heading}`"
             if field.description:
                 yield field.description
             yield from _recipe_tables(table, f"{path}.")

@@ -27,12 +27,12 @@ def audit(
         ),
     ] = None,
     examples: Annotated[int, typer.Option(min=0, help="Examples shown of each finding.")] = 2,
-    slow_s: Annotated[float, typer.Option(help="CPU seconds that make a gold too slow.")] = 10.0,
+    slow_s: Annotated[float, typer.Option(help="CPU seconds allowed to a gold query.")] = 10.0,
     variants: Annotated[
         int,
         typer.Option(
             metavar="N",
-            help="Audit for rewards with N variants: keep a task whose gold returns nothing or 0 "
+            help="Audit for rewards with N variants: keep a task whose result is empty or 0 "
             "if they tell wrong answers from it, and note each task that they cannot check.",
         ),
     ] = 0,

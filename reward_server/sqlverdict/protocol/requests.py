@@ -183,7 +183,7 @@ class RewardResponse(BaseModel):
 class AuditRequest(StrictRequest):
     items: list[GoldItem]
     slow_s: float = Field(
-        10.0, gt=0, le=1e6, strict=True, description="CPU seconds that make a gold too slow."
+        10.0, gt=0, le=1e6, strict=True, description="CPU seconds allowed to a gold query."
     )
     variants: int = Field(
         0, ge=0, le=MOST_VARIANTS, strict=True, description="As rewards will use; see /reward."

@@ -13,7 +13,6 @@ from sqlverdict.protocol import describe_problems
 from sqlverdict.tasks.formats.hub import HUB, is_hub_name
 from sqlverdict_train.config import FOLDER, SAMPLES, Recipe
 from sqlverdict_train.config.hooks import hook_tables
-from sqlverdict_train.config.launch import rollout_options as rollout_options  # for moved.toml
 
 _BUNDLED = Path(__file__).parent.with_name("recipes")
 #: Starts the saved name of a task file that lies beside the bundled recipes.
