@@ -1,5 +1,6 @@
 """The Compose profile's HAProxy configuration, run natively."""
 
+import json
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -44,12 +45,19 @@ def test_a_replica_killed_under_load_costs_nothing(library, retried_by):
         Client(url) as client,
         ThreadPoolExecutor(6) as threads,
     ):
+        cut_off = []
 
         def send(number):
             if retried_by == "client":  # too large for HAProxy to send again
                 return client.reward(batch(number, padding=60_000)).rewards
             body = {"items": batch(number, padding=0)}
-            return httpx.post(f"{url}/reward", json=body, timeout=120).json()["rewards"]
+            with httpx.stream("POST", f"{url}/reward", json=body, timeout=120) as reply:
+                assert reply.status_code == 200
+                try:
+                    return json.loads(reply.read())["rewards"]
+                except httpx.TransportError:  # No proxy can take back headers that it has sent.
+                    cut_off.append(number)
+            return send(number)
 
         replies = threads.map(send, range(30))
         wait_for(
@@ -57,6 +65,7 @@ def test_a_replica_killed_under_load_costs_nothing(library, retried_by):
         )
         doomed.process.kill()
         assert list(replies) == [[1.0, 0.0] * 10] * 30
+        assert len(cut_off) <= 1  # The replica writes one reply at a time.
         assert 0 < survivor.metric('items_total{status="match"}') < 300
         sample = {"response": "SELECT 2", "label": "SELECT 1"}
         assert (
