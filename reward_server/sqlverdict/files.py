@@ -15,15 +15,24 @@ def atomic_write(path: Path, draft: Path | None = None, *, replace: bool = True)
         yield draft
         with suppress(FileNotFoundError):
             shutil.copymode(path, draft)  # A private file stays private.
-        _sync(draft)
+        sync(draft)
         if replace or not path.exists():
             draft.replace(path)
-        _sync(path.parent)
+        sync(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _sync(path: Path) -> None:
+def make_folder(path: Path) -> None:
+    """With its parents. A new folder lasts only once the one that names it is on the disk."""
+    missing = [folder for folder in (path, *path.parents) if not folder.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    for folder in missing:
+        sync(folder.parent)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's content, or a folder's list of names, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlverdict.errors import InputError, SqlVerdictError
-from sqlverdict.files import atomic_write
+from sqlverdict.files import atomic_write, make_folder, sync
 
 _NO_ROOM = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
 # torch.save drops the system's reason. These are what it says when a write falls short.
@@ -48,8 +48,18 @@ def partial(path: Path) -> Path:
     return path.with_name(f"{path.name}.partial")
 
 
+def move(source: Path, target: Path) -> None:
+    """Rename a file or a folder. After a power cut, `target` is whole or as it was before."""
+    for path in (*source.rglob("*"), source):
+        sync(path)
+    make_folder(target.parent)
+    source.replace(target)
+    for folder in dict.fromkeys((target.parent, source.parent)):
+        sync(folder)
+
+
 def write_text(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     # One name for the draft, so that `--fresh` finds one that a kill left.
     with atomic_write(path, partial(path)) as draft:
         # A lone surrogate becomes its escape, which is valid JSON.
