@@ -12,6 +12,7 @@ from benchmarks import (
     big_shop,
     grpo_step,
     hard_inputs,
+    memory,
     modes,
     scaling,
     soak,
@@ -31,6 +32,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "variant-rates": variants.rates,
     "variant-cost": variants.cost,
     "grpo-step": grpo_step.run,
+    "memory": memory.run,
 }
 
 

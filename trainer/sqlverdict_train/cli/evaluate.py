@@ -88,7 +88,7 @@ def evaluate(
                 f"--variants and --answer-in are for SQL tasks, not {chosen.name} {chosen.noun}"
             )
         result = evaluate_generator(
-            partial(startup.open_generator, name, trained, precision),
+            partial(startup.open_generator, name, trained, precision, vllm=trained.vllm),
             trained,
             chosen,
             tasks or chosen.default_test(dict(trained)),

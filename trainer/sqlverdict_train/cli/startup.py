@@ -34,8 +34,8 @@ PrecisionOption = Annotated[
 ModelArgument = Annotated[
     str,
     typer.Argument(
-        help="A run folder, for its final model; a model folder, such as RUN/sft/model; or a name "
-        "on the Hugging Face hub."
+        help="A run folder, for its final model; a model or LoRA adapter folder, such as "
+        "RUN/sft/model or RUN/grpo/checkpoint-100; or a name on the Hugging Face hub."
     ),
 ]
 ServerOption = Annotated[
@@ -80,16 +80,20 @@ def check_one_source(server: str | None, databases: list[Path] | None) -> None:
         raise InputError("give --server or --db, not both: a running server has its own databases")
 
 
-def open_generator(name: str, trained: TrainedWith, precision: Precision | None) -> Generator:
-    """A saved model, set up as its run had it."""
-    from sqlverdict_train.modeling.devices import choose_device
-    from sqlverdict_train.modeling.generation import SavedModelGenerator
+def open_generator(
+    name: str, trained: TrainedWith, precision: Precision | None, *, vllm: bool = False
+) -> Generator:
+    """A saved model, set up as its run had it. `vllm` takes effect on a GPU."""
+    from sqlverdict_train.modeling.devices import choose_device, warn_of_unused_gpu
+    from sqlverdict_train.modeling.vllm_engine import generator_class
 
+    warn_of_unused_gpu()
+    on_cpu = choose_device().is_cpu
     if precision is None:
         # A model from a GPU must still answer on a CPU, which has no fp16.
-        unfit = trained.precision == "fp16" and choose_device().is_cpu
-        precision = "auto" if unfit else trained.precision
-    return SavedModelGenerator(name, trained.prompt, trained.eval, precision, trained.share_prompts)
+        precision = "auto" if trained.precision == "fp16" and on_cpu else trained.precision
+    kind = generator_class(vllm and not on_cpu)
+    return kind(name, trained.prompt, trained.eval, precision, trained.share_prompts)
 
 
 def client_for(

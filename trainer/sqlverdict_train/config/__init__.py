@@ -20,6 +20,7 @@ from sqlverdict_train.config.sections import (
     ModelSettings,
     Precision,
     ReportSettings,
+    ResourceSettings,
     Section,
     Stage,
 )
@@ -56,6 +57,7 @@ class Recipe(Section):
     report: ReportSettings = Field(default_factory=ReportSettings)
     retry: RetrySettings = Field(default_factory=RetrySettings)
     launch: LaunchSettings = Field(default_factory=LaunchSettings)
+    resources: ResourceSettings = Field(default_factory=ResourceSettings)
     # Checking TRL's options takes torch, so a stage does it.
     sft: dict[str, Any] = Field(default_factory=dict)
     """Options of TRL's `SFTConfig`."""
@@ -72,6 +74,10 @@ class Recipe(Section):
     def _prompt_names_the_answer_format(self) -> Self:
         self.prompt = asking_for(self.prompt, self.reward.answer_in)
         return self
+
+    def uses_vllm(self) -> bool:
+        asked = self.launch.rollout.vllm != "off" or self.grpo.get("use_vllm") is True
+        return asked and "grpo" in self.stages
 
     def warnings(self) -> list[str]:
         """What is allowed, and likely to spoil the run."""

@@ -1,4 +1,4 @@
-"""The base of a recipe's tables, and those on the model, the data, evaluation and reports."""
+"""The base of a recipe's tables, and those on the model, resources, data and results."""
 
 from typing import Annotated, Literal, Self
 
@@ -41,12 +41,15 @@ class ModelSettings(Section):
     name: Text = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """A hub name, a model folder or a finished run folder."""
     precision: Precision = "auto"
-    """Autocast in `bf16`, `fp16` or `fp32`; `auto` picks by hardware. Weights stay fp32."""
+    """Autocast in `bf16`, `fp16` or `fp32`; `auto` picks by hardware. Trained weights are fp32."""
 
 
 class LoraSettings(Section):
     enabled: bool = False
-    """Train adapters, and merge them at the end of each stage."""
+    """Train adapters on a frozen model."""
+    merge: bool | Literal["auto"] = "auto"
+    """`true` holds the frozen model in fp32, and merges the adapters after each stage. `false`
+    holds it in `model.precision`, and saves only adapters. `auto` merges up to 3.5B parameters."""
     rank: int = Field(16, gt=0)
     """The adapters' rank."""
     alpha: int = Field(32, gt=0)
@@ -55,6 +58,27 @@ class LoraSettings(Section):
     """Dropout on the adapters' input."""
     target_modules: Annotated[list[Text], ONE_OR_MANY] = Field(default_factory=list)
     """Module names; empty means every linear layer but the output head."""
+
+
+_Size = Annotated[float, Field(ge=0, le=1e9)]
+
+
+class ResourceSettings(Section):
+    check: bool = True
+    """Stop a run that the estimate says cannot fit; `false` only warns."""
+    require_gpu: Annotated[bool | list[Text], ONE_OR_MANY] = False
+    """Stop if torch can use no GPU: `true`, `false`, or the model names for which to do so."""
+    gpu_memory_gib: _Size = 0.0
+    """Each GPU's usable memory; 0 measures it. Without a GPU, the estimate is for such a card."""
+    memory_gib: _Size = 0.0
+    """A node's memory; 0 measures it, within any container's limit."""
+    disk_gib: _Size = 0.0
+    """The free disk, for the run and the model's download together; 0 measures it."""
+
+    def requires_gpu(self, model: str) -> bool:
+        if isinstance(self.require_gpu, bool):
+            return self.require_gpu
+        return model.casefold() in map(str.casefold, self.require_gpu)  # As the hub compares them.
 
 
 class EvalSettings(Section):

@@ -1,13 +1,17 @@
 """The device that this machine offers, and the precision that suits it."""
 
+import logging
 import os
 from dataclasses import dataclass
 
 import torch
 
 from sqlverdict.errors import InputError
-from sqlverdict_train.config import Precision
+from sqlverdict_train.config import Precision, Recipe
 from sqlverdict_train.config.launch import LaunchSettings
+from sqlverdict_train.modeling.gpu_faults import gpu_fault, is_hidden, lacks_kernels
+
+log = logging.getLogger(__name__)
 
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 # Without one of these, torch emulates bf16 and is many times slower than in fp32.
@@ -31,9 +35,43 @@ class Device:
 def choose_device(precision: Precision = "auto") -> Device:
     accelerator = torch.accelerator.current_accelerator(check_available=True)
     kind = accelerator.type if accelerator else "cpu"
+    if kind == "cuda" and lacks_kernels():
+        kind = "cpu"
     if precision == "fp16" and kind == "cpu":
         raise InputError("model.precision: fp16 needs a GPU; use auto, bf16 or fp32")
     return Device(kind, _best_precision(kind) if precision == "auto" else precision)
+
+
+def warn_of_unused_gpu() -> None:
+    if choose_device().is_cpu and (fault := gpu_fault()):
+        rule = "!" * 79
+        log.warning(
+            "Warning: THIS MACHINE'S GPU IS NOT USED. The work runs on the CPU, many times slower."
+            "\n%s\nCause: %s.\nCure: %s.\n"
+            'To use the CPU without this warning, set CUDA_VISIBLE_DEVICES="".\n%s',
+            *(rule, fault.cause, fault.cure, rule),
+        )
+
+
+def check_gpu(recipe: Recipe) -> None:
+    """Refuse the CPU if the recipe insists on a GPU. Else warn of one that is left idle."""
+    if not choose_device().is_cpu or not recipe.resources.requires_gpu(recipe.model.name):
+        warn_of_unused_gpu()
+        return
+    if fault := gpu_fault():
+        why = f"{fault.cause}. Cure: {fault.cure}"
+    else:
+        why = "CUDA_VISIBLE_DEVICES hides any" if is_hidden() else "this machine shows none"
+    raise InputError(
+        f"the recipe needs a GPU for {recipe.model.name}, and torch can use none: {why}. To train "
+        "on the CPU, choose a small model.name, or add --set resources.require_gpu=false"
+    )
+
+
+def device_memory(device: Device) -> tuple[int, int] | None:
+    """An accelerator's free and total bytes, if its backend tells them."""
+    read = getattr(torch.get_device_module(device.type), "mem_get_info", None)
+    return read() if read else None
 
 
 def check_devices(device: Device, launch: LaunchSettings) -> None:

@@ -27,7 +27,12 @@ from sqlverdict_train.progress import Progress
 log = logging.getLogger(__name__)
 
 #: Under this, logits divided by the temperature can overflow. The result is greedy in any case.
-_LEAST_TEMPERATURE = 1e-6
+LEAST_TEMPERATURE = 1e-6
+#: A few answers that never end are usual. Over this share, the limit decides the accuracy.
+_MANY_CUT_OFF = 0.2
+
+#: For each prompt, the tokens of each of its samples.
+Completions = list[list[list[int]]]
 
 
 class SavedModelGenerator(Generator):
@@ -68,13 +73,31 @@ class SavedModelGenerator(Generator):
         cpu_bf16 = self._device.is_cpu and self._device.precision == "bf16"
         # In inference mode, autocast would cast every weight again for each token.
         with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=cpu_bf16):
-            return _complete(model, tokenizer, encoded, self._settings, n, choose, label)
+            tokens = _complete(model, tokenizer, encoded, self._settings, n, choose, label)
+        return self._texts(tokens, end_tokens(model.generation_config, tokenizer), label)
+
+    def _texts(self, tokens: Completions, ends: list[int], label: str) -> list[list[str]]:
+        rows = [row for samples in tokens for row in samples]
+        cut_off = sum(set(ends).isdisjoint(row) for row in rows)
+        if cut_off > _MANY_CUT_OFF * len(rows):
+            thinking = models.unasked_thinking(self._tokenizer, self._prompt)
+            log.warning(
+                "Warning: %s: %d of %d answers were cut off at %d tokens, so this may understate "
+                "the model: raise eval.max_new_tokens (--max-new-tokens in `sqlverdict eval`)%s",
+                *(label.rstrip(":") or self._name, cut_off, len(rows)),
+                self._settings.max_new_tokens,
+                f". The model thinks before it answers: {thinking}" if thinking else "",
+            )
+        return _decoded(self._tokenizer, tokens)
 
     @cached_property
     def _model(self) -> Any:
         dtype = torch.float32 if self._device.is_cpu else self._device.dtype
-        model: Any = models.load_model(self._name, dtype=dtype)
-        if self._share_prompts and (reason := attention.obstacle(model.config)):
+        model: Any = models.with_adapter(models.load_model(self._name, dtype=dtype), self._name)
+        reason = attention.obstacle(model.config)
+        if isinstance(model, PeftModel) and model.active_peft_config.is_prompt_learning:
+            reason = "the adapter adds tokens of its own"
+        if self._share_prompts and reason:
             _say_once(f"Answers do not share prompts, because {reason}")
         elif self._share_prompts:
             attention.use_tree_attention(model.config)
@@ -112,7 +135,8 @@ class TrainerGenerator(Generator):
         with eval_mode(trainer), backend.summon_full_params(trainer.model_wrapped, recurse=False):
             model = accelerator.unwrap_model(trainer.model)
             with accelerator.autocast():
-                mine = _complete(model, tokenizer, encoded, self._recipe.eval, n, choose, label)
+                tokens = _complete(model, tokenizer, encoded, self._recipe.eval, n, choose, label)
+        mine = _decoded(tokenizer, tokens)
         parts = [mine] if sharded else gather_object([mine])
         return [parts[at % ranks][at // ranks] for at in range(len(prompts))]
 
@@ -139,7 +163,7 @@ def _say_once(message: str) -> None:
 
 def _chooser(temperature: float, seeds: random.Random, device: torch.device) -> Chooser:
     """Samples from the whole vocabulary, with a random state of its own."""
-    if temperature < _LEAST_TEMPERATURE:
+    if temperature < LEAST_TEMPERATURE:
         return greedy
     state = torch.Generator(device).manual_seed(seeds.getrandbits(63))
 
@@ -150,6 +174,16 @@ def _chooser(temperature: float, seeds: random.Random, device: torch.device) -> 
     return sample
 
 
+def end_tokens(config: GenerationConfig, tokenizer: Any) -> list[int]:
+    declared: Any = config.eos_token_id
+    named = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
+    return [token for token in named if token is not None]
+
+
+def _decoded(tokenizer: Any, tokens: Completions) -> list[list[str]]:
+    return [tokenizer.batch_decode(samples, skip_special_tokens=True) for samples in tokens]
+
+
 def _complete(
     model: Any,
     tokenizer: Any,
@@ -158,16 +192,14 @@ def _complete(
     n: int,
     choose: Chooser,
     label: str,
-) -> list[list[str]]:
+) -> Completions:
     # The model's owner has weighed every obstacle. Sharing here alone would change its attention.
     shares = attention.has_tree_attention(model.config)
-    declared = model.generation_config.eos_token_id
-    named = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
-    ends, limit = [token for token in named if token is not None], settings.max_new_tokens
+    ends, limit = end_tokens(model.generation_config, tokenizer), settings.max_new_tokens
     # Neighbours share a schema. Without sharing, like lengths waste little padding.
     order = sorted(range(len(prompts)), key=lambda at: prompts[at] if shares else -len(prompts[at]))
     order = [at for at in order for _ in range(n)]
-    texts: list[list[str]] = [[] for _ in prompts]
+    completions: Completions = [[] for _ in prompts]
     progress = Progress(label, len(order))
     for start in range(0, len(order), settings.batch_size):
         rows = order[start : start + settings.batch_size]
@@ -181,12 +213,11 @@ def _complete(
             raise SqlVerdictError(
                 "evaluation ran out of memory: run `sqlverdict eval` with a smaller --batch-size"
             ) from None
-        decoded = tokenizer.batch_decode(tokens, skip_special_tokens=True)
-        for row, text in zip(rows, decoded, strict=True):
-            texts[row].append(text)
+        for row, completion in zip(rows, tokens, strict=True):
+            completions[row].append(completion)
         if label:
             progress.reach(start + len(rows))
-    return texts
+    return completions
 
 
 def _generate_padded(
@@ -218,6 +249,6 @@ def _generate_padded(
     try:
         # Not the owner's: under FSDP, only the outermost model gathers the embeddings.
         output = model.generate(**inputs, logits_processor=LogitsProcessorList([only_the_chosen]))
-        return output[:, inputs["input_ids"].shape[1] :]
+        return output[:, inputs["input_ids"].shape[1] :].tolist()
     finally:
         owner.generation_config = own

@@ -1,9 +1,13 @@
 """Loading models and tokenizers, with errors that name the cure."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
 from jinja2 import TemplateError
+from peft import PeftModel
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -16,9 +20,10 @@ from transformers import (
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.prompts import Messages, PromptSettings
 from sqlverdict_train.progress import working_on
-from sqlverdict_train.run_folder.saved_models import locate_model
+from sqlverdict_train.run_folder.saved_models import base_model, is_adapter, locate_model
 
 _Loaded = TypeVar("_Loaded")
+_THINKING_SWITCHES = ("enable_thinking", "thinking")
 # For a model that was never taught to chat. It is saved with the trained model's tokenizer.
 _PLAIN_TEMPLATE = (
     "{{ bos_token or '' }}"
@@ -30,17 +35,24 @@ _PLAIN_TEMPLATE = (
 )
 
 
-def _load(read: Callable[..., _Loaded], name: str, **options: Any) -> _Loaded:
+def _load(read: Callable[..., _Loaded], name: str, own_file: str = "", **options: Any) -> _Loaded:
+    """For an adapter, it reads the base model, unless the adapter's folder has `own_file`."""
     located = locate_model(name)
+    if is_adapter(located) and not (own_file and Path(located, own_file).exists()):
+        located = base_model(located)
+        name = f"{located}, on which the adapter {name} sits"
     try:
         return read(located, **options | {"trust_remote_code": False})
     except Exception as error:  # The hub, safetensors and tokenizers share no base class.
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise InputError(
-            f"cannot load the model {name}: {cause}\n"
+            f"cannot load the model {name}: {first_line(error)}\n"
             "Check the name. A gated or private model needs a token in HF_TOKEN. If the hub is out "
             "of reach, give the path of a local folder, or set HF_ENDPOINT to a mirror."
         ) from None
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def load_config(name: str) -> PreTrainedConfig:
@@ -49,12 +61,43 @@ def load_config(name: str) -> PreTrainedConfig:
 
 
 def load_model(name: str, **options: Any) -> PreTrainedModel:
+    """For an adapter, its base model alone: `with_adapter` adds it."""
     with working_on(f"Loading {name}"):
         return _load(AutoModelForCausalLM.from_pretrained, name, **{"dtype": "float32"} | options)
 
 
+def with_adapter(model: PreTrainedModel, name: str) -> PreTrainedModel | PeftModel:
+    """Not merged, since adding it to 16-bit weights would round its small changes away."""
+    if not is_adapter(located := locate_model(name)):
+        return model
+    if not any(Path(located).glob("adapter_model.*")):  # PEFT would look on the hub.
+        raise InputError(f"{name} has no adapter_model.safetensors: choose another checkpoint")
+    try:
+        return PeftModel.from_pretrained(model, located, torch_device="cpu")
+    except Exception as error:
+        raise InputError(
+            f"cannot put the adapter {name} on {base_model(located)}: {first_line(error)}\n"
+            "It is damaged, or was trained on another model than its adapter_config.json names."
+        ) from None
+
+
+def empty_model(name: str) -> PreTrainedModel:
+    """The model with no memory for its weights."""
+    config = load_config(name)
+    with torch.device("meta"):
+        try:
+            model: PreTrainedModel
+            model = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
+        except ValueError:
+            raise InputError(
+                f"{name} is a {config.model_type} model: choose a causal one"
+            ) from None
+    return model
+
+
 def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
-    tokenizer: PreTrainedTokenizerBase = _load(AutoTokenizer.from_pretrained, name)
+    tokenizer: PreTrainedTokenizerBase
+    tokenizer = _load(AutoTokenizer.from_pretrained, name, "tokenizer_config.json")
     if tokenizer.eos_token is None:
         raise InputError(
             f"the tokenizer of {name} has no end-of-text token: set eos_token in its "
@@ -82,6 +125,27 @@ def encode(
             "message, set prompt.system to an empty string; else check prompt.chat_template_kwargs"
         ) from None
     return list(tokenizer.encode(str(text), add_special_tokens=False, verbose=False))
+
+
+def unasked_thinking(tokenizer: PreTrainedTokenizerBase, settings: PromptSettings) -> str | None:
+    """The cure, if the chat template lets the model think first and no setting asks for that."""
+    options = settings.chat_template_kwargs
+    if options.keys() & _THINKING_SWITCHES:
+        return None
+
+    def render(**more: bool) -> str:
+        changed = settings.model_copy(update={"chat_template_kwargs": options | more})
+        tokens = encode(tokenizer, [{"role": "user", "content": "Why?"}], changed)
+        return str(tokenizer.decode(tokens))
+
+    with suppress(InputError):  # The template wants more than a question.
+        usual = render()
+        for switch in _THINKING_SWITCHES:
+            if render(**{switch: False}) != usual:
+                return f"set prompt.chat_template_kwargs.{switch}=false"
+        if usual.rstrip().endswith("<think>"):
+            return "its template has no switch for that, so allow it thousands of tokens"
+    return None
 
 
 def context_length(config: PreTrainedConfig) -> int | None:

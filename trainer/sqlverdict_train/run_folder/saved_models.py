@@ -1,21 +1,22 @@
 """Finding a model, and the settings that it was trained with."""
 
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from sqlverdict.errors import InputError
 from sqlverdict.protocol.requests import AnswerIn
 from sqlverdict.tasks.prompts import PromptSettings
-from sqlverdict_train.config import EvalSettings, Precision, Recipe
+from sqlverdict_train.config import EvalSettings, Precision, Recipe, Stage
 from sqlverdict_train.kinds import KINDS, Kind
 from sqlverdict_train.kinds.base import SFT_SET
 from sqlverdict_train.kinds.sets import kind_settings, kinds_in
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder, holds_model
-from sqlverdict_train.run_folder.storage import write_json
+from sqlverdict_train.run_folder.storage import DamagedFileError, read_json, write_json
 
 _SETTINGS_FILE = "sqlverdict.json"
+_ADAPTER_FILE = "adapter_config.json"
 
 
 class TrainedWith(BaseModel):
@@ -32,6 +33,8 @@ class TrainedWith(BaseModel):
     precision: Precision = "auto"
     share_prompts: bool = True
     answer_in: AnswerIn = None
+    #: Whether the run generated with vLLM.
+    vllm: bool = False
 
     @model_validator(mode="after")
     def _kinds_save_text(self) -> Self:
@@ -46,24 +49,57 @@ def locate_model(name: str) -> str:
     """A name for `from_pretrained`. A run folder stands for its final model."""
     run = RunFolder(Path(name))
     if run.marker.exists():
-        if not holds_model(run.model):
+        if not holds_model(run.model) and not is_adapter(str(run.model)):
             raise InputError(f"the run {name} has no model yet: repeat its command to finish it")
-        return str(run.model)
-    could_be_on_the_hub = not name.startswith((".", "/", "~")) and name.count("/") <= 1
-    if not could_be_on_the_hub and not run.path.is_dir():
+        name = str(run.model)
+    elif not _may_exist(name):
         raise InputError(f"no model folder {name}: give a folder that exists, or a hub name")
-    if (run.path / "adapter_config.json").exists() and not holds_model(run.path):
-        raise InputError(
-            f"{name} holds only LoRA adapters: give a model with them merged in, such as a "
-            "finished run or its sft/model. To merge these: "
-            "peft.AutoPeftModelForCausalLM.from_pretrained(ADAPTERS).merge_and_unload()"
-            ".save_pretrained(FOLDER), then copy the tokenizer's files and sqlverdict.json there"
-        )
+    base_model(name)  # So that an adapter without its base is refused before any work.
     return name
 
 
-def save_settings(model_folder: Path, recipe: Recipe) -> None:
-    """`recipe` is the one that the run folder holds."""
+def _may_exist(name: str) -> bool:
+    could_be_on_the_hub = not name.startswith((".", "/", "~")) and name.count("/") <= 1
+    return could_be_on_the_hub or Path(name).is_dir()
+
+
+def is_adapter(model: str) -> bool:
+    """With a config of its own, Transformers takes the folder for a whole model."""
+    return Path(model, _ADAPTER_FILE).exists() and not Path(model, "config.json").exists()
+
+
+def base_model(model: str) -> str:
+    """The whole model that an adapter sits on. Any other model is its own base."""
+    if not is_adapter(model):
+        return model
+    # An adapter names the SFT model by the path that it had before the run was moved.
+    run, stage = _run_of(model), Path(model).resolve().parent.name
+    if run and stage == "grpo" and "sft" in run.recipe.stages:
+        start = run.model_before("grpo")
+        if not holds_model(Path(start)) and not is_adapter(start):
+            raise InputError(f"{model} is an adapter for {start}, which is missing: restore it")
+        if not is_adapter(start):
+            return start
+    path = Path(model, _ADAPTER_FILE)
+    try:
+        base = read_json(path, dict).get("base_model_name_or_path")
+    except DamagedFileError:
+        base = None
+    cure = f"set base_model_name_or_path in {path} to that model's folder or hub name"
+    if not base or not isinstance(base, str):
+        raise InputError(f"{model} holds only LoRA adapters, and names no base model: {cure}")
+    if not _may_exist(base) or (Path(base).is_dir() and not Path(base, "config.json").exists()):
+        raise InputError(f"{model} is an adapter for {base}, which is missing: {cure}")
+    return base
+
+
+def _run_of(checkpoint: str) -> RunFolder | None:
+    stage = Path(checkpoint).resolve().parent
+    run = RunFolder(stage.parent)
+    return run if stage.name in get_args(Stage) and run.marker.exists() else None
+
+
+def _settings_of(recipe: Recipe) -> dict[str, object]:
     settings = TrainedWith(
         prompt=_as_trained(recipe.prompt),
         eval=recipe.eval,
@@ -71,17 +107,25 @@ def save_settings(model_folder: Path, recipe: Recipe) -> None:
         precision=recipe.model.precision,
         share_prompts=recipe.share_prompts,
         answer_in=recipe.reward.answer_in,
+        vllm=recipe.uses_vllm(),
     )
-    write_json(
-        model_folder / _SETTINGS_FILE, settings.model_dump(mode="json") | kind_settings(recipe)
-    )
+    return settings.model_dump(mode="json") | kind_settings(recipe)
+
+
+def save_settings(model_folder: Path, recipe: Recipe) -> None:
+    """`recipe` is the one that the run folder holds."""
+    write_json(model_folder / _SETTINGS_FILE, _settings_of(recipe))
 
 
 def saved_settings(model: str) -> TrainedWith | None:
-    """None for a model that was not trained here."""
+    """None for a model that was not trained here. An adapter without its own has its base's."""
     path = Path(model) / _SETTINGS_FILE
     if not path.exists():
-        return None
+        if not is_adapter(model):
+            return None
+        if run := _run_of(model):
+            return TrainedWith.model_validate(_settings_of(run.recipe))
+        return saved_settings(base_model(model))
     try:
         settings = TrainedWith.model_validate_json(path.read_bytes())
     except (OSError, ValueError) as error:

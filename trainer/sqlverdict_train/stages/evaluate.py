@@ -7,14 +7,15 @@ from sqlverdict.evaluation.generator import Generator
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.kinds.grading import held_out_options, judge
 from sqlverdict_train.kinds.sets import held_out_sets
-from sqlverdict_train.modeling.generation import SavedModelGenerator
+from sqlverdict_train.modeling.devices import warn_of_unused_gpu
+from sqlverdict_train.modeling.vllm_engine import generator_class
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.storage import write_jsonl
 
 
 def _saved_model(name: str, recipe: Recipe) -> Generator:
-    precision = recipe.model.precision
-    return SavedModelGenerator(name, recipe.prompt, recipe.eval, precision, recipe.share_prompts)
+    kind = generator_class(recipe.uses_vllm())
+    return kind(name, recipe.prompt, recipe.eval, recipe.model.precision, recipe.share_prompts)
 
 
 def run(
@@ -23,6 +24,7 @@ def run(
     open_generator: Callable[[str, Recipe], Generator] = _saved_model,
 ) -> None:
     recipe = folder.recipe
+    warn_of_unused_gpu()
     options = held_out_options(recipe.eval, recipe.reward.answer_in)
     for model, name in folder.models().items():
         generator = open_generator(name, recipe)

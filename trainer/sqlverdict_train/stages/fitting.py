@@ -19,25 +19,29 @@ from transformers import (
     TrainerState,
     TrainingArguments,
 )
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from transformers.integrations.integration_utils import TensorBoardCallback
 from trl import GRPOConfig, GRPOTrainer, SFTConfig
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError, SqlVerdictError
-from sqlverdict_train.config import LoraSettings, Stage
+from sqlverdict_train.config import LoraSettings, Recipe, Stage
 from sqlverdict_train.hooks.runtime.selection import attach_hooks
-from sqlverdict_train.modeling.models import load_model
+from sqlverdict_train.modeling.devices import check_gpu, choose_device
+from sqlverdict_train.modeling.models import empty_model, load_model
 from sqlverdict_train.run_folder import checkpoints
 from sqlverdict_train.run_folder.checkpoints import Checkpoint
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.metrics import rewind
-from sqlverdict_train.run_folder.saved_models import save_settings
-from sqlverdict_train.run_folder.storage import partial
+from sqlverdict_train.run_folder.saved_models import is_adapter, locate_model, save_settings
+from sqlverdict_train.run_folder.storage import move, partial
 
 log = logging.getLogger(__name__)
 
 # With `num_iterations` or `steps_per_generation`, one batch of rollouts serves several steps.
 _GRPO_STATE = ("_step", "_buffered_inputs", "_some_dropped")
+# Over this, the model in fp32 leaves no room on a 24 GB card, nor two copies on a 40 GB disk.
+_MOST_PARAMETERS_MERGED = 3.5e9
 
 
 def lora_config(settings: LoraSettings) -> LoraConfig | None:
@@ -52,12 +56,32 @@ def lora_config(settings: LoraSettings) -> LoraConfig | None:
     )
 
 
+def keeps_adapters(recipe: Recipe, parameters: int) -> bool:
+    """Whether the run saves adapters in place of merged models, as `lora.merge` says."""
+    lora = recipe.lora
+    # A recipe is saved with every key, so one without this was saved when all runs merged.
+    if not lora.enabled or "merge" not in lora.model_fields_set:
+        return False
+    return parameters > _MOST_PARAMETERS_MERGED if lora.merge == "auto" else not lora.merge
+
+
+def _keeps_adapters(folder: RunFolder, stage: Stage) -> bool:
+    recipe, start = folder.recipe, folder.model_before(stage)
+    if stage != recipe.stages[0]:
+        return is_adapter(start)
+    return recipe.lora.enabled and keeps_adapters(recipe, empty_model(start).num_parameters())
+
+
 def starting_model(
     folder: RunFolder, stage: Stage, config: SFTConfig | GRPOConfig
 ) -> PreTrainedModel:
     """Never a checkpoint, even on resume: TRL reloads the KL reference from this path."""
     options = config.model_init_kwargs if isinstance(config.model_init_kwargs, dict) else {}
     config.model_init_kwargs = None  # Else TRL warns that it ignores them.
+    check_gpu(folder.recipe)  # A resumed run is not prepared again, and may be on another machine.
+    if _keeps_adapters(folder, stage):
+        # Autocast would round the frozen weights to this type in every pass anyway.
+        options = {"dtype": choose_device(folder.recipe.model.precision).dtype} | options
     return load_model(folder.model_before(stage), **options)
 
 
@@ -72,6 +96,8 @@ def refusals_explained(stage: Stage) -> Iterator[None]:
 
 def fit(trainer: Trainer, folder: RunFolder, stage: Stage, client: Client | None = None) -> None:
     """Train from the last complete checkpoint, if any, and save the stage's model."""
+    if is_adapter(start := locate_model(folder.model_before(stage))):
+        _continue_adapter(trainer, start)
     checkpoint = _starting_point(trainer, folder, stage)
     trainer.remove_callback(PrinterCallback)
     _continue_tensorboard(trainer, folder.stage(stage), checkpoint.step if checkpoint else 0)
@@ -86,6 +112,14 @@ def fit(trainer: Trainer, folder: RunFolder, stage: Stage, client: Client | None
             f"{stage}.gradient_accumulation_steps, or set lora.enabled=true"
         ) from None
     save_model(trainer, folder, stage)
+
+
+def _continue_adapter(trainer: Any, adapter: str) -> None:
+    """The trainer's new adapter takes these weights. TRL's KL reference is one named `ref`."""
+    trainer.model.load_adapter(adapter, "default", is_trainable=True)
+    if isinstance(trainer, GRPOTrainer) and trainer.beta:
+        trainer.model.load_adapter(adapter, "ref")
+        trainer.model.set_adapter("default")
 
 
 def _starting_point(trainer: Trainer, folder: RunFolder, stage: Stage) -> Checkpoint | None:
@@ -197,43 +231,54 @@ def _skip_epochs(sampler: Any, epochs: int, seed: int) -> None:
 
 
 def save_model(trainer: Trainer, folder: RunFolder, stage: Stage) -> None:
-    """One plain model, which appears whole or not at all. Every process calls; one writes."""
+    """A model or adapter that appears whole or not at all. Every process calls; one writes."""
     model: Any = trainer.accelerator.unwrap_model(trainer.model)
     is_sharded = trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
     weights = trainer.accelerator.get_state_dict(trainer.model_wrapped) if is_sharded else None
     if not trainer.is_world_process_zero():
         return
-    if weights is not None:
-        model = whole_copy(model, weights, folder.model_before(stage))
-    if isinstance(model, PeftModel):
-        model = model.merge_and_unload()
+    options: dict[str, Any] = {}
+    if _keeps_adapters(folder, stage):
+        options = {"state_dict": weights, "selected_adapters": ["default"]}
+    else:
+        if weights is not None:
+            model = whole_copy(model, weights, folder.model_before(stage))
+        if isinstance(model, PeftModel):
+            model = _merged(model)
     model.config.use_cache = True  # Training turns it off, which makes later generation slow.
 
     target = folder.model_after(stage)
     draft = partial(target)
     checkpoints.remove_weights(draft)
     earlier = checkpoints.snapshot(draft)
-    model.save_pretrained(draft)
+    model.save_pretrained(draft, **options)
     if trainer.processing_class is not None:
         trainer.processing_class.save_pretrained(draft)
     save_settings(draft, folder.recipe)
     checkpoints.write_manifest(draft, earlier)
     if not target.exists() and not earlier:
-        draft.rename(target)
+        move(draft, target)
         return
     # Someone's own files are in the way. The one that marks a finished stage is moved last.
     for path in reversed(checkpoints.weight_files(draft)):
-        moved = target / path.relative_to(draft)
-        moved.parent.mkdir(parents=True, exist_ok=True)
-        path.replace(moved)
+        move(path, target / path.relative_to(draft))
     checkpoints.remove_weights(draft)
+
+
+def _merged(model: Any) -> Any:
+    """In fp32: rounding the sum to 16 bits would erase most of a small update."""
+    if model.dtype != torch.float32 and not getattr(model, "is_quantized", False):
+        model = model.cpu().float()  # The device may have no room for twice the size.
+    return model.merge_and_unload()
 
 
 def whole_copy(sharded: Any, weights: dict[str, Any], starting_model: str) -> Any:
     """The same model with its gathered `weights`, on the CPU, where adapters can be merged."""
+    # Under ZeRO-3, loading would partition the weights, and wait for ranks that are not here.
+    unset_hf_deepspeed_config()  # type: ignore[no-untyped-call]
     model: Any = load_model(starting_model, config=sharded.config)
     model.generation_config = sharded.generation_config
     if isinstance(sharded, PeftModel):
         model = get_peft_model(model, sharded.active_peft_config)
-    model.load_state_dict(weights)
+    model.load_state_dict({name: value for name, value in weights.items() if ".ref." not in name})
     return model

@@ -3,9 +3,8 @@
 import logging
 from typing import Any
 
-import torch
-from peft import get_peft_model
-from transformers import AutoModelForCausalLM, PreTrainedConfig
+from peft import LoraConfig, PeftConfig
+from transformers import PreTrainedTokenizerBase, TrainingArguments
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError
@@ -16,12 +15,22 @@ from sqlverdict_train.kinds import KINDS, kind_of, sets
 from sqlverdict_train.kinds.base import SFT_SET, Example, PromptContext, TaskCounts
 from sqlverdict_train.kinds.grading import check_rewards
 from sqlverdict_train.kinds.sql import local_databases
-from sqlverdict_train.modeling.devices import choose_device
-from sqlverdict_train.modeling.models import encode, load_config, load_tokenizer, prompt_limit
+from sqlverdict_train.modeling.devices import check_gpu, choose_device
+from sqlverdict_train.modeling.gpu_faults import compiler_fault
+from sqlverdict_train.modeling.models import (
+    encode,
+    load_config,
+    load_tokenizer,
+    prompt_limit,
+    unasked_thinking,
+)
 from sqlverdict_train.run_folder.layout import RunFolder
-from sqlverdict_train.run_folder.saved_models import locate_model, saved_settings
+from sqlverdict_train.run_folder.saved_models import is_adapter, locate_model, saved_settings
 from sqlverdict_train.run_folder.storage import write_json, write_jsonl
-from sqlverdict_train.stages.fitting import lora_config
+from sqlverdict_train.stages.estimate.check import check_resources
+from sqlverdict_train.stages.estimate.cures import as_arguments
+from sqlverdict_train.stages.estimate.shape import Shape
+from sqlverdict_train.stages.estimate.workload import Workload
 from sqlverdict_train.stages.options import grpo_config, sft_config
 
 log = logging.getLogger(__name__)
@@ -31,14 +40,23 @@ def run(folder: RunFolder, client: Client | None) -> None:
     recipe = folder.recipe
     check_hooks(recipe)
     check_rewards(recipe)
-    sft_config(folder)
-    grpo = grpo_config(folder)
+    _check_deepspeed(sft_config(folder), "sft")
+    _check_deepspeed(grpo := grpo_config(folder), "grpo")
+    # Whoever plans for a card that is elsewhere gets the estimate first.
+    if not (plans := recipe.resources.gpu_memory_gib):
+        check_gpu(recipe)
     runs_grpo = "grpo" in recipe.stages
     config = load_config(recipe.model.name)
     tokenizer = load_tokenizer(recipe.model.name)
-    _check_architecture(config, recipe)
+    shape = Shape(recipe.model.name)
+    if recipe.lora.enabled:
+        shape.adapters(recipe.lora)
+    _check_adapter(recipe, shape)
+    _check_thinking(recipe, tokenizer)
     device = choose_device(recipe.model.precision)
     log.info("Training %s on %s in %s", recipe.model.name, device.type, device.precision)
+    if device.type == "cuda" and (fault := compiler_fault()):
+        log.warning("Warning: the first step is likely to fail. %s: %s", fault.cause, fault.cure)
     earlier = saved_settings(locate_model(recipe.model.name))
     if earlier and earlier.prompt != recipe.prompt:
         log.warning(
@@ -52,13 +70,14 @@ def run(folder: RunFolder, client: Client | None) -> None:
         lambda messages: len(encode(tokenizer, messages, recipe.prompt)),
         prompt_limit(config, recipe.prompt, new_tokens),
     )
-    counts = {}
+    counts, made = {}, {}
     for split, tasks in sets.read_sets(recipe).items():
         examples, counts[split] = _examples(maker, recipe, split, tasks)
         if split == sets.sft_set(recipe) and "sft" in recipe.stages:
             sets.taught(examples)
         _check_mark(examples, recipe.reward.answer_in, split)
         write_jsonl(folder.tasks(split), examples)
+        made[split] = examples
 
     # TRL drops a batch that it cannot fill, and with it a training set smaller than one batch.
     per_batch = (grpo.generation_batch_size or 0) // (grpo.num_generations or 1)
@@ -67,6 +86,9 @@ def run(folder: RunFolder, client: Client | None) -> None:
             f"GRPO takes {per_batch} tasks at a time and only {counts['train']['used']} can be "
             "used: add tasks, or lower grpo.per_device_train_batch_size"
         )
+    check_resources(folder, shape, Workload(recipe, tokenizer, made))
+    if plans:
+        check_gpu(recipe)
     write_json(folder.task_counts, counts)
 
 
@@ -99,17 +121,41 @@ def _check_mark(examples: list[Example], answer_in: str | None, split: str) -> N
         )
 
 
-def _check_architecture(config: PreTrainedConfig, recipe: Recipe) -> None:
-    """Build the model without memory for its weights, to see that it and its adapters fit."""
-    with torch.device("meta"):
-        try:
-            model = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
-        except ValueError:
-            raise InputError(
-                f"{recipe.model.name} is a {config.model_type} model: choose a causal one"
-            ) from None
-        if adapters := lora_config(recipe.lora):
-            try:
-                get_peft_model(model, adapters)
-            except ValueError as error:
-                raise InputError(f"bad recipe: lora.target_modules: {error}") from None
+def _check_thinking(recipe: Recipe, tokenizer: PreTrainedTokenizerBase) -> None:
+    if cure := unasked_thinking(tokenizer, recipe.prompt):
+        log.warning(
+            "Warning: %s thinks before it answers. Untrained, it may spend its %d tokens "
+            "(eval.max_new_tokens) on that, which would inflate the gain from training: %s",
+            *(recipe.model.name, recipe.eval.max_new_tokens, cure),
+        )
+
+
+def _check_adapter(recipe: Recipe, shape: Shape) -> None:
+    """A run that starts from an adapter goes on training it, so `[lora]` must describe it."""
+    if not is_adapter(name := locate_model(recipe.model.name)):
+        return
+    try:
+        saved = PeftConfig.from_pretrained(name)
+    except (ValueError, TypeError, KeyError) as error:
+        raise InputError(f"cannot read the adapter {name}: {error}") from None
+    variants = ("use_rslora", "use_dora", "rank_pattern", "alpha_pattern", "modules_to_save")
+    if not isinstance(saved, LoraConfig) or any(getattr(saved, key) for key in variants):
+        raise InputError(f"{name} is not a plain LoRA adapter: merge it, and train from the result")
+    targets = saved.target_modules or ()
+    lora, modules = recipe.lora, [targets] if isinstance(targets, str) else sorted(targets)
+    wanted: dict[str, object] = {"enabled": True, "rank": saved.r, "alpha": saved.lora_alpha}
+    wanted |= {"target_modules": modules}
+    same_scale = (lora.enabled, lora.rank, lora.alpha) == (True, saved.r, saved.lora_alpha)
+    if not same_scale or shape.adapters(lora) != shape.adapters(lora.model_copy(update=wanted)):
+        raise InputError(
+            f"{name} holds only LoRA adapters, which the run would go on training: add "
+            + as_arguments({f"lora.{key}": value for key, value in wanted.items()})
+        )
+
+
+def _check_deepspeed(config: TrainingArguments, stage: str) -> None:
+    """Accelerate would refuse only when the trained model is saved."""
+    key = "zero_optimization.stage3_gather_16bit_weights_on_model_save"
+    settings = getattr(config, "hf_deepspeed_config", None)
+    if settings and settings.is_zero3() and not settings.get_value(key):
+        raise InputError(f"bad recipe: {stage}.deepspeed: to save the model, set {key} to true")

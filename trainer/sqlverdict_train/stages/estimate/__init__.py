@@ -1,0 +1,1 @@
+"""The memory and disk that a run will take, worked out before any weights load."""
