@@ -1,4 +1,4 @@
-# docs/serving.md describes the profiles and the variables.
+# docs/containers.md describes the profiles and the variables.
 name: sqlverdict
 
 x-reward-server: &reward-server
@@ -14,17 +14,44 @@ x-reward-server: &reward-server
       read_only: true
       bind:
         create_host_path: false
-  # Any SQLVERDICT_ setting can be put in .env.
-  env_file:
-    - path: .env
-      required: false
+  # A server of strangers' SQL gets its settings and no other variable. A name without a value is
+  # taken from the shell or .env, and stays unset if neither has it.
   environment:
     SQLVERDICT_HOST: 0.0.0.0
     SQLVERDICT_PORT: "8000"
     SQLVERDICT_WORKERS: ${SQLVERDICT_WORKERS:-2}
-    SQLVERDICT_API_KEY: ${SQLVERDICT_API_KEY:-}
-    # .env may hold the trainer's token, which a server of strangers' SQL must not get.
-    HF_TOKEN: ""
+    SQLVERDICT_API_KEY:
+    SQLVERDICT_BODY_TIMEOUT_S:
+    SQLVERDICT_CACHE_MB:
+    SQLVERDICT_CPU_FLOOR_S:
+    SQLVERDICT_DRAIN_S:
+    SQLVERDICT_FOLLOW_SYMLINKS:
+    SQLVERDICT_FRAMEWORK_OPTIONS:
+    SQLVERDICT_GOLD_COST_RATIO:
+    SQLVERDICT_HEADER_TIMEOUT_S:
+    SQLVERDICT_LOG_EVERY_S:
+    SQLVERDICT_MAX_BODY_MB:
+    SQLVERDICT_MAX_BODY_VALUES:
+    SQLVERDICT_MAX_BUILD_FILE_MB:
+    SQLVERDICT_MAX_BUILD_MEMORY_MB:
+    SQLVERDICT_MAX_BUILD_S:
+    SQLVERDICT_MAX_CONNECTIONS:
+    SQLVERDICT_MAX_CPU_S:
+    SQLVERDICT_MAX_EXECUTE_MB:
+    SQLVERDICT_MAX_HEADER_KB:
+    SQLVERDICT_MAX_HEAP_MB:
+    SQLVERDICT_MAX_ITEMS:
+    SQLVERDICT_MAX_OPEN_DATABASES:
+    SQLVERDICT_MAX_QUEUED_ITEMS:
+    SQLVERDICT_MAX_QUEUED_MB:
+    SQLVERDICT_MAX_RESULT_MB:
+    SQLVERDICT_MAX_ROWS:
+    SQLVERDICT_MAX_SQL_CHARS:
+    SQLVERDICT_MAX_VALUE_MB:
+    SQLVERDICT_NOW:
+    SQLVERDICT_STALL_LIMIT_S:
+    SQLVERDICT_STEP_FLOOR:
+    SQLVERDICT_VARIANT_CACHE_MB:
   read_only: true
   # Databases given as .sql scripts are built here.
   tmpfs: [/tmp]
@@ -46,6 +73,10 @@ services:
     build:
       context: .
       dockerfile: trainer/Dockerfile
+      args:
+        EXTRA: ${SQLVERDICT_EXTRA:-train}
+        TORCH_BUILD: ${SQLVERDICT_TORCH_BUILD:-}
+        PACKAGES: ${SQLVERDICT_PACKAGES:-}
     command: >-
       sqlverdict train ${SQLVERDICT_RECIPE:-shop}
       --out /runs/${SQLVERDICT_RUN:-first} --server http://reward:8000
@@ -53,10 +84,16 @@ services:
       reward:
         condition: service_healthy
     environment:
-      SQLVERDICT_API_KEY: ${SQLVERDICT_API_KEY:-}
+      SQLVERDICT_API_KEY:
       SQLVERDICT_DEADLINE_S:
-      HF_TOKEN:
       HF_ENDPOINT:
+      HF_HUB_OFFLINE:
+      HF_TOKEN:
+      WANDB_API_KEY:
+      WANDB_BASE_URL:
+      WANDB_ENTITY:
+      WANDB_MODE:
+      WANDB_PROJECT:
     volumes:
       - runs:/runs
       - models:/models

@@ -1,5 +1,6 @@
 # Build from the repository's root: docker build -f reward_server/Dockerfile .
-FROM python:3.11-slim AS build
+ARG BASE=python:3.11-slim
+FROM ${BASE} AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY reward_server/sqlverdict reward_server/sqlverdict
@@ -9,7 +10,7 @@ COPY data/shop data/shop
 RUN python -m venv /opt/sqlverdict \
  && /opt/sqlverdict/bin/pip install --no-cache-dir --constraint constraints.txt .
 
-FROM python:3.11-slim
+FROM ${BASE}
 COPY --from=build /opt/sqlverdict /opt/sqlverdict
 ENV PATH=/opt/sqlverdict/bin:$PATH \
     XDG_CACHE_HOME=/opt/sqlverdict/cache \

@@ -1,4 +1,4 @@
-"""What can be checked of the images without a Docker engine."""
+"""What can be checked of the images without building them, which scripts/images does."""
 
 import json
 import os
@@ -11,15 +11,17 @@ from pathlib import Path
 import httpx
 import pytest
 
+from sqlverdict.settings import ENV_PREFIX, ServerSettings
 from tests.databases import item
 from tests.servers import free_port, program, run_cli, wait_for
 
 ROOT = Path(__file__).parents[2]
 DOCKERFILES = [ROOT / "reward_server" / "Dockerfile", ROOT / "trainer" / "Dockerfile"]
+WITH_GPUS = [f"--file={ROOT / name}" for name in ("docker-compose.yml", "docker-compose.gpu.yml")]
 
 
-def services(*profiles, **variables):
-    command = [program("docker-compose"), "--env-file", os.devnull]
+def services(*profiles, files=(), **variables):
+    command = [program("docker-compose"), "--env-file", os.devnull, *files]
     command += [f"--profile={profile}" for profile in profiles] + ["config", "--format=json"]
     output = subprocess.check_output(command, cwd=ROOT, env=os.environ | variables)
     return json.loads(output)["services"]
@@ -54,14 +56,91 @@ def test_the_user_chooses_the_folder(tmp_path):
     assert server["command"][-2:] == ["--db", mount["target"]]
 
 
-def test_the_hub_token_reaches_only_the_trainer(tmp_path):
-    shutil.copy(ROOT / "docker-compose.yml", tmp_path)
-    (tmp_path / ".env").write_text("HF_TOKEN=made-up\nSQLVERDICT_MAX_ROWS=7\n")
-    command = [program("docker-compose"), "--profile=train", "config", "--format=json"]
-    output = subprocess.check_output(command, cwd=tmp_path, env={"PATH": os.environ["PATH"]})
-    found = {name: one["environment"] for name, one in json.loads(output)["services"].items()}
-    assert (found["trainer"]["HF_TOKEN"], found["reward"]["HF_TOKEN"]) == ("made-up", "")
-    assert found["reward"]["SQLVERDICT_MAX_ROWS"] == "7"
+def environments(folder, in_file, in_shell):
+    """What each container gets. Compose shows a variable that it leaves unset as null."""
+    (folder / ".env").write_text("".join(f"{name}={text}\n" for name, text in in_file.items()))
+    command = [program("docker-compose"), f"--project-directory={folder}", "--profile=*"]
+    command += [*WITH_GPUS, "config", "--format=json"]
+    output = subprocess.check_output(command, env={"PATH": os.environ["PATH"]} | in_shell)
+    return {
+        service: {name: text for name, text in one["environment"].items() if text is not None}
+        for service, one in json.loads(output)["services"].items()
+    }
+
+
+@pytest.mark.parametrize("place", ["file", "shell"])
+def test_each_service_gets_its_own_variables_and_no_others(tmp_path, place):
+    settings = {ENV_PREFIX + name.upper(): name for name in ServerSettings.model_fields}
+    own = ["HF_TOKEN", "HF_ENDPOINT", "WANDB_API_KEY", "NCCL_DEBUG", "SQLVERDICT_DEADLINE_S"]
+    trainers = {name: name.lower() for name in own}
+    given = settings | trainers | {"AWS_SECRET_ACCESS_KEY": "made-up", "SQLVERDICT_RUN": "one"}
+    found = environments(tmp_path, *((given, {}) if place == "file" else ({}, given)))
+
+    # The published port and the other services count on this address.
+    served = settings | {"SQLVERDICT_HOST": "0.0.0.0", "SQLVERDICT_PORT": "8000"}
+    for server in ("reward", "replica-1", "replica-2"):
+        assert found.pop(server) == served
+    assert found.pop("trainer") == trainers | {"SQLVERDICT_API_KEY": "api_key"}
+    assert found.pop("proxy").keys() == {"PROXY_BIND", "REPLICA_1", "REPLICA_2"}
+    assert found == {}
+
+
+@pytest.mark.parametrize("blank", [False, True])
+def test_unset_and_blank_settings_keep_their_defaults(tmp_path, monkeypatch, blank):
+    names = [ENV_PREFIX + name.upper() for name in ServerSettings.model_fields if blank]
+    found = environments(tmp_path, dict.fromkeys(names, ""), {})
+    expected = ServerSettings(host="0.0.0.0", workers=2)
+    for name, text in found["reward"].items():
+        monkeypatch.setenv(name, text)
+    assert ServerSettings.load() == expected
+    assert found["trainer"] == ({"SQLVERDICT_API_KEY": ""} if blank else {})
+
+
+def test_blank_variables_do_not_break_downloads():
+    code = (
+        "from sqlverdict_train.libraries import set_library_environment as settle; settle()\n"
+        "import huggingface_hub.constants as hub; print(hub.ENDPOINT, hub.HF_HOME)"
+    )
+    others = {name: text for name, text in os.environ.items() if not name.startswith("HF_")}
+
+    def hub_with(**variables):
+        return subprocess.check_output([sys.executable, "-c", code], env=others | variables)
+
+    assert hub_with(HF_ENDPOINT="", HF_HOME="") == hub_with()
+    assert hub_with(HF_ENDPOINT="http://mirror.example").startswith(b"http://mirror.example ")
+
+
+def test_the_override_gives_gpus_to_the_trainer_alone():
+    plain, with_gpus = services("*"), services("*", files=WITH_GPUS)
+    trainer = with_gpus.pop("trainer")
+    (devices,) = trainer["deploy"]["resources"]["reservations"]["devices"]
+    assert devices == {"driver": "nvidia", "count": -1, "capabilities": ["gpu"]}
+    assert int(trainer["shm_size"]) > int(plain["trainer"]["shm_size"])
+    assert "deploy" not in plain.pop("trainer")
+    assert with_gpus == plain
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, "train --constraints constraints.txt"),
+        ({"TORCH_BUILD": "cpu"}, "train --constraints constraints.txt --torch-backend cpu"),
+        ({"EXTRA": "vllm", "TORCH_BUILD": "cu130"}, "vllm --torch-backend cu130"),
+        ({"PACKAGES": "wandb mlflow>=3"}, "train wandb mlflow>=3 --constraints constraints.txt"),
+    ],
+)
+def test_build_arguments_reach_the_installer_before_the_source_is_copied(variables, expected):
+    chosen = {ENV_PREFIX + name: text for name, text in variables.items()}
+    given = services("train", **chosen)["trainer"]["build"]["args"]
+    steps = instructions(DOCKERFILES[1])
+    at = next(at for at, (_, text) in enumerate(steps) if text.startswith("uv pip install"))
+    assert [text for kind, text in steps[:at] if kind == "COPY"] == [
+        "pyproject.toml constraints.txt ./"
+    ]
+    declared = [text.partition("=")[0] for kind, text in steps[:at] if kind == "ARG"]
+    env = {name: text for name, text in given.items() if name in declared}
+    command = subprocess.check_output(f"echo {steps[at][1]}", shell=True, env=env, text=True)
+    assert command.strip().partition("--extra ")[2] == expected
 
 
 def test_every_profile():

@@ -19,6 +19,10 @@ def require_train_extra() -> None:
 
 def set_library_environment() -> None:
     """The libraries read these once, on import. Child processes inherit them."""
+    # A blank line of a .env file means "unset", but they would take "" for a URL or a number.
+    for name, value in list(os.environ.items()):
+        if name.startswith(("HF_", "WANDB_")) and not value:
+            del os.environ[name]
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL's telemetry goes through the hub's.
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
     # On a GPU, Transformers would fetch and run code from the hub, and crash where it cannot.
