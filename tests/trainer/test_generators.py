@@ -1,5 +1,6 @@
 """`Generator`, and the local models that implement it."""
 
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -102,3 +103,12 @@ def test_a_model_in_training_is_sampled_and_left_as_it_was(model, shares, tmp_pa
     trainer.state.global_step += 1
     after_a_resume = TrainerGenerator(trainer, recipe).generate(QUESTIONS, 4, 1.0)
     assert generator.generate(QUESTIONS, 4, 1.0) == after_a_resume != first
+
+
+@both_paths
+def test_many_cut_off_answers_are_warned_of(model, shares, caplog):
+    saved(model, shares, max_new_tokens=1).answer(QUESTIONS, "eval: base")
+    assert re.search(r"eval: base: [1-4] of 4 answers were cut off at 1 tokens", caplog.text)
+    caplog.clear()
+    saved(model, shares, max_new_tokens=400).generate(QUESTIONS, temperature=2.0)
+    assert "cut off" not in caplog.text

@@ -218,3 +218,24 @@ def test_a_model_asks_the_hub_for_no_kernels_unless_the_user_opts_in(tiny, monke
     monkeypatch.setenv("USE_HUB_KERNELS", "YES")
     set_library_environment()
     assert load_model(str(tiny / "model")).use_kernels
+
+
+PLAIN = "{% for m in messages %}{{ m.content }}\n{% endfor %}Answer:"
+SWITCH = "{%% if enable_thinking is defined and enable_thinking is %s %%}%s{%% endif %%}"
+
+
+@pytest.mark.parametrize(
+    ("ending", "overrides", "cure"),
+    [
+        (SWITCH % ("false", "<think></think>"), [], "enable_thinking=false"),
+        (SWITCH % ("false", "<think></think>"), ["enable_thinking=false"], None),
+        (SWITCH % ("true", "<think>"), [], None),
+        ("<think>\n", [], "has no switch"),
+    ],
+    ids=["on by default", "turned off", "off by default", "always on"],
+)
+def test_thinking_by_default_is_warned_of(prepared, model_copy, caplog, ending, overrides, cure):
+    (model_copy / "chat_template.jinja").write_text(PLAIN + ending)
+    prepared(f"model.name={model_copy}", *(f"prompt.chat_template_kwargs.{o}" for o in overrides))
+    assert ("thinks before it answers" in caplog.text) == bool(cure)
+    assert (cure or "") in caplog.text
