@@ -1,5 +1,6 @@
 import random
 from collections import Counter
+from unittest import mock
 
 import pytest
 import torch
@@ -8,24 +9,42 @@ from hypothesis import strategies as st
 from transformers import AutoModelForCausalLM
 from trl import GRPOTrainer
 
-from sqlverdict_train.modeling.shared_prefix.attention import PrefixTree
+from sqlverdict_train.modeling.shared_prefix import attention
 from sqlverdict_train.modeling.shared_prefix.decoding import generate, greedy
 from sqlverdict_train.modeling.shared_prefix.trainer import SharedPromptGRPOTrainer
+from sqlverdict_train.modeling.shared_prefix.tree import PrefixTree
 from tests.trainer.shared_prefix.rollouts import DEVICE, END, PROMPTS, build, on_device, save_model
 
 pytestmark = pytest.mark.slow
 
 
-@given(st.lists(st.lists(st.integers(0, 2), max_size=7), min_size=1, max_size=6), st.integers(1, 5))
+@given(st.lists(st.lists(st.integers(0, 2), max_size=9), min_size=1, max_size=6), st.integers(1, 9))
 def test_a_node_sees_exactly_the_tokens_before_it(sequences, size):
-    tree = PrefixTree.of(sequences)
+    tree = PrefixTree.of(sequences := [[0], *sequences])
     prefixes = {tuple(tokens[: at + 1]) for tokens in sequences for at in range(len(tokens))}
-    assert len(tree.tokens) == len(prefixes)
-    sees = [seen[row].tolist() for seen, visible in tree.blocks(size) for row in visible]
+    assert (count := len(tree.tokens)) == len(prefixes)
+    with mock.patch.multiple(attention, _CPU_BLOCK=size, _ACCELERATOR_BLOCK=size):
+        layout = attention.TreeLayout(tree, torch.device(DEVICE))
+    # With equal scores and a column for each node, the result names the nodes that were seen.
+    value = torch.eye(count, 64, device=DEVICE)[None, None]
+    sees = layout.attend(0, value.expand(1, 2, -1, -1) * 0, value * 0, value)[0, :, 1]
     for tokens, path in zip(sequences, tree.paths, strict=True):
         assert [tree.tokens[node] for node in path] == tokens
         for depth, node in enumerate(path):
-            assert (tree.depths[node], sees[node]) == (depth, path[: depth + 1])
+            assert tree.depths[node] == depth
+            assert sees[node].nonzero()[:, 0].tolist() == path[: depth + 1]
+
+
+def test_masks_grow_in_step_with_the_prompts_and_the_batch():
+    def cells(prompts, length):
+        """Prompts with only a system message in common, and eight answers to each."""
+        starts = [[*range(30), *[prompt] * length] for prompt in range(prompts)]
+        tree = PrefixTree.of([start + [answer] * 64 for start in starts for answer in range(8)])
+        masked = [block for block in tree.blocks(1024) if not block.causal]
+        return sum(len(one.nodes) * (len(one.ancestors) + len(one.nodes)) for one in masked)
+
+    assert cells(8, 8000) <= 2 * cells(8, 4000) == 4 * cells(4, 4000)
+    assert cells(8, 8000) < 8 * 512 * (8000 + 600)
 
 
 @pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3"])

@@ -1,7 +1,7 @@
-"""Token sequences merged wherever they start alike, and attention over that tree."""
+"""Attention over a tree of prefixes, as one of Transformers' attention implementations."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import torch
@@ -11,51 +11,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedC
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-
-@dataclass(frozen=True)
-class PrefixTree:
-    """Nodes are numbered depth first, so each one's descendants directly follow it."""
-
-    tokens: list[int]
-    depths: list[int]
-    #: For each node, one past its last descendant.
-    ends: list[int]
-    #: For each sequence, the node of each of its tokens.
-    paths: list[list[int]]
-
-    @classmethod
-    def of(cls, sequences: Sequence[list[int]]) -> "PrefixTree":
-        tokens: list[int] = []
-        depths: list[int] = []
-        ends: dict[int, int] = {}
-        paths: list[list[int]] = [[] for _ in sequences]
-        path: list[int] = []
-        for index in sorted(range(len(sequences)), key=sequences.__getitem__):
-            sequence = sequences[index]
-            # In sorted order, the previous sequence is never longer than one that it begins.
-            shared = next(
-                (depth for depth, node in enumerate(path) if tokens[node] != sequence[depth]),
-                len(path),
-            )
-            ends.update(dict.fromkeys(path[shared:], len(tokens)))
-            first = len(tokens)
-            tokens += sequence[shared:]
-            depths += range(shared, len(sequence))
-            paths[index] = path = [*path[:shared], *range(first, len(tokens))]
-        return cls(tokens, depths, [ends.get(n, len(tokens)) for n in range(len(tokens))], paths)
-
-    def blocks(self, size: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """For each run of `size` nodes: the nodes that any of them sees, and which sees which.
-
-        One mask over the whole tree would cost the square of its size. A block needs only itself
-        and the ancestors of its first node.
-        """
-        ends = torch.tensor(self.ends)
-        for start in range(0, len(ends), size):
-            stop = min(start + size, len(ends))
-            seen = (ends[:stop] > start).nonzero()[:, 0]
-            nodes = torch.arange(start, stop)[:, None]
-            yield seen, (seen <= nodes) & (nodes < ends[seen])
+from sqlverdict_train.modeling.shared_prefix.tree import Block, PrefixTree
 
 
 class _LocalName(str):
@@ -68,7 +24,7 @@ class _LocalName(str):
 _NAME = _LocalName("sqlverdict_tree")
 _ARCHITECTURES = ("llama", "qwen2", "qwen3")
 # A smaller block wastes less work on masked pairs; an accelerator would rather have fewer calls.
-_CPU_BLOCK = 128
+_CPU_BLOCK = 320
 _ACCELERATOR_BLOCK = 1024
 
 
@@ -121,27 +77,32 @@ def _attention(
     if layout is None:
         return sdpa_attention_forward(module, query, key, value, mask, **options)
     how = {"scale": options["scaling"], "dropout_p": options["dropout"]}
-    # cuDNN builds and keeps a graph for each shape, and nearly every pass here has new shapes.
+    with without_cudnn():
+        return layout.attend(module.layer_idx, query, key, value, **how), None
+
+
+@contextmanager
+def without_cudnn() -> Iterator[None]:
+    """cuDNN builds and keeps a graph for each shape, and nearly every pass here has new shapes."""
     cudnn = torch.backends.cuda.cudnn_sdp_enabled()  # type: ignore[no-untyped-call]
     torch.backends.cuda.enable_cudnn_sdp(False)
     try:
-        return layout.attend(module.layer_idx, query, key, value, **how), None
+        yield
     finally:
         torch.backends.cuda.enable_cudnn_sdp(cudnn)
 
 
-def additive_mask(visible: Tensor, query: Tensor, key: Tensor) -> Tensor:
-    """The mask for `grouped_attention`, made once and not by torch in every layer."""
-    kind = query.device.type
-    dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else query.dtype
-    mask = torch.where(visible.to(query.device), 0.0, -torch.inf).to(dtype)
-    return torch.cat([mask] * (query.size(1) // key.size(1)), dim=-2)
+def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """Made once, and not by torch in every layer. CUDA copies a mask whose rows are unaligned."""
+    rows, columns = visible.shape[:-1], visible.size(-1)
+    mask = visible.new_zeros((*rows, columns + -columns % 16), dtype=dtype)[..., :columns]
+    return mask.masked_fill_(~visible, -torch.inf)
 
 
 def grouped_attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor, **how: Any
 ) -> Tensor:
-    """Heads that share their keys are stacked as more queries, which spares copying the keys."""
+    """Heads that share their keys are stacked as more queries, so that the keys are read once."""
     stacked = query.reshape(query.size(0), key.size(1), -1, query.size(3))
     return scaled_dot_product_attention(stacked, key, value, mask, **how).reshape(query.shape)
 
@@ -150,17 +111,48 @@ class TreeLayout:
     """Each node sees its ancestors and itself."""
 
     def __init__(self, tree: PrefixTree, device: torch.device) -> None:
-        self._block = _CPU_BLOCK if device.type == "cpu" else _ACCELERATOR_BLOCK
-        seen, self._visible = zip(*tree.blocks(self._block), strict=True)
-        self._seen = torch.cat(seen).to(device)
+        self._blocks = list(tree.blocks(_CPU_BLOCK if device.type == "cpu" else _ACCELERATOR_BLOCK))
+        seen = [[*block.ancestors, *block.nodes] for block in self._blocks]
+        self._seen = torch.cat([torch.tensor(nodes) for nodes in seen]).to(device)
         self._widths = [len(nodes) for nodes in seen]
-        self._masks: list[Tensor] = []
+        self._ends = torch.tensor(tree.ends, device=device)
+        self._masks: list[Tensor | None] = []
 
     def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, **how: Any) -> Tensor:
-        self._masks = self._masks or [additive_mask(one, query, key) for one in self._visible]
-        queries = torch.split(query, self._block, dim=2)
+        # Under autocast, the rotation has left queries and keys in fp32.
+        query, key = query.to(value.dtype), key.to(value.dtype)
+        if not self._masks:
+            seen = torch.split(self._seen, self._widths)
+            self._masks = [
+                self._mask(*one, value.dtype) for one in zip(self._blocks, seen, strict=True)
+            ]
+        queries = torch.split(query[0].transpose(0, 1), [len(one.nodes) for one in self._blocks])
         keys, values = (
-            torch.split(x.index_select(2, self._seen), self._widths, dim=2) for x in (key, value)
+            torch.split(x[0].transpose(0, 1).index_select(0, self._seen), self._widths)
+            for x in (key, value)
         )
         blocks = zip(queries, keys, values, self._masks, strict=True)
-        return torch.cat([grouped_attention(*block, **how).transpose(1, 2) for block in blocks], 1)
+        return torch.cat([_attend_block(*block, **how) for block in blocks]).flatten(1, 2)[None]
+
+    def _mask(self, block: Block, seen: Tensor, dtype: torch.dtype) -> Tensor | None:
+        if block.causal:
+            return None
+        nodes = seen[len(block.ancestors) :, None]
+        return additive_mask((seen <= nodes) & (nodes < self._ends[seen]), dtype)
+
+
+def _attend_block(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **how: Any
+) -> Tensor:
+    """Takes (tokens, heads, head size). Returns (tokens, key heads, their queries, head size)."""
+    # Torch counts a causal block's queries from its first key, so the ancestors get blank ones.
+    blank = len(key) - len(query) if mask is None else 0
+    if blank:
+        query = torch.nn.functional.pad(query, (0, 0, 0, 0, blank, 0))
+    # Each key head is a batch entry with views for heads, so neither keys nor masks are copied.
+    query = query.unflatten(1, (key.size(1), -1)).permute(1, 2, 0, 3)
+    key, value = (
+        x.transpose(0, 1)[:, None].expand(-1, query.size(1), -1, -1) for x in (key, value)
+    )
+    mixed = scaled_dot_product_attention(query, key, value, mask, is_causal=mask is None, **how)
+    return mixed.permute(2, 0, 1, 3)[blank:]

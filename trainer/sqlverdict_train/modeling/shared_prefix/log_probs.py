@@ -9,9 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from trl.trainer import utils as trl_utils
 from trl.trainer.utils import FusedCausalLMOutput
 
 from sqlverdict_train.modeling.shared_prefix import attention
+from sqlverdict_train.modeling.shared_prefix.tree import PrefixTree
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +21,7 @@ _UNSCORED = -100
 _PER_TOKEN = ("log_probs", "entropy", "is_top1")
 _NEEDED = {"input_ids", "attention_mask", "labels", "fused_lm_head"}
 _IDLE_ARGUMENTS = {"use_cache", "num_items_in_batch", "return_dict"}
+_CPU_TILE = 1024
 
 
 class SharedScoring:
@@ -79,25 +82,24 @@ class SharedScoring:
 
     def _score_rows(self, model: Any, inputs: dict[str, Any], rows: list[int]) -> dict[str, Tensor]:
         """Per-token results in the batch's shape, zero outside `rows`."""
-        ids, present, labels = (
-            inputs[n].tolist() for n in ("input_ids", "attention_mask", "labels")
-        )
-        columns = []
-        for row in rows:
-            # The last token is predicted, and never read.
-            last = max(at for at, label in enumerate(labels[row]) if label != _UNSCORED)
-            columns.append([at for at in range(last) if present[row][at]])
-        sequences = [[ids[row][at] for at in kept] for row, kept in zip(rows, columns, strict=True)]
-        tree = attention.PrefixTree.of([*sequences] if any(sequences) else [*sequences, [0]])
+        ids, present, labels = (inputs[n].cpu() for n in ("input_ids", "attention_mask", "labels"))
+        scored = labels[:, 1:] != _UNSCORED
+        # The last token is predicted, and never read.
+        is_read = present[:, :-1].bool() & (scored.flip(1).cumsum(1).flip(1) > 0)
+        sequences = [ids[row, :-1][is_read[row]].tolist() for row in rows]
+        tree = PrefixTree.of([*sequences] if any(sequences) else [*sequences, [0]])
 
         # Each distinct pair of a node and the token after it goes through the output head once.
         # The first pair is a stand-in for the places that are not scored.
         pairs = {(0, _UNSCORED): 0}
-        places = [[0] * (len(row) - 1) for row in ids]
-        for row, kept, path in zip(rows, columns, tree.paths, strict=False):
-            for at, node in zip(kept, path, strict=True):
-                if (label := labels[row][at + 1]) != _UNSCORED:
-                    places[row][at] = pairs.setdefault((node, label), len(pairs))
+        places = torch.zeros_like(scored, dtype=torch.long)
+        for row, path in zip(rows, tree.paths, strict=False):
+            wanted = scored[row] & is_read[row]
+            nodes = [path[depth] for depth in wanted[is_read[row]].nonzero()[:, 0].tolist()]
+            found = zip(nodes, labels[row, 1:][wanted].tolist(), strict=True)
+            places[row, wanted] = places.new_tensor(
+                [pairs.setdefault(p, len(pairs)) for p in found]
+            )
 
         device = inputs["input_ids"].device
         read_nodes, targets = torch.tensor(list(pairs), device=device).unbind(1)
@@ -108,7 +110,7 @@ class SharedScoring:
 
         # Again, since any other attention would silently let every token see the whole row.
         attention.use_tree_attention(model.config)
-        with model.base_model.register_forward_hook(keep_read_nodes):
+        with model.base_model.register_forward_hook(keep_read_nodes), _tiles_for(device):
             output = self._padded_forward(
                 model,
                 **attention.packed_inputs(
@@ -117,8 +119,19 @@ class SharedScoring:
                 shift_labels=targets[None],
                 fused_lm_head=True,
             )
-        index = torch.tensor(places, device=device)
+        index = places.to(device)
         return {name: _spread(output[name][0], index) for name in _PER_TOKEN if name in output}
+
+
+@contextmanager
+def _tiles_for(device: torch.device) -> Iterator[None]:
+    """TRL's head passes over a tile of logits many times, so on a CPU it should fit the cache."""
+    usual = trl_utils._CHUNKED_LOGPROB_CHUNK_SIZE
+    trl_utils._CHUNKED_LOGPROB_CHUNK_SIZE = _CPU_TILE if device.type == "cpu" else usual
+    try:
+        yield
+    finally:
+        trl_utils._CHUNKED_LOGPROB_CHUNK_SIZE = usual
 
 
 def _spread(values: Tensor, index: Tensor) -> Tensor:

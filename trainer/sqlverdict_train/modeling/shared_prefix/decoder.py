@@ -1,0 +1,102 @@
+"""One pass of a Llama or Qwen decoder without gradients, in as few calls as it allows.
+
+With a token or two for each row, most of the time in Transformers' own `forward` goes on Python
+and on launching small kernels.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from sqlverdict_train.modeling.shared_prefix.attention import Layout
+
+Step = Callable[[Tensor], Tensor]
+
+# Up to this many rows, a CPU multiplies faster with the weights as the left operand.
+_FEW_ROWS = 128
+
+
+class Decoder:
+    """Holds views of `model`'s weights and its adapters' modules, so it serves one generation."""
+
+    def __init__(self, model: Any) -> None:
+        decoder = model.get_decoder()
+        self._embed, self._rotary = decoder.embed_tokens, decoder.rotary_emb
+        self._layers = [_Layer(layer) for layer in decoder.layers]
+        self._norm, self._head = _norm(decoder.norm), _linear(model.get_output_embeddings())
+
+    def logits(
+        self, tokens: Tensor, positions: Tensor, layout: Layout, read: Tensor | None = None
+    ) -> Tensor:
+        """For each of `tokens`, or for those at the places `read`."""
+        states = self._embed(tokens)
+        cos, sin = (x[0, :, None] for x in self._rotary(states, positions[None]))
+        # With this sign, rotating a head's halves is a roll.
+        sin[..., : sin.size(-1) // 2].neg_()
+        for layer in self._layers:
+            states = layer(states, cos, sin, layout)
+        return self._head(self._norm(states if read is None else states[read])).float()
+
+
+class _Layer:
+    def __init__(self, layer: Any) -> None:
+        attention, mlp = layer.self_attn, layer.mlp
+        self._number, self._scale = attention.layer_idx, attention.scaling
+        self._head_size = attention.head_dim
+        self._before_attention = _norm(layer.input_layernorm)
+        self._before_mlp = _norm(layer.post_attention_layernorm)
+        self._query, self._key, self._value, self._output = (
+            _linear(getattr(attention, f"{name}_proj")) for name in "qkvo"
+        )
+        self._gate, self._up, self._down = map(_linear, (mlp.gate_proj, mlp.up_proj, mlp.down_proj))
+        self._activate = mlp.act_fn.forward
+        self._head_norms = [
+            _norm(getattr(attention, name))
+            for name in ("q_norm", "k_norm")
+            if hasattr(attention, name)
+        ]
+
+    def __call__(self, states: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
+        normed, heads = self._before_attention(states), (len(states), -1, self._head_size)
+        query, key = self._query(normed).view(heads), self._key(normed).view(heads)
+        if self._head_norms:
+            query, key = self._head_norms[0](query), self._head_norms[1](key)
+        both = torch.cat([query, key], dim=1)
+        both = torch.addcmul(both * cos, both.roll(self._head_size // 2, -1), sin)
+        query, key = both.transpose(0, 1)[None].tensor_split([query.size(1)], dim=1)
+        value = self._value(normed).view(heads).transpose(0, 1)[None]
+        mixed = layout.attend(self._number, query, key, value, scale=self._scale)
+        states = states + self._output(mixed.reshape(len(states), -1))
+        normed = self._before_mlp(states)
+        return states + self._down(self._activate(self._gate(normed)) * self._up(normed))
+
+
+def _is_plain(module: nn.Module) -> bool:
+    return not (module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+
+
+def _norm(module: Any) -> Step:
+    if not (type(module).__name__.endswith("RMSNorm") and _is_plain(module)):
+        return partial(module)
+    weight, epsilon = module.weight, module.variance_epsilon
+    return lambda x: torch.rms_norm(x.to(weight.dtype), weight.shape, weight, epsilon)
+
+
+def _linear(module: Any) -> Step:
+    """An adapter, or a layer that someone has hooked, is called as the module that it is."""
+    if type(module) is not nn.Linear or not _is_plain(module):
+        return partial(module)
+    weight, bias = module.weight, module.bias
+    if not weight.is_cpu or weight.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+        return partial(nn.functional.linear, weight=weight, bias=bias)
+
+    def multiply(x: Tensor) -> Tensor:
+        if len(x) > _FEW_ROWS:
+            return nn.functional.linear(x, weight, bias)
+        product = torch.mm(weight, x.T).T.contiguous()
+        return product if bias is None else product.add_(bias)
+
+    return multiply
