@@ -22,6 +22,8 @@ class Start(NamedTuple):
     roots: list[str]
     #: The fields of `Limits`.
     limits: dict[str, Any]
+    #: The scripts that failed to build at start, as the engine describes them.
+    script_faults: Sequence[Any] = ()
 
 
 class Task(NamedTuple):
@@ -167,10 +169,12 @@ _BY_NAME: dict[str, AnyOperation] = {
 
 
 class Turn(NamedTuple):
-    """A worker's answer to a request: packed replies to its first items, or else a bug's trace."""
+    """A worker's answer to a request: packed replies to its first items, or why it has none."""
 
     replies: list[tuple[bool, tuple[Any, ...]]]
     traceback: str | None = None
+    #: A fault of the machine, in words for the client.
+    outage: str | None = None
 
 
 def unpack_request(packed: Any) -> tuple[AnyOperation, Any, list[Any]]:

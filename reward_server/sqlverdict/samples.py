@@ -3,7 +3,8 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from sqlverdict.engines.sqlite.scripts import build_database
+from sqlverdict.engines.limits import BuildLimits
+from sqlverdict.engines.sqlite.scripts import DEFAULT_LIMITS, build_database
 from sqlverdict.errors import InputError
 
 SPLITS = ("train", "validation", "test", "test_unseen")
@@ -15,9 +16,9 @@ def sample_tasks(split: str) -> Path:
     return _bundle() / "data" / "shop" / f"{split}.jsonl"
 
 
-def sample_databases() -> list[Path]:
+def sample_databases(limits: BuildLimits = DEFAULT_LIMITS) -> list[Path]:
     """The sample databases as SQLite files, built on first use."""
-    return [build_database(script) for script in sorted((_bundle() / "db").glob("*.sql"))]
+    return [build_database(script, limits) for script in sorted((_bundle() / "db").glob("*.sql"))]
 
 
 def _bundle() -> Path:

@@ -9,8 +9,10 @@ from typing import Any
 
 from sqlverdict import messages, protocol
 from sqlverdict.answer import printable
+from sqlverdict.engines.shortages import describe
 from sqlverdict.engines.sqlite.catalog import Catalog
-from sqlverdict.errors import DatabaseError, UnknownDatabaseError
+from sqlverdict.engines.sqlite.scripts import Builds
+from sqlverdict.errors import DatabaseError, ServiceError, UnknownDatabaseError
 from sqlverdict.protocol.scores import Scores
 from sqlverdict.samples import sample_databases
 from sqlverdict.settings import VerifierSettings
@@ -23,11 +25,22 @@ Json = dict[str, Any]
 class Service:
     def __init__(self, databases: Sequence[Path], settings: VerifierSettings) -> None:
         """No databases means the bundled samples. Raises InputError for a bad path."""
-        roots = [path.expanduser().absolute() for path in databases] or sample_databases()
-        self.database_count = Catalog(roots, follow_symlinks=settings.follow_symlinks).check()
+        limits = settings.limits()
+        builds = Builds(limits.for_builds)
+        try:
+            roots = [path.expanduser().absolute() for path in databases]
+            roots = roots or sample_databases(limits.for_builds)
+            catalog = Catalog(roots, follow_symlinks=limits.follow_symlinks, builds=builds)
+            self.database_count = catalog.check()
+        except OSError as error:
+            raise ServiceError(f"the databases cannot be read: {describe(error)}") from None
         self._max_execute_mb = settings.max_execute_mb
         self.pool = Pool(
-            roots, settings.limits(), workers=settings.workers, stall_limit_s=settings.stall_limit_s
+            roots,
+            limits,
+            workers=settings.workers,
+            stall_limit_s=settings.stall_limit_s,
+            script_faults=builds.faults(),
         )
 
     async def reward(self, request: protocol.RewardRequest, client: Hashable) -> Json:

@@ -64,6 +64,24 @@ class VerifierSettings(BaseSettings):
     cache_mb: int = Field(64, ge=0, description="Cached gold results and verdicts, per worker.")
     variant_cache_mb: int = Field(128, ge=1, description="Cached database variants, per worker.")
     max_open_databases: int = Field(128, ge=1, description="Open database files, per worker.")
+    max_build_s: float | None = Field(
+        None,
+        gt=0,
+        le=1e6,
+        description="Seconds to build a `.sql` script. By default 60, and 2 more per MB of script.",
+    )
+    max_build_memory_mb: int | None = Field(
+        None,
+        ge=64,
+        le=1 << 30,
+        description="Memory to build a script. By default 512, and 16 more per MB of script.",
+    )
+    max_build_file_mb: int | None = Field(
+        None,
+        ge=1,
+        le=1 << 30,
+        description="Size of a built database. By default 4096, and 10 more per MB of script.",
+    )
     now: datetime = Field(
         datetime(2026, 1, 1, tzinfo=UTC),
         description="The time that SQL sees as 'now' (ISO 8601; UTC unless it names a zone).",
@@ -113,8 +131,20 @@ class ServerSettings(VerifierSettings):
     max_queued_mb: int = Field(
         256, ge=1, description="Size of all unanswered requests; beyond it, 503."
     )
+    max_header_kb: int = Field(
+        64, ge=1, description="Size of a request's URL and headers; beyond it, 414 or 431."
+    )
+    max_connections: int = Field(
+        16_384, ge=2, description="Open connections; beyond it, an idle one is closed, or 503."
+    )
+    header_timeout_s: float = Field(
+        30.0, gt=0, description="Seconds that a request's headers may take to arrive; then 408."
+    )
     body_timeout_s: float = Field(
-        60.0, gt=0, description="Seconds that a request's body may take to arrive; then 408."
+        60.0,
+        gt=0,
+        description="Seconds that a body, or the reading of a reply, may stall or lag behind "
+        "1 KB a second; then 408.",
     )
     drain_s: int = Field(
         100, ge=0, description="Seconds that SIGTERM waits for unanswered requests."

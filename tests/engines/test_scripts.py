@@ -10,10 +10,10 @@ from contextlib import closing
 import apsw
 import pytest
 
-from sqlverdict.engines.sqlite import scripts as running
+from sqlverdict.engines.sqlite.build_process import BuildProcess
 from sqlverdict.engines.sqlite.scripts import Builds, build_database
 from sqlverdict.errors import DatabaseError
-from tests.databases import ENDLESS, LIBRARY, build, contents, holding
+from tests.databases import LIBRARY, build, contents, holding
 
 TABLE = "CREATE TABLE t (x);\n"
 SCRIPT = f"-- it's; a note\n{TABLE}INSERT INTO t VALUES ('é; 李'), ('two\nlines'), (\"old\")\n"
@@ -119,13 +119,11 @@ def test_dumps(write, tmp_path):
         (f"{TABLE}\0", "line 2: it holds a NUL"),
         (f"{TABLE}INSERT INTO t VALUES ('é');".encode("cp1252"), "line 2: the text is not UTF-8"),
         (f"{TABLE}SELECT 1".encode("utf-16")[:-1], "line 2: the text is not valid UTF-16"),
-        (f"{TABLE}{ENDLESS};", "line 2: the script does not seem to end"),
         ("SELECT 1;", "creates no table"),
         ("", "creates no table"),
     ],
 )
-def test_a_broken_script_names_file_line_and_cause(write, cache, monkeypatch, content, message):
-    monkeypatch.setattr(running, "_BASE_STEPS", 500_000)
+def test_a_broken_script_names_file_line_and_cause(write, cache, content, message):
     script = write(content)
     with pytest.raises(DatabaseError, match=f"{re.escape(str(script))},? {message}") as caught:
         build_database(script)
@@ -177,16 +175,16 @@ def test_built_once_by_many_and_again_after_a_change(write, cache):
     assert files(script.parent) == [script]
 
 
-def test_a_build_that_finishes_second_leaves_the_first_in_place(write, cache, monkeypatch):
-    script, run_script, first = write(SCRIPT), running.run_script, []
+def test_a_build_that_finishes_second_leaves_the_first_in_place(write, cache):
+    script, first = write(SCRIPT), []
 
-    def overtaken(*arguments):
-        monkeypatch.setattr(running, "run_script", run_script)
-        first.append(build_database(script).stat().st_ino)
-        run_script(*arguments)
+    class Overtaken(BuildProcess):
+        def build(self, order):
+            first.append(build_database(script).stat().st_ino)
+            return super().build(order)
 
-    monkeypatch.setattr(running, "run_script", overtaken)
-    assert [build_database(script).stat().st_ino] == first
+    with closing(Overtaken()) as process:
+        assert [build_database(script, process=process).stat().st_ino] == first
     assert len(files(cache)) == 1
 
 

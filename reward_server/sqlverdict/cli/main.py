@@ -13,12 +13,13 @@ from sqlverdict.cli.audit import audit
 from sqlverdict.cli.options import Compare, Databases, KeepDistinct, Server, open_scorer
 from sqlverdict.cli.output import print_note, print_result
 from sqlverdict.cli.score import score
-from sqlverdict.errors import InputError, SqlVerdictError
+from sqlverdict.engines.shortages import describe, is_shortage
+from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
 from sqlverdict.parent_death import die_when_stdin_closes
 from sqlverdict.settings import ENV_PREFIX, ServerSettings
 from sqlverdict.verdict import CompareMode
 
-_METAVARS: dict[object, str] = {int: "N", float: "X"}
+_METAVARS: dict[object, str] = {int: "N", int | None: "N", float: "X", float | None: "X"}
 
 
 def serve(
@@ -132,3 +133,8 @@ def main() -> None:
     except SqlVerdictError as error:
         print_note(f"error: {error}")
         sys.exit(error.exit_status)
+    except (MemoryError, OSError) as error:
+        if not is_shortage(error):
+            raise
+        print_note(f"error: {describe(error)}")
+        sys.exit(ServiceError.exit_status)

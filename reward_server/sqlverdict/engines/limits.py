@@ -36,6 +36,22 @@ class Budget(NamedTuple):
     extra_cpu_s: float = 0
 
 
+class BuildLimits(NamedTuple):
+    """What building a database from a script may spend. None grows with the script."""
+
+    seconds: float | None = None
+    memory_mb: int | None = None
+    file_mb: int | None = None
+
+    def for_script(self, size_bytes: int) -> tuple[float, int, int]:
+        size_mb = size_bytes / MEGABYTE
+        return (
+            self.seconds or 60 + int(2 * size_mb),
+            self.memory_mb or 512 + int(16 * size_mb),
+            self.file_mb or 4096 + int(10 * size_mb),
+        )
+
+
 @dataclass(frozen=True)
 class Limits:
     """Each field is described in `sqlverdict.settings`."""
@@ -54,6 +70,13 @@ class Limits:
     max_open_databases: int
     follow_symlinks: bool
     now_unix_s: float
+    max_build_s: float | None = None
+    max_build_memory_mb: int | None = None
+    max_build_file_mb: int | None = None
+
+    @property
+    def for_builds(self) -> BuildLimits:
+        return BuildLimits(self.max_build_s, self.max_build_memory_mb, self.max_build_file_mb)
 
     @property
     def gold_budget(self) -> Budget:

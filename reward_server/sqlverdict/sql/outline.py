@@ -24,7 +24,7 @@ COMPOUNDS = frozenset({TokenType.UNION, TokenType.INTERSECT, TokenType.EXCEPT})
 BODIES = frozenset({TokenType.SELECT, TokenType.VALUES})
 
 #: Raises SqlglotError.
-tokenize = SQLite().tokenizer().tokenize
+_TOKENIZER = SQLite().tokenizer()
 
 _DEEPEST = 32
 _NOT_IN_A_WRAPPER = COMPOUNDS | {TokenType.GROUP_BY, TokenType.HAVING, TokenType.JOIN}
@@ -343,3 +343,13 @@ def _has_outer_order_by(sql: str) -> bool:
         if found[1] and depth == 0:
             return True
     return False
+
+
+def tokenize(sql: str) -> list[Token]:
+    try:
+        return _TOKENIZER.tokenize(sql)
+    except SqlglotError as error:
+        # sqlglot wraps every error, and a query that it cannot read counts as unordered.
+        if isinstance(error.__cause__, MemoryError):
+            raise MemoryError from None
+        raise

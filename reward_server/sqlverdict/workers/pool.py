@@ -7,13 +7,15 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from sqlverdict.answer import OUT_OF_TIME, describe_gold_failure
-from sqlverdict.engines.limits import MEGABYTE, Limits, Phase
+from sqlverdict.engines.limits import MEGABYTE, NO_ITEM, Limits, Phase
+from sqlverdict.engines.shortages import CURED_BY_RESTART, describe, shortage_of
 from sqlverdict.errors import ServiceError
-from sqlverdict.messages import Fault, Item, Operation, Options, Reply, Turn
+from sqlverdict.messages import Fault, Item, Operation, Options, Reply, Start, Turn
 from sqlverdict.verdict import Cause, Status
 from sqlverdict.workers.process import WorkerProcess, shared_file
 from sqlverdict.workers.scheduler import Entry, Job, Scheduler
@@ -24,6 +26,7 @@ _CRASHES = {-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGABRT, -signal.SIGILL, -s
 # A crash is the item's own doing only if it happens again and again.
 _CRASHES_TO_BLAME = 3
 _DEATHS_TO_GIVE_UP = 20
+_SHORTAGES_TO_GIVE_UP = 3
 _WATCH_EVERY_S = 0.25
 _RESTART_PAUSE_S = 1.0
 _NOT_OPEN = -1
@@ -38,9 +41,16 @@ class _Assignment:
 
 class Pool:
     def __init__(
-        self, roots: Sequence[Path], limits: Limits, *, workers: int, stall_limit_s: float
+        self,
+        roots: Sequence[Path],
+        limits: Limits,
+        *,
+        workers: int,
+        stall_limit_s: float,
+        script_faults: Sequence[Any] = (),
     ) -> None:
-        self._roots = roots
+        self._start = Start(list(map(str, roots)), asdict(limits), script_faults)
+        self._spawning = asyncio.Lock()
         self._limits = limits
         self._size = workers
         self._stall_limit_s = stall_limit_s
@@ -64,7 +74,10 @@ class Pool:
     async def start(self) -> None:
         # Half of each worker's share; it keeps the other half in a form that is ready to use.
         size = self._size * self._limits.variant_cache_mb * MEGABYTE // 2
-        self._cache_fd = shared_file("variants", size)
+        try:
+            self._cache_fd = shared_file("variants", size)
+        except OSError as failure:
+            raise ServiceError(f"the workers cannot be started: {describe(failure)}") from None
         starts = (self._start_worker() for _ in range(self._size))
         started = await asyncio.gather(*starts, return_exceptions=True)
         self._workers = {worker: None for worker in started if isinstance(worker, WorkerProcess)}
@@ -126,7 +139,7 @@ class Pool:
             self._failed_starts = 0
 
     async def _start_worker(self) -> WorkerProcess:
-        return await WorkerProcess.start(self._roots, self._limits, self._cache_fd)
+        return await WorkerProcess.start(self._start, self._cache_fd, self._spawning)
 
     async def _replacement(self) -> WorkerProcess:
         while True:
@@ -153,6 +166,11 @@ class Pool:
                 turn = Turn(*await worker.ask(first.operation.pack_request(first.options, items)))
             except (EOFError, OSError):
                 return  # `_keep` learns how it died
+            except MemoryError as shortage:
+                for job, _ in entries:
+                    job.fail(ServiceError(f"the server ran short: {describe(shortage)}"))
+                worker.kill()  # half of a message may be left in the socket
+                return
             self._workers[worker] = None
             # A turn ends with its slowest item, if one was slow.
             at, _ = worker.position()
@@ -161,6 +179,9 @@ class Pool:
                 log.error("a worker failed:\n%s", turn.traceback)
                 error = turn.traceback.splitlines()[-1]
                 entries[at][0].fail(ServiceError(f"internal error: {error!a}"))
+            elif turn.outage:
+                log.error("%s", turn.outage)
+                entries[at][0].fail(ServiceError(turn.outage))
             for position, answer in enumerate(first.operation.unpack_replies(turn.replies)):
                 if entry := assignment.entries.pop(position, None):
                     entry[0].answer(entry[1], answer)
@@ -169,6 +190,8 @@ class Pool:
     def _settle(self, assignment: _Assignment, status: int, at: int, phase: Phase) -> None:
         """Charge the death to the one item that caused it, if any did, and redo the others."""
         self._scheduler.put_back(list(assignment.entries.values()))
+        if status in CURED_BY_RESTART and at == NO_ITEM:
+            at = min(assignment.entries, default=at)  # it had no room for the request itself
         if at not in assignment.entries:
             return
         job, culprit = assignment.entries[at]
@@ -182,6 +205,12 @@ class Pool:
         elif status in _CRASHES and deaths >= _CRASHES_TO_BLAME:
             verdict, detail = Status.ERROR, f"it crashes SQLite ({signal.Signals(-status).name})"
             cause = None
+        elif status in CURED_BY_RESTART:
+            shortage = f"a worker ran short: {describe(shortage_of(status))}"
+            log.error("%s", shortage)
+            if deaths >= _SHORTAGES_TO_GIVE_UP:
+                job.fail(ServiceError(shortage))
+            return
         else:
             log.warning("a worker ended with status %d; its work will be redone", status)
             if deaths >= _DEATHS_TO_GIVE_UP:

@@ -2,20 +2,19 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import mmap
 import os
+import resource
 import socket
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Self
 
 import psutil
 
-from sqlverdict.engines.limits import NO_ITEM, NOTE, Limits, Phase
+from sqlverdict.engines.limits import NO_ITEM, NOTE, Phase
+from sqlverdict.engines.shortages import describe
 from sqlverdict.errors import ServiceError
 from sqlverdict.messages import LENGTH, Start, decode, encode
 
@@ -32,18 +31,22 @@ class WorkerProcess:
         self._process = process
         self._reader, self._writer = streams
         self._note = note
-        self._cpu_s = 0.0
+        #: Its own and its children's.
+        self._cpu_s = (0.0, 0.0)
         self._progressed_at: float | None = None
 
     @classmethod
-    async def start(cls, roots: Sequence[Path], limits: Limits, cache_fd: int) -> Self:
+    async def start(cls, start: Start, cache_fd: int, spawning: asyncio.Lock) -> Self:
         try:
-            worker = await cls._spawn(cache_fd)
-        except OSError as error:
-            raise ServiceError(f"a worker process could not be started: {error}") from None
+            # One at a time, as each takes several descriptors for a moment.
+            async with spawning:
+                worker = await cls._spawn(cache_fd)
+        except (OSError, MemoryError) as error:
+            cause = describe(error)
+            raise ServiceError(f"a worker process could not be started: {cause}") from None
         try:
             async with asyncio.timeout(_START_LIMIT_S):
-                await worker.ask(tuple(Start(list(map(str, roots)), dataclasses.asdict(limits))))
+                await worker.ask(tuple(start))
         except BaseException as error:
             status = await worker.close()
             if isinstance(error, EOFError | OSError):
@@ -56,6 +59,7 @@ class WorkerProcess:
         with contextlib.ExitStack() as handed_over:
             note_fd = shared_file("note", NOTE.size)
             handed_over.callback(os.close, note_fd)
+            note = mmap.mmap(note_fd, NOTE.size)
             ours, theirs = socket.socketpair()
             handed_over.enter_context(theirs)
             streams = await asyncio.open_unix_connection(sock=ours, limit=1 << 20)
@@ -72,7 +76,7 @@ class WorkerProcess:
             except BaseException:
                 streams[1].close()
                 raise
-            return cls(process, streams, mmap.mmap(note_fd, NOTE.size))
+            return cls(process, streams, note)
 
     async def ask(self, request: object) -> Any:
         """Raises EOFError or OSError if the worker dies first."""
@@ -93,11 +97,17 @@ class WorkerProcess:
         """How long it has had work and used no CPU. A busy machine does not count against it."""
         if self._progressed_at is None:
             return 0.0
-        with contextlib.suppress(psutil.Error):
-            times = psutil.Process(self._process.pid).cpu_times()
-            if times.user + times.system != self._cpu_s:
-                self._cpu_s = times.user + times.system
-                self._progressed_at = time.monotonic()
+        try:
+            process = psutil.Process(self._process.pid)
+            cpu_s = sum(process.cpu_times()[:2])
+            if cpu_s == self._cpu_s[0]:  # it may be waiting for the child that builds a script
+                used = cpu_s, sum(sum(child.cpu_times()[:2]) for child in process.children())
+            else:
+                used = cpu_s, 0.0
+        except (psutil.Error, OSError):
+            return 0.0  # it has just ended, or we have no descriptor to look with
+        if used != self._cpu_s:
+            self._cpu_s, self._progressed_at = used, time.monotonic()
         return time.monotonic() - self._progressed_at
 
     def kill(self) -> None:
@@ -120,7 +130,9 @@ def shared_file(name: str, size: int) -> int:
     else:
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
-    os.ftruncate(descriptor, size)
+    # `ulimit -f` holds for files in memory too.
+    most, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    os.ftruncate(descriptor, size if most == resource.RLIM_INFINITY else min(size, most))
     return descriptor
 
 

@@ -1,10 +1,10 @@
 """A worker process: `python -m sqlverdict.workers.worker SOCKET_FD NOTE_FD CACHE_FD`."""
 
 import contextlib
+import errno
 import gc
 import mmap
-import resource
-import signal
+import os
 import socket
 import sys
 import traceback
@@ -14,14 +14,17 @@ from typing import Any
 
 from sqlverdict.caches import SharedCache
 from sqlverdict.engines.limits import NOTE, CpuTimer, Limits
+from sqlverdict.engines.shortages import CURED_BY_RESTART, describe, is_shortage
 from sqlverdict.engines.sqlite.engine import SqliteEngine
+from sqlverdict.errors import ServiceError
 from sqlverdict.messages import LENGTH, Start, Turn, decode, encode, pack_replies, unpack_request
-from sqlverdict.parent_death import die_when_stdin_closes
+from sqlverdict.parent_death import die_when_stdin_closes, prepare_child
 from sqlverdict.workers.operations import Operations
 
 
 def main(socket_fd: int, note_fd: int, cache_fd: int) -> None:
-    _prepare_process()
+    die_when_stdin_closes()
+    prepare_child()
     pool = socket.socket(fileno=socket_fd)
     pool.setblocking(True)
     incoming = pool.makefile("rb")
@@ -29,7 +32,8 @@ def main(socket_fd: int, note_fd: int, cache_fd: int) -> None:
     limits = Limits(**start.limits)
     timer = CpuTimer(mmap.mmap(note_fd, NOTE.size), limits.max_cpu_s)
     shared = SharedCache(mmap.mmap(cache_fd, 0))
-    engine = SqliteEngine([Path(root) for root in start.roots], limits, timer, shared)
+    roots = [Path(root) for root in start.roots]
+    engine = SqliteEngine(roots, limits, timer, shared, start.script_faults)
     operations = Operations(engine, limits, timer)
     # Rows hold no cycles, and the collector would walk every cached one again and again.
     gc.freeze()
@@ -39,22 +43,22 @@ def main(socket_fd: int, note_fd: int, cache_fd: int) -> None:
         request = _receive(incoming)
         try:
             reply = encode(tuple(Turn(pack_replies(operations.perform(*unpack_request(request))))))
-        except Exception:
-            # Our own bug, which must become a 5xx and not a reward.
-            reply = encode(tuple(Turn([], traceback.format_exc())))
+        except MemoryError:
+            raise
+        except Exception as error:
+            reply = encode(tuple(_report(error)))
         pool.sendall(reply)
 
 
-def _prepare_process() -> None:
-    die_when_stdin_closes()
-    # A parent that ignored or blocked the signal would have handed that down.
-    signal.signal(signal.SIGPROF, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGPROF})
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    # When memory runs out, Linux should take a worker and leave the server.
-    with contextlib.suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
+def _report(error: Exception) -> Turn:
+    """Whatever it is, it must become a 5xx and not a reward."""
+    if isinstance(error, ServiceError):
+        return Turn([], outage=str(error))
+    if isinstance(error, OSError) and is_shortage(error):
+        if error.errno in CURED_BY_RESTART:
+            raise error
+        return Turn([], outage=f"a database cannot be read: {describe(error)}")
+    return Turn([], traceback.format_exc())
 
 
 def _receive(incoming: BufferedReader) -> Any:
@@ -65,5 +69,13 @@ def _receive(incoming: BufferedReader) -> Any:
 
 
 if __name__ == "__main__":
-    with contextlib.suppress(EOFError, ConnectionError):
-        main(*map(int, sys.argv[1:]))
+    # What a shortage cut off may have left a cache half made. A fresh worker redoes the work.
+    try:
+        with contextlib.suppress(EOFError, ConnectionError):
+            main(*map(int, sys.argv[1:]))
+    except MemoryError:
+        os._exit(errno.ENOMEM)
+    except OSError as failure:
+        if failure.errno in CURED_BY_RESTART:
+            os._exit(failure.errno)
+        raise

@@ -4,14 +4,16 @@ import difflib
 import heapq
 import logging
 import os
+import stat
 from collections.abc import Iterator, Sequence
 from os.path import commonprefix
 from pathlib import Path
 
 from cachetools.func import ttl_cache
 
-from sqlverdict.engines.sqlite.scripts import Builds, creates_tables, is_script
-from sqlverdict.errors import DatabaseError, InputError, UnknownDatabaseError
+from sqlverdict.engines.shortages import raise_if_shortage
+from sqlverdict.engines.sqlite.scripts import Builds, NoCacheError, creates_tables, is_script
+from sqlverdict.errors import DatabaseError, InputError, ServiceError, UnknownDatabaseError
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +26,12 @@ _LEADS_OUT = (
 
 _MOST_NAMES_COMPARED = 1000
 _SUGGESTIONS_LAST_S = 2.0
-# Path.is_file raises on a name that is too long and on a folder that is closed to us.
-_is_file = os.path.isfile
 
 
 class Catalog:
-    def __init__(self, roots: Sequence[Path], *, follow_symlinks: bool = False) -> None:
+    def __init__(
+        self, roots: Sequence[Path], *, follow_symlinks: bool = False, builds: Builds | None = None
+    ) -> None:
         roots = list(dict.fromkeys(root.absolute() for root in roots))
         # Not resolved: a link to a folder may be pointed at a newer one while we serve.
         self._folders = [root for root in roots if root.is_dir()]
@@ -38,7 +40,7 @@ class Catalog:
         # A batch may name one unknown database thousands of times.
         self._recent_names = ttl_cache(1, _SUGGESTIONS_LAST_S)(self.names)
         self._recent_advice = ttl_cache(1024, _SUGGESTIONS_LAST_S)(self._advice)
-        self._builds = Builds()
+        self._builds = builds or Builds()
 
     def check(self) -> int:
         """Refuse a configuration that cannot be what was meant, and build the scripts.
@@ -58,15 +60,18 @@ class Catalog:
             first = seen.setdefault(name, path)
             if first != path and not first.samefile(path):
                 raise InputError(_name_clash(first, path))
-        for file in self._files:
-            self.sqlite_file(file)
         scripts = sorted(self._script_names() - seen.keys())
         failures = []
-        for name in scripts:
-            try:
-                self.sqlite_file(self.find(name))
-            except DatabaseError as error:
-                failures.append(error)
+        with self._builds.in_one_process():
+            for file in self._files:
+                self.sqlite_file(file)
+            for name in scripts:
+                try:
+                    self.sqlite_file(self.find(name))
+                except NoCacheError:
+                    raise
+                except DatabaseError as error:
+                    failures.append(error)
         # Like a corrupt file, a stray script in a folder must not take the others with it.
         if failures and len(failures) == len(seen) + len(scripts):
             raise failures[0]
@@ -75,6 +80,7 @@ class Catalog:
         return len(seen) + len(scripts)
 
     def names(self) -> list[str]:
+        self._require_roots()
         return sorted({name for name, _ in self._entries()} | self._script_names())
 
     def find(self, db_id: str) -> Path:
@@ -92,6 +98,7 @@ class Catalog:
                     raise UnknownDatabaseError(f"database {db_id!r} {_LEADS_OUT}")
             if script := self._find_script(db_id):
                 return script
+        self._require_roots()
         name = db_id[:_LONGEST_NAME]
         raise UnknownDatabaseError(f"no database is named {name!r}; {self._recent_advice(name)}")
 
@@ -108,6 +115,16 @@ class Catalog:
             for other in sorted(_children(path.parent))
             if other != path and self._is_database(other)
         ]
+
+    def _require_roots(self) -> None:
+        """With one gone, as when a disk is unmounted, nobody can say which names are unknown."""
+        gone = [file for file in self._files if not _is_file(file)]
+        gone += [folder for folder in self._folders if not os.access(folder, os.R_OK | os.X_OK)]
+        if gone:
+            # A worker that started while a folder was away has taken it for a file.
+            self._folders += [root for root in self._files if root.is_dir()]
+            self._files = [root for root in self._files if root not in self._folders]
+            raise ServiceError(f"--db {gone[0]} has gone or cannot be read; put it back")
 
     def _entries(self) -> Iterator[tuple[str, Path]]:
         """All but the folders' scripts, which give way to these."""
@@ -204,8 +221,18 @@ def _flat(folder: Path, name: str) -> list[Path]:
     return [folder / f"{name}{suffix}" for suffix in SUFFIXES]
 
 
+def _is_file(path: Path) -> bool:
+    """Path.is_file raises on a name that is too long and on a folder that is closed to us."""
+    try:
+        return stat.S_ISREG(path.stat().st_mode)
+    except OSError as error:
+        raise_if_shortage(error)
+        return False
+
+
 def _children(folder: Path) -> list[Path]:
     try:
         return list(folder.iterdir())
-    except OSError:
+    except OSError as error:
+        raise_if_shortage(error)
         return []

@@ -1,6 +1,7 @@
 """A SQLite file at one moment, and a connection to it that can only read, with a pinned clock."""
 
 import contextlib
+import errno
 import os
 import re
 import time
@@ -14,6 +15,8 @@ from cachetools import TTLCache
 
 from sqlverdict.answer import QueryError
 from sqlverdict.engines.limits import MEGABYTE, Limits
+from sqlverdict.engines.shortages import raise_if_shortage, shortage_of
+from sqlverdict.engines.sqlite.heap import raise_if_starved
 from sqlverdict.errors import DatabaseError
 from sqlverdict.sql.statement import quote_name
 from sqlverdict.verdict import Cause, Status
@@ -23,8 +26,11 @@ _TICK_NS = 50_000_000
 _COARSE_TICK_NS = 2_000_000_000
 
 KEYWORDS = frozenset(apsw.keywords)
+#: Itself, and its -wal and -shm files.
+FILES_A_DATABASE = 3
 
 _READ_ONLY = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
+_SYSTEM_ERRORS = (apsw.CantOpenError, apsw.IOError, apsw.FullError)
 _UNIX_EPOCH_AS_JULIAN_MS = 210_866_760_000_000
 _LOCK_WAIT_S = 5.0
 _LOCK_POLL_S = 0.02
@@ -74,7 +80,8 @@ class Snapshot(NamedTuple):
     def is_current(self) -> bool:
         try:
             return _state(self.path, self.real_path) == self.state
-        except OSError:
+        except OSError as error:
+            raise_if_shortage(error)
             return False
 
 
@@ -83,6 +90,7 @@ def take_snapshot(path: Path) -> Snapshot:
     try:
         state = _state(str(path), real_path)
     except OSError as error:
+        raise_if_shortage(error)
         raise DatabaseError(f"{path.name} cannot be read: {error.strerror}") from None
     changed_ns = max(state[4::2])
     tick_ns = _TICK_NS if changed_ns % 1_000_000_000 else _COARSE_TICK_NS
@@ -96,7 +104,10 @@ def _state(path: str, real_path: str) -> tuple[int, ...]:
     for suffix in ("-wal", "-journal"):
         try:
             journal = os.stat(real_path + suffix)  # noqa: PTH116
-        except OSError:
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            raise_if_shortage(error)
             continue
         if journal.st_size:
             # Not ctime: SQLite, run as root, changes that merely by opening a journal.
@@ -161,8 +172,8 @@ def open_read_only(snapshot: Snapshot, limits: Limits) -> apsw.Connection:
         connection.set_busy_handler(partial(_wait_for_lock, snapshot.real_path))
         connection.execute("PRAGMA query_only = ON")
         _connect_virtual_tables(connection)
-    except (apsw.Error, UnicodeDecodeError, MemoryError) as error:
-        raise unreadable(snapshot, error) from None
+    except (apsw.Error, UnicodeDecodeError) as error:
+        raise unreadable(snapshot, error, limits) from None
     _stayed_locked.pop(snapshot.real_path, None)
     return connection
 
@@ -188,12 +199,22 @@ def data_version(connection: apsw.Connection) -> int | None:
     """A number that changes when another connection commits. None if the file cannot be read."""
     try:
         version: int = connection.execute("PRAGMA data_version").get
+    except apsw.NoMemError:
+        raise MemoryError from None
     except apsw.Error:
         return None
     return version
 
 
-def unreadable(snapshot: Snapshot, error: Exception) -> DatabaseError:
+def unreadable(snapshot: Snapshot, error: Exception, limits: Limits) -> DatabaseError:
+    """Raises MemoryError or OSError instead, if the machine is at fault and not the file."""
+    raise_if_starved(error, limits)
+    if isinstance(error, apsw.CantOpenError):
+        _require_descriptors()
+    if isinstance(error, _SYSTEM_ERRORS) and snapshot.is_current() and _is_open_to_us(snapshot):
+        if isinstance(error, apsw.FullError):
+            raise shortage_of(errno.ENOSPC)
+        raise OSError(errno.EIO, f"{snapshot.name}: {error}")
     if isinstance(error, apsw.CorruptError | apsw.NotADBError):
         cure = "replace it with a sound SQLite file"
     elif isinstance(error, apsw.BusyError | apsw.LockedError):
@@ -203,6 +224,21 @@ def unreadable(snapshot: Snapshot, error: Exception) -> DatabaseError:
     else:
         cure = "check the file and its permissions"
     return DatabaseError(f"{snapshot.name} cannot be read ({error}); {cure}")
+
+
+def _require_descriptors() -> None:
+    """SQLite does not say why it cannot open a file."""
+    with contextlib.ExitStack() as opened:
+        for _ in range(FILES_A_DATABASE):
+            opened.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+
+
+def _is_open_to_us(snapshot: Snapshot) -> bool:
+    """By its permissions. Reading through a journal may take a new file beside it."""
+    files = [Path(snapshot.real_path + suffix) for suffix in ("", "-wal", "-shm", "-journal")]
+    if snapshot.has_journal and not files[2].exists() and not os.access(files[0].parent, os.W_OK):
+        return False
+    return all(os.access(file, os.R_OK) for file in files if file.exists())
 
 
 def refusal(error: Exception) -> QueryError:

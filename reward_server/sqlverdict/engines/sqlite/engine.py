@@ -14,18 +14,26 @@ from sqlverdict.engines.sqlite import schema
 from sqlverdict.engines.sqlite.catalog import Catalog
 from sqlverdict.engines.sqlite.connection import Snapshot, take_snapshot
 from sqlverdict.engines.sqlite.sandbox import Sandbox
+from sqlverdict.engines.sqlite.scripts import Builds, Faults, NoCacheError
 from sqlverdict.engines.sqlite.variants.check import SqliteVariants
+from sqlverdict.errors import ServiceError
 
 
 class SqliteEngine(Engine[Snapshot]):
     dialect = "sqlite"
 
     def __init__(
-        self, roots: Sequence[Path], limits: Limits, timer: CpuTimer, shared: SharedCache
+        self,
+        roots: Sequence[Path],
+        limits: Limits,
+        timer: CpuTimer,
+        shared: SharedCache,
+        script_faults: Faults = (),
     ) -> None:
         self._limits = limits
         self._timer = timer
-        self._catalog = Catalog(roots, follow_symlinks=limits.follow_symlinks)
+        builds = Builds(limits.for_builds, script_faults)
+        self._catalog = Catalog(roots, follow_symlinks=limits.follow_symlinks, builds=builds)
         self._sandbox = Sandbox(limits, timer)
         self._snapshots: LRUCache[str, Snapshot] = LRUCache(4096)
         self.variants = SqliteVariants(self._sandbox, limits, shared)
@@ -47,6 +55,8 @@ class SqliteEngine(Engine[Snapshot]):
             self._timer.disarm()
             try:
                 file = self._catalog.sqlite_file(found)
+            except NoCacheError as error:
+                raise ServiceError(str(error)) from None
             finally:
                 self._timer.relax()
             main = take_snapshot(file)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import resource
 import time
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ import apsw
 from sqlverdict.answer import OUT_OF_TIME, Answer, QueryError, Row, RowFilter
 from sqlverdict.engines.limits import MEGABYTE, Budget, CpuTimer, Limits, Phase, collect
 from sqlverdict.engines.sqlite.connection import (
+    FILES_A_DATABASE,
     Authorizer,
     Clock,
     Snapshot,
@@ -21,6 +23,7 @@ from sqlverdict.engines.sqlite.connection import (
     refusal,
     unreadable,
 )
+from sqlverdict.engines.sqlite.heap import forgiving, free_heap, limit_heap, raise_if_starved
 from sqlverdict.sql.statement import quote_name, single_query
 from sqlverdict.verdict import Status
 
@@ -29,6 +32,8 @@ _STEPS_PER_CHECK = 10_000
 _GENTLE_SHARE = 0.9
 _SHORTEST_TIMER_S = 0.001  # 0 would disarm it
 _PAGE_CACHES_BYTES = 32 * MEGABYTE
+# For the worker's own files, a second connection to a database, imports and a script's builder.
+_SPARE_DESCRIPTORS = 24
 
 _FILE_FAULTS = (
     apsw.BusyError,
@@ -85,12 +90,13 @@ class Sandbox:
         self._authorizer.refusal = None
         self._authorizer.saw_recursion = self._clock.was_read = False
         self._columns = []
-        self._limit_heap()
+        limit_heap(self._limits)
         try:
             return self._fetch(connection, query, budget, phase, keep)
-        except (apsw.Error, MemoryError, UnicodeError) as error:
+        except (apsw.Error, UnicodeError) as error:
+            raise_if_starved(error, self._limits)
             if isinstance(error, _FILE_FAULTS) and isinstance(source, Snapshot):
-                raise unreadable(source, error) from None
+                raise unreadable(source, error, self._limits) from None
             raise self._blame(error, budget) from None
         finally:
             if self._confined and phase is Phase.GOLD:
@@ -135,20 +141,15 @@ class Sandbox:
         self._step_limit = self._stop_at_cpu_s = math.inf
         return data_version(known.connection) != known.data_version
 
-    def _limit_heap(self) -> None:
-        # Counted from what is in use now, so that other databases' caches cost this query nothing.
-        apsw.hard_heap_limit(apsw.memory_used() + self._limits.max_heap_mb * MEGABYTE)
-
     def _rest(self) -> None:
         """Set the limits that hold between queries."""
         if self._confined:
-            self._limit_heap()
+            limit_heap(self._limits)
             phase, cpu_s = self._confined
             spent_s = time.process_time() - self._confined_since
             self._timer.arm(phase, max(cpu_s - spent_s, _SHORTEST_TIMER_S))
         else:
-            apsw.hard_heap_limit(0)
-            apsw.soft_heap_limit(0)  # the hard limit had lowered it
+            free_heap()
             self._timer.relax()
 
     def _fetch(
@@ -225,7 +226,7 @@ class Sandbox:
             return QueryError(Status.TIMEOUT, OUT_OF_TIME)
         if isinstance(error, apsw.TooBigError):
             return QueryError(Status.LIMIT, f"a value is over {limits.max_value_mb} MB")
-        if isinstance(error, MemoryError | apsw.NoMemError | apsw.FullError):
+        if isinstance(error, apsw.NoMemError | apsw.FullError):
             return QueryError(Status.LIMIT, f"needs over {limits.max_heap_mb} MB of memory")
         if isinstance(error, apsw.BindingsError):
             return QueryError(Status.ERROR, "the query has a parameter with no value")
@@ -240,10 +241,8 @@ class Sandbox:
             return known.connection
         if known:
             self._open.pop(snapshot.path).connection.close(True)
-        while self._open and (
-            len(self._open) >= self._limits.max_open_databases
-            or apsw.memory_used() > _PAGE_CACHES_BYTES
-        ):
+        most = _most_open(self._limits)
+        while self._open and (len(self._open) >= most or apsw.memory_used() > _PAGE_CACHES_BYTES):
             self._open.popitem(last=False)[1].connection.close(True)
         connection = open_read_only(snapshot, self._limits)
         version = data_version(connection) if snapshot.has_journal else None
@@ -258,6 +257,13 @@ class Sandbox:
         connection.authorizer = self._authorizer.authorize
         connection.set_progress_handler(self._is_spent, _STEPS_PER_CHECK)
         return connection
+
+
+def _most_open(limits: Limits) -> int:
+    descriptors, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if descriptors == resource.RLIM_INFINITY:
+        return limits.max_open_databases
+    return min(limits.max_open_databases, (descriptors - _SPARE_DESCRIPTORS) // FILES_A_DATABASE)
 
 
 def _bytewise(cursor: apsw.Cursor, query: str, width: int) -> Iterator[Row]:
@@ -288,7 +294,7 @@ def crosses_more_than(rows: float, snapshot: Snapshot, query: str, limits: Limit
     `query` is running, so it has passed the authorizer, and its own connection is busy.
     """
     connection = open_read_only(snapshot, limits)
-    with contextlib.closing(connection), contextlib.suppress(apsw.Error, UnicodeError):
+    with contextlib.closing(connection), forgiving(limits), contextlib.suppress(UnicodeError):
         tables = dict(connection.execute("SELECT rootpage, tbl_name FROM sqlite_schema"))
 
         @cache

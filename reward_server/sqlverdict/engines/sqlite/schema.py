@@ -71,7 +71,7 @@ def trusted_connection(snapshot: Snapshot, limits: Limits) -> Iterator[apsw.Conn
     try:
         yield connection
     except (apsw.Error, UnicodeDecodeError) as error:
-        raise unreadable(snapshot, error) from None
+        raise unreadable(snapshot, error, limits) from None
     finally:
         connection.close(True)
 

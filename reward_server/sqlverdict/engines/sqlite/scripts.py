@@ -1,10 +1,11 @@
 """Databases that are given as `.sql` scripts.
 
-A script is run into a new SQLite file, the only file that it can reach. That file is kept in a
-cache folder, under a hash of the script's content.
+A child process runs a script into a new SQLite file, the only file that it can reach. That file is
+kept in a cache folder, under a hash of the script's content.
 """
 
 import contextlib
+import errno
 import hashlib
 import json
 import logging
@@ -14,15 +15,24 @@ import shutil
 import stat
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import apsw
 from cachetools import LRUCache
 
+from sqlverdict.engines.limits import BuildLimits
+from sqlverdict.engines.shortages import (
+    CURED_BY_RESTART,
+    describe,
+    is_shortage,
+    raise_if_shortage,
+    shortage_of,
+)
+from sqlverdict.engines.sqlite.build_process import BuildProcess, Order
 from sqlverdict.engines.sqlite.connection import Snapshot, take_snapshot
-from sqlverdict.errors import DatabaseError
-from sqlverdict.files import atomic_write
+from sqlverdict.errors import DatabaseError, ServiceError
 from sqlverdict.sql.statement import COMMENT, QUOTED, skip_filler, statement_end
 
 _SQLITE_HEADER = b"SQLite format 3\0"
@@ -38,11 +48,10 @@ _DUMP_START = re.compile(r"PRAGMA foreign_keys=OFF;\s+BEGIN TRANSACTION;")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
 _PIECE = re.compile(rf"((?:'[^']*+')++)|({COMMENT})|{QUOTED}")
 
-# Both grow with the script. They are there to end one that would never end by itself.
-_BASE_STEPS, _STEPS_PER_CHAR = 1_000_000_000, 100
-_BASE_BYTES, _BYTES_PER_CHAR = 4 << 30, 10
-_STEPS_PER_CHECK = 100_000
-_PAGE_BYTES = 4096
+_DIGEST_CHARS = 16
+DEFAULT_LIMITS = BuildLimits()
+#: Versions of scripts that cannot be built, each with the reason. Plain tuples, to be marshalled.
+Faults = Sequence[tuple[tuple[Any, ...], str]]
 
 # Settings that bear on the content. The others tune the file or the whole process.
 _PRAGMAS_OBEYED = frozenset(
@@ -59,7 +68,7 @@ _PRAGMAS_OBEYED = frozenset(
         "writable_schema",  # how a dump restores virtual tables
     }
 )
-_DISK_FAULTS = (apsw.CantOpenError, apsw.FullError, apsw.IOError)
+_MACHINE_FAULTS = (apsw.CantOpenError, apsw.FullError, apsw.IOError, apsw.NoMemError)
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +80,10 @@ class ScriptError(DatabaseError):
     def at(cls, script: Path, text: str, position: int, cause: str) -> "ScriptError":
         line = text.count("\n", 0, position) + 1
         return cls(f"{script}, line {line}: {cause}")
+
+
+class NoCacheError(DatabaseError):
+    """There is no folder to build in, which is no fault of the script."""
 
 
 def is_script(path: Path) -> bool:
@@ -123,7 +136,8 @@ def _start_of(path: Path, size: int) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(size)
-    except OSError:
+    except OSError as error:
+        raise_if_shortage(error)
         return b""
 
 
@@ -154,29 +168,32 @@ def _without_stray_bytes(script: Path, text: str) -> str:
 
 
 def run_script(script: Path, text: str, target: Path) -> None:
-    """Raises ScriptError for the script's faults and OSError for the disk's."""
+    """Into an empty file. Raises ScriptError, MemoryError, or OSError for the disk's faults."""
     try:
-        with contextlib.closing(apsw.Connection(str(target))) as connection:
+        # With no locks of SQLite's own, which on NFS would meet the one that marks a live draft.
+        opened = apsw.Connection(str(target), apsw.SQLITE_OPEN_READWRITE, "unix-none")
+        with contextlib.closing(opened) as connection:
             _run(script, text, connection)
-    except _DISK_FAULTS as error:
-        raise OSError(str(error)) from None
+    except apsw.NoMemError:
+        raise MemoryError from None
+    except apsw.FullError:
+        raise shortage_of(errno.ENOSPC) from None
+    except (apsw.CantOpenError, apsw.IOError) as error:
+        raise OSError(errno.EIO, str(error)) from None
 
 
 class _Guard:
-    def __init__(self, connection: apsw.Connection, chars: int) -> None:
+    def __init__(self, connection: apsw.Connection) -> None:
         self.refusal: str | None = None
-        self._steps_left = _BASE_STEPS + _STEPS_PER_CHAR * chars
-        most_pages = (_BASE_BYTES + _BYTES_PER_CHAR * chars) // _PAGE_BYTES
         # A draft that is cut short is thrown away, so it needs no journal on disk.
         connection.execute(
             "PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF; "
-            f"PRAGMA locking_mode = EXCLUSIVE; PRAGMA max_page_count = {most_pages}"
+            "PRAGMA locking_mode = EXCLUSIVE"
         ).fetchall()
         # Older scripts put their text in double quotes.
         connection.config(apsw.SQLITE_DBCONFIG_DQS_DML, 1)
         connection.config(apsw.SQLITE_DBCONFIG_DQS_DDL, 1)
         connection.authorizer = self._authorize
-        connection.set_progress_handler(self._is_spent, _STEPS_PER_CHECK)
 
     def _authorize(self, action: int, first: str | None, second: str | None, *_: object) -> int:
         if action == apsw.SQLITE_PRAGMA and second is not None:
@@ -189,15 +206,9 @@ class _Guard:
             self.refusal = f"{second}() is not allowed; remove it"
         return apsw.SQLITE_DENY if self.refusal else apsw.SQLITE_OK
 
-    def _is_spent(self) -> bool:
-        self._steps_left -= _STEPS_PER_CHECK
-        if self._steps_left < 0:
-            self.refusal = "the script does not seem to end; if it does, serve its SQLite file"
-        return self._steps_left < 0
-
 
 def _run(script: Path, text: str, connection: apsw.Connection) -> None:
-    guard = _Guard(connection, len(text))
+    guard = _Guard(connection)
     begun_at = 0
     for start, statement in statements(text):
         if statement.startswith("."):
@@ -208,8 +219,8 @@ def _run(script: Path, text: str, connection: apsw.Connection) -> None:
         try:
             for _ in connection.execute(statement, can_cache=False):
                 pass
-        except (apsw.Error, UnicodeDecodeError, MemoryError) as error:
-            if isinstance(error, _DISK_FAULTS):
+        except (apsw.Error, UnicodeDecodeError) as error:
+            if isinstance(error, _MACHINE_FAULTS):
                 raise
             offset = max(getattr(error, "error_offset", 0), 0)
             start += len(statement.encode()[:offset].decode(errors="ignore"))
@@ -226,21 +237,36 @@ def _cause(error: Exception) -> str:
     if isinstance(error, apsw.BindingsError):
         return "a parameter has no value"
     # One line, though SQLite quotes the whole rest of the file for an unclosed string.
-    return " ".join(str(error)[:200].split()) or "out of memory"
+    return " ".join(str(error)[:200].split())
 
 
 class Builds:
     """Follows scripts as they change, and reads or fails on each version only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: BuildLimits = DEFAULT_LIMITS, faults: Faults = ()) -> None:
+        """`faults` are those of another `Builds`, so that a slow failure is not repeated."""
+        self._limits = limits
         self._outcomes: LRUCache[Snapshot, Path | str] = LRUCache(4096)
+        self._outcomes.update((Snapshot(*version), fault) for version, fault in faults)
+        self._process: BuildProcess | None = None
+
+    def faults(self) -> Faults:
+        return [(tuple(key), fault) for key, fault in self._outcomes.items() if type(fault) is str]
+
+    @contextlib.contextmanager
+    def in_one_process(self) -> Iterator[None]:
+        try:
+            with contextlib.closing(BuildProcess()) as self._process:
+                yield
+        finally:
+            self._process = None
 
     def database(self, script: Path) -> Path:
         version = take_snapshot(script)
         outcome = self._outcomes.get(version)
         if outcome is None or (isinstance(outcome, Path) and not outcome.is_file()):
             try:
-                outcome = build_database(script)
+                outcome = build_database(script, self._limits, self._process)
                 _drop_other_versions(outcome)
             except ScriptError as error:
                 outcome = str(error)
@@ -250,30 +276,50 @@ class Builds:
         return outcome
 
 
-def build_database(script: Path) -> Path:
-    """The script as a SQLite file, built unless the cache has it. Raises DatabaseError."""
+def build_database(
+    script: Path, limits: BuildLimits = DEFAULT_LIMITS, process: BuildProcess | None = None
+) -> Path:
+    """The script as a SQLite file, built unless the cache has it.
+
+    Raises DatabaseError for the script's faults and the cache's, and ServiceError for a shortage.
+    """
+    if process is None:
+        with contextlib.closing(BuildProcess()) as own:
+            return build_database(script, limits, own)
     try:
-        content, mode = script.read_bytes(), script.stat().st_mode
+        with script.open("rb") as file:
+            name = built_name(script, hashlib.file_digest(file, "sha256").hexdigest())
+            allowed = limits.for_script(file.tell())
     except OSError as error:
-        raise DatabaseError(f"{script} cannot be read: {error.strerror}") from None
-    place = Path(_digest(os.fsencode(script.absolute())), _digest(content), f"{script.stem}.sqlite")
-    failures = []
+        kind = ServiceError if is_shortage(error) else DatabaseError
+        raise kind(f"{script} cannot be read: {describe(error)}") from None
+    place = hashlib.sha256(os.fsencode(script.absolute())).hexdigest()[:_DIGEST_CHARS]
+    failures: list[tuple[str, OSError]] = []
     try:
         for cache in _cache_folders():
             try:
-                if not (cache / place).is_file():
-                    _build(script, decode(script, content), mode, cache / place)
-                return cache / place
+                if (cache / place / name).is_file():
+                    return cache / place / name
+                draft = cache / "drafts" / uuid.uuid4().hex
+                return _build(process, Order(str(script), str(draft), str(cache / place), *allowed))
             except OSError as error:
-                failures.append(f"{cache}: {error.strerror or error}")
+                if isinstance(error, ChildProcessError) or error.errno in CURED_BY_RESTART:
+                    raise ServiceError(f"{script} cannot be built: {describe(error)}") from None
+                failures.append((f"{cache}: ", error))
                 if isinstance(error, NotADirectoryError) and os.environ.get("XDG_CACHE_HOME"):
                     break  # a typo in the variable, which its owner will want to hear of
     except OSError as error:
-        failures.append(str(error))
-    raise DatabaseError(
-        f"{script} cannot be built ({'; '.join(failures)}); "
+        failures.append(("", error))
+    causes = "; ".join(f"{where}{describe(failure)}" for where, failure in failures)
+    kind = ServiceError if any(is_shortage(failure) for _, failure in failures) else NoCacheError
+    raise kind(
+        f"{script} cannot be built ({causes}); "
         "set XDG_CACHE_HOME to a writable folder with room, or pass a SQLite file with --db"
     )
+
+
+def built_name(script: Path, sha256: str) -> Path:
+    return Path(sha256[:_DIGEST_CHARS], f"{script.stem}.sqlite")
 
 
 def _cache_folders() -> Iterator[Path]:
@@ -289,27 +335,16 @@ def _cache_folders() -> Iterator[Path]:
     yield spare
 
 
-def _build(script: Path, text: str, mode: int, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    log.info("building a database from %s", script)
-    try:
-        # Servers that start together each have a draft of their own, and never see half a file.
-        # The first to finish wins: to a worker that reads it, a replaced file has changed.
-        with atomic_write(target, target.with_name(uuid.uuid4().hex), replace=False) as draft:
-            draft.touch(0o600)
-            run_script(script, text, draft)
-            draft.chmod(mode & 0o044 | 0o600)  # no more public than the script
-    finally:
-        with contextlib.suppress(OSError):
-            target.parent.rmdir()  # if nothing came of it
+def _build(process: BuildProcess, order: Order) -> Path:
+    Path(order.draft).parent.mkdir(parents=True, exist_ok=True)
+    log.info("building a database from %s", order.script)
+    report = process.build(order)
+    if report.built:
+        return Path(report.built)
+    raise OSError(*report.error) if report.error else ScriptError(report.fault)
 
 
 def _drop_other_versions(built: Path) -> None:
-    """Those that are still being built have no SQLite file yet, and stay."""
     for other in list(built.parent.parent.glob("*/*.sqlite")):
         if other != built:
             shutil.rmtree(other.parent, ignore_errors=True)
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]

@@ -1,13 +1,14 @@
 """Audits one task's gold queries, in the worker that holds their rows."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sqlverdict.answer import Answer, QueryError, describe_gold_failure, says_something
 from sqlverdict.engines.base import Engine, Gold, Version
 from sqlverdict.engines.limits import Limits
+from sqlverdict.engines.shortages import forgiving_bugs
 from sqlverdict.errors import DatabaseError
 from sqlverdict.judging.audit import coercions, row_choice, typos
 from sqlverdict.judging.audit.trial import Trial
@@ -131,12 +132,6 @@ def _with_advice(found: dict[Finding, str]) -> dict[Finding, str]:
     return found
 
 
-@contextlib.contextmanager
-def _unless_unreadable() -> Iterator[None]:
+def _unless_unreadable() -> contextlib.AbstractContextManager[None]:
     """SQLite runs queries that sqlglot cannot read, and one must not fail its whole batch."""
-    try:
-        yield
-    except DatabaseError:
-        raise
-    except Exception:
-        return
+    return forgiving_bugs(DatabaseError)

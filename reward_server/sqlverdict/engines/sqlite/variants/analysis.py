@@ -1,6 +1,5 @@
 """What a gold query asks of which columns. It only steers the data, so it may miss things."""
 
-import contextlib
 import logging
 from dataclasses import dataclass, field
 from itertools import permutations
@@ -10,6 +9,7 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.optimizer.scope import Scope, traverse_scope
 
+from sqlverdict.engines.shortages import forgiving_bugs
 from sqlverdict.engines.sqlite.variants.columns import SQLITE, Columns, Formulas, integer_of
 from sqlverdict.engines.sqlite.variants.layout import Layout, Place, fold, names_in
 
@@ -103,7 +103,7 @@ class _Reader:
     def read(self, sql: str) -> Scope | None:
         """The outermost scope, if the query could be parsed."""
         # sqlglot has shapes of tree that are not foreseen here; what was read so far still steers.
-        with contextlib.suppress(Exception):
+        with forgiving_bugs():
             if len(sql) <= _LONGEST_PARSED:
                 tree: Any = sqlglot.parse_one(sql, dialect=SQLITE)
                 scopes = traverse_scope(tree.expression if isinstance(tree, exp.Create) else tree)

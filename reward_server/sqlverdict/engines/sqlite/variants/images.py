@@ -20,6 +20,7 @@ import apsw
 from sqlverdict.answer import QueryError, Row
 from sqlverdict.engines.limits import Limits, collect
 from sqlverdict.engines.sqlite.connection import Clock, open_in_memory, open_through, refusal
+from sqlverdict.engines.sqlite.heap import forgiving, raise_if_starved
 from sqlverdict.engines.sqlite.sandbox import Sandbox
 from sqlverdict.engines.sqlite.variants.layout import Table, fold
 from sqlverdict.sql.statement import first_statement
@@ -115,13 +116,13 @@ def make_template(
     with contextlib.closing(open_in_memory(None, 0, limits)) as connection:
         connection.execute(f"PRAGMA page_size = {PAGE_BYTES}")
         for table in tables:
-            with contextlib.suppress(apsw.Error):
+            with forgiving(limits):
                 connection.execute(first_statement(table.statements[0]))
                 made.append(fold(table.name))
                 for index in table.statements[1:]:
                     connection.execute(first_statement(index))
         for view in views:
-            with contextlib.suppress(apsw.Error):
+            with forgiving(limits):
                 connection.execute(first_statement(view))
         return connection.serialize("main") or b"", made
 
@@ -158,7 +159,11 @@ class Scratch:
         self._steps += len(rows) * (_STEPS_A_ROW + _STEPS_A_VALUE * len(rows[0])) if rows else 0
         self._stop_at = self._steps + _STEPS_IN_ALL
         before = self._connection.total_changes()
-        self._cursor.executemany(sql, rows)
+        try:
+            self._cursor.executemany(sql, rows)
+        except apsw.NoMemError as error:
+            raise_if_starved(error, self._limits)
+            raise
         return self._connection.total_changes() - before
 
     def ask(self, sql: str, each: Sequence[Row] | None = None) -> list[Row]:
@@ -173,7 +178,8 @@ class Scratch:
             rows = [first, *collect(islice(source, _MOST_ROWS), len(first), self._limits)[0]]
             if len(rows) > _MOST_ROWS:
                 raise QueryError(Status.LIMIT, "too many rows")
-        except (apsw.Error, QueryError, MemoryError, UnicodeError, OverflowError) as error:
+        except (apsw.Error, QueryError, UnicodeError, OverflowError) as error:
+            raise_if_starved(error, self._limits)
             self._cursor.close(True)
             self._cursor = self._connection.cursor()
             raise refusal(error) from None

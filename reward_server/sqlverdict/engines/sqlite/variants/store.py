@@ -11,7 +11,9 @@ from sqlverdict.caches import SharedCache, SizedCache
 from sqlverdict.compare.ties import Ties
 from sqlverdict.engines.base import Gold, NoVariantsError
 from sqlverdict.engines.limits import MEGABYTE, Budget, Limits, Phase
+from sqlverdict.engines.shortages import MACHINE_FAULTS
 from sqlverdict.engines.sqlite.connection import Snapshot
+from sqlverdict.engines.sqlite.heap import raise_if_starved
 from sqlverdict.engines.sqlite.sandbox import Sandbox
 from sqlverdict.engines.sqlite.schema import trusted_connection
 from sqlverdict.engines.sqlite.variants.aims import Aiming
@@ -161,9 +163,10 @@ class VariantStore:
                 with contextlib.closing(Scratch(template, self._limits)) as scratch:
                     of_nothing = _on_empty_tables(query, scratch)
                     yield VariantStream(analysis, of_nothing, _most_faithful(searches, analysis))
-        except (DatabaseError, NoVariantsError):
+        except (DatabaseError, NoVariantsError, *MACHINE_FAULTS):
             raise
         except Exception as error:
+            raise_if_starved(error, self._limits)
             # Schemas and values are endless, and one odd task must not fail its whole batch.
             raise NoVariantsError(f"the tables could not be rebuilt ({error})") from None
         finally:
