@@ -22,6 +22,9 @@ from sqlverdict.settings import ServerSettings
 
 Model = TypeVar("Model", bound=BaseModel)
 
+#: A body that comes, or a reply that is read, at least this fast may take any time.
+SLOWEST_BYTES_A_S = 1024
+SLOW_BODY = "the body came too slowly; send it at 1 KB a second or more, or raise --body-timeout-s"
 # Most requests are answered sooner, and need no task to watch for a hang-up.
 _WATCH_AFTER_S = 0.1
 _BEFORE_A_VALUE = (b",", b"[", b"{")
@@ -87,15 +90,20 @@ class Ticket:
         if declared.isdecimal():
             self._check_size(int(declared))
         body = bytearray()
+        now, patience_s = asyncio.get_running_loop().time, self._settings.body_timeout_s
+        due = now() + patience_s
         try:
-            async with asyncio.timeout(self._settings.body_timeout_s):
+            async with asyncio.timeout_at(due) as deadline:
                 async for chunk in self._request.stream():
+                    if body and chunk:  # most bodies come in one piece
+                        due = min(due + len(chunk) / SLOWEST_BYTES_A_S, now() + patience_s)
+                        deadline.reschedule(due)
                     self._check_size(len(body) + len(chunk))
                     self._admission.bytes.hold(self.client, len(chunk), self.bytes)
                     self.bytes += len(chunk)
                     body += chunk
         except TimeoutError:
-            raise HTTPException(408, "the body came too slowly", {"Connection": "close"}) from None
+            raise HTTPException(408, SLOW_BODY, {"Connection": "close"}) from None
         return body
 
     def _check_size(self, size: int) -> None:

@@ -27,6 +27,7 @@ from sqlverdict.server.admission import Admission
 from sqlverdict.server.framework_routes import add_framework_routes
 from sqlverdict.server.monitoring import Metrics
 from sqlverdict.server.playground import add_playground
+from sqlverdict.server.reference import add_reference
 from sqlverdict.server.replies import handle_errors, json_reply
 from sqlverdict.service import Service
 from sqlverdict.settings import ServerSettings
@@ -56,8 +57,10 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
         summary="Result-match rewards for text-to-SQL.",
         version=version("sqlverdict"),
         lifespan=lifespan,
+        docs_url=None,
         redoc_url=None,
     )
+    app.state.metrics = metrics
     add_data_routes(app, service, admission, metrics)
     add_framework_routes(app, service, admission, metrics)
     handle_errors(app, metrics)
@@ -81,6 +84,7 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
         return Response(metrics.render(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     add_playground(app)
+    add_reference(app)
     return app
 
 

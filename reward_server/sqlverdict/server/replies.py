@@ -28,8 +28,16 @@ _ERRORS: dict[type[errors.SqlVerdictError], tuple[int, dict[str, str]]] = {
     errors.ServiceError: (500, {}),
 }
 # These concern HTTP alone, so no class of ours stands for them.
-_HTTP_CODES = {404: "unknown_route", 405: "method_not_allowed", 408: "request_timeout"}
-_CODES = [errors.InvalidRequestError.code, *(kind.code for kind in _ERRORS), *_HTTP_CODES.values()]
+_OWN_CODES = {
+    400: "bad_http",
+    404: "unknown_route",
+    405: "method_not_allowed",
+    408: "request_timeout",
+    414: "url_too_long",
+    431: "headers_too_large",
+}
+HTTP_CODES = _OWN_CODES | {503: errors.OverloadedError.code}
+_CODES = [errors.InvalidRequestError.code, *(kind.code for kind in _ERRORS), *_OWN_CODES.values()]
 _Code = Annotated[str, Field(description=f"The kind of error, for programs: {', '.join(_CODES)}.")]
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
@@ -66,7 +74,9 @@ def handle_errors(app: FastAPI, metrics: Metrics) -> None:
         return json_reply({"code": error.code, "detail": str(error)}, status, headers)
 
     async def refuse_http(_: Request, error: Any) -> Response:
-        code = _HTTP_CODES.get(error.status_code, errors.SqlVerdictError.code)
+        code = HTTP_CODES.get(error.status_code, errors.SqlVerdictError.code)
+        if error.status_code == 408:
+            metrics.count_refusal(408, error.detail)
         return json_reply({"code": code, "detail": error.detail}, error.status_code, error.headers)
 
     async def crashed(request: Request, _error: Exception) -> Response:

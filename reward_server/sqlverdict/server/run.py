@@ -1,11 +1,16 @@
 """Runs the server until it is told to stop."""
 
+import asyncio
+import contextlib
 import gc
 import ipaddress
 import logging
+import resource
 import signal
 import socket
+import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import uvicorn
@@ -13,13 +18,11 @@ import uvloop
 
 from sqlverdict.errors import InputError
 from sqlverdict.server.app import create_app
+from sqlverdict.server.connections import KEEP_ALIVE_S, Connection, Connections
 from sqlverdict.service import Service
 from sqlverdict.settings import ServerSettings
 
 log = logging.getLogger(__name__)
-
-# Longer than the client's, so that it is the client that closes an idle connection.
-_KEEP_ALIVE_S = 75
 
 
 def serve(
@@ -27,16 +30,25 @@ def serve(
 ) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%F %T")
     logging.getLogger("sqlverdict").setLevel(logging.INFO)
+    # Each connection takes a descriptor, and a trainer may open thousands.
+    with contextlib.suppress(ValueError):  # macOS has a ceiling below its hard limit
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Scripts are built next. A container's first process would ignore a signal with no handler.
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda number, _: sys.exit(128 + number))
     service = Service(databases, settings)
+    app = create_app(service, settings)
+    connections = Connections(settings, app.state.metrics)
     server = uvicorn.Server(
         uvicorn.Config(
-            create_app(service, settings),
-            http="httptools",
+            app,
+            http=partial(Connection, connections),  # type: ignore[arg-type]
             ws="none",
             log_config=None,
             access_log=False,
             proxy_headers=False,
-            timeout_keep_alive=_KEEP_ALIVE_S,
+            timeout_keep_alive=KEEP_ALIVE_S,
             timeout_graceful_shutdown=settings.drain_s,
         )
     )
@@ -46,11 +58,14 @@ def serve(
 
     async def run() -> None:
         await service.pool.start()
+        sweeping = asyncio.create_task(connections.sweep())
         try:
             with _listen(settings.host, settings.port) as listener:
+                connections.fit_descriptors()
                 on_ready(_announce(listener, service, settings))
                 await server.serve([listener])
         finally:
+            sweeping.cancel()
             await service.pool.close()
         log.info("stopped")
 
