@@ -1,16 +1,41 @@
-"""Progress as whole lines, which read as well in a log file as on a terminal."""
+"""Progress: as whole lines for people, and as a sign of life for the supervisor.
+
+Lines read as well in a log file as on a terminal. They prove nothing, since a hung stage can print.
+"""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
+from pathlib import Path
 
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LINES = 5.0
 _SECONDS_BETWEEN_HEARTBEATS = 30.0
+_SECONDS_BETWEEN_SIGNS = 0.1
+
+#: Names the file that a stage touches as it advances. It writes to it once its work is done.
+PROGRESS_FILE = "SQLVERDICT_PROGRESS_FILE"
+_last_sign = float("-inf")
+
+
+def advanced() -> None:
+    """Say that a piece of work is done, so that the stage is not taken for a hung one."""
+    global _last_sign
+    if (now := time.monotonic()) - _last_sign >= _SECONDS_BETWEEN_SIGNS:
+        _last_sign = now
+        with suppress(KeyError, OSError):
+            os.utime(os.environ[PROGRESS_FILE])
+
+
+def work_is_done() -> None:
+    """Should the stage now hang as it exits, there is nothing to start again."""
+    with suppress(KeyError, OSError):
+        Path(os.environ[PROGRESS_FILE]).write_text("done")
 
 
 def _duration(seconds: float) -> str:
@@ -28,6 +53,7 @@ class Progress:
         self._reported = float("-inf")
 
     def reach(self, done: int, detail: str = "") -> None:
+        advanced()
         now = time.monotonic()
         if done < self._total and now - self._reported < _SECONDS_BETWEEN_LINES:
             return
@@ -52,5 +78,6 @@ def working_on(label: str) -> Iterator[None]:
     threading.Thread(target=beat, daemon=True).start()
     try:
         yield
+        advanced()
     finally:
         finished.set()

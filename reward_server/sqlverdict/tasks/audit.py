@@ -43,12 +43,13 @@ def audit_tasks(
     scorer: Scorer,
     *,
     advance: Callable[[int], None] = lambda count: None,
+    step: int = _TASKS_A_STEP,
     **options: Any,
 ) -> AuditReport:
-    """`advance` is told of each few tasks done. `options` are those of `POST /audit`."""
+    """`advance` is told of each `step` tasks done. `options` are those of `POST /audit`."""
     findings: list[dict[Finding, str]] = []
-    for start in range(0, len(tasks), _TASKS_A_STEP):
-        some = tasks[start : start + _TASKS_A_STEP]
+    for start in range(0, len(tasks), step):
+        some = tasks[start : start + step]
         findings += scorer.audit([task.gold() for task in some], **options)
         advance(len(some))
     _mark_duplicates(tasks, findings, scorer)

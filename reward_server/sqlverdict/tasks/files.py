@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlverdict.errors import InputError
-from sqlverdict.files import atomic_write
+from sqlverdict.files import atomic_write, make_folder
 from sqlverdict.tasks.columns import GOLD_FIELDS, Columns, how_to_map, list_names
 from sqlverdict.tasks.formats.hub import HUB, find_data_set, open_data_set
 from sqlverdict.tasks.formats.hub import is_hub_name as is_hub_name  # released under this module
@@ -185,7 +185,7 @@ def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
     """A JSON array, CSV, TSV or Parquet by the file's suffix, or else JSON Lines."""
     content = file_content(path, list(records))
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         # A rename would replace a link, a pipe or /dev/stdout, in place of writing through it.
         is_special = path.is_symlink() or (path.exists() and not path.is_file())
         with nullcontext(path) if is_special else atomic_write(path) as draft:

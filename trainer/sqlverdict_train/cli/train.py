@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sqlverdict.cli.output import print_note, print_result, print_table
+from sqlverdict.cli.output import print_result, print_table
 from sqlverdict_train.cli.startup import ServerOption, training_session
 from sqlverdict_train.config.loading import bundled_names, load_recipe
 from sqlverdict_train.kinds.grading import describe_accuracy
@@ -34,7 +34,11 @@ def train(
     ] = False,
     dry_run: Annotated[
         bool,
-        typer.Option("--dry-run", help="Print the resolved recipe and the commands; run nothing."),
+        typer.Option(
+            "--dry-run",
+            help="Print the resolved recipe and the commands, then make the run's checks. It loads "
+            "no weights, and writes nothing in DIR.",
+        ),
     ] = False,
 ) -> None:
     """Train with SFT, then GRPO, then measure accuracy.
@@ -43,14 +47,13 @@ def train(
     """
     with training_session():
         from sqlverdict_train.supervisor.commands import describe_run
-        from sqlverdict_train.supervisor.run import run_recipe
+        from sqlverdict_train.supervisor.run import check_run, run_recipe
 
         # RECIPE may be the config.toml of another run than DIR.
         resolved = RunFolder(Path(recipe).parent).relocated(load_recipe(recipe, overrides or ()))
         if dry_run:
             print_result(describe_run(resolved, out, server, fresh=fresh))
-            for warning in resolved.warnings():
-                print_note(f"Warning: {warning}")
+            check_run(resolved, out, server, fresh=fresh)
             return
         summary = run_recipe(resolved, out, server, fresh=fresh)
     scores = summary["scores"]

@@ -8,6 +8,10 @@ from pydantic import BeforeValidator, Field, model_validator
 from sqlverdict_train.config.sections import ONE_OR_MANY, Section, Text
 
 LOOPBACK = "127.0.0.1"
+INSTALL_VLLM = (
+    "install the vllm extra, in a clone with pip install '.[vllm]', or else with "
+    "pip install 'sqlverdict[vllm] @ git+URL'"
+)
 
 
 def _device_list(value: object) -> object:
@@ -32,7 +36,7 @@ class RolloutSettings(Section):
     vllm: Literal["off", "colocate", "server"] = "off"
     """Run vLLM in each training process (`colocate`) or on its own devices (`server`)."""
     devices: _Devices = Field(default_factory=list)
-    """The devices on the main node over which the vLLM server splits the model."""
+    """The devices on the main node for the vLLM server, which splits or copies the model."""
     port: int = Field(8100, gt=0, lt=2**16)
     """The vLLM server's port. Its usual 8000 is taken by `sqlverdict serve`."""
     group_port: int = Field(51216, gt=0, lt=2**16)
@@ -122,6 +126,8 @@ class LaunchSettings(Section):
 
 class RetrySettings(Section):
     limit: int = Field(3, ge=0)
-    """Restarts after a crash that one command may make, over all its stages."""
+    """Restarts after a crash or a stall that one command may make, over all its stages."""
     wait_s: float = Field(10.0, ge=0, le=1e6)
     """The wait before each restart."""
+    stall_s: float = Field(1200.0, ge=0, le=1e6)
+    """Log the stacks of a stage that makes no progress for this long, and restart it; 0 is off."""

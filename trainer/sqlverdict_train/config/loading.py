@@ -1,7 +1,9 @@
 """Reading a recipe: typed defaults, then a TOML file, then `--set` overrides. And saving one."""
 
+import copy
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -15,10 +17,31 @@ from sqlverdict_train.config import FOLDER, SAMPLES, Recipe
 from sqlverdict_train.config.hooks import hook_tables
 
 _BUNDLED = Path(__file__).parent.with_name("recipes")
+_EARLIER = Path(__file__).with_name("earlier_recipes.toml")
 #: Starts the saved name of a task file that lies beside the bundled recipes.
 _RECIPES = "recipes:"
 #: The keys that name tasks, in the table of any kind of task.
 _SOURCE_KEYS = ("train", "sft", "validation", "test", "extra_tests")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The bundled recipe that a command names, and what the command changes in it."""
+
+    name: str
+    tables: dict[str, Any]
+    overrides: Sequence[str]
+
+    def earlier_tables(self) -> list[dict[str, Any]]:
+        return list(tomllib.loads(_EARLIER.read_text(encoding="utf-8")).get(self.name, []))
+
+    def recipe_from(self, tables: dict[str, Any]) -> Recipe:
+        """What the same command makes of another version of the bundled recipe."""
+        return _resolve(self.name, tables, _BUNDLED, self.overrides)
+
+
+def origin_of(recipe: Recipe) -> Origin | None:
+    return vars(recipe).get("origin")
 
 
 def bundled_names() -> list[str]:
@@ -36,7 +59,15 @@ def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe:
         tree = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read the recipe {source} as TOML: {error}") from None
-    _anchor_paths(tree, path.resolve().parent)
+    recipe = _resolve(source, tree, path.resolve().parent, overrides)
+    if source in bundled_names():
+        # Where a cached property would lie: copied with the fields, and neither compared nor saved.
+        vars(recipe)["origin"] = Origin(source, tree, tuple(overrides))
+    return recipe
+
+
+def _resolve(source: str, tables: dict[str, Any], base: Path, overrides: Sequence[str]) -> Recipe:
+    _anchor_paths(tree := copy.deepcopy(tables), base)
     for override in overrides:
         _apply(tree, override)
     # What came from the file is absolute by now, so this moves only the overrides.

@@ -145,6 +145,16 @@ class TaskKind(ABC, Generic[TaskT, ExampleT]):
         """The tasks to keep, and how many have each finding."""
         return tasks, {}
 
+    def fault_of_all(
+        self, examples: Sequence[ExampleT], client: Client | None
+    ) -> tuple[str, str] | None:
+        """If none of them can be scored any more, the status and the detail of one."""
+        return None
+
+    def golds(self, example: ExampleT) -> list[str]:
+        """The answers that a model could learn by heart. Many tasks share a bare result."""
+        return []
+
     @abstractmethod
     def example(self, task: TaskT, context: PromptContext) -> ExampleT:
         """The task with its prompt."""
@@ -185,6 +195,13 @@ def required(client: Client | None) -> Client:
     if client is None:
         raise InputError("SQL tasks need a reward server, and none was started: give --server")
     return client
+
+
+def none_scorable(name: str, status: str, detail: str | None) -> str:
+    return (
+        f"no task of {name} can be scored any more ({status}: {detail}): put the databases back as "
+        "they were, or use a --server that has them; the same command then resumes the run"
+    )
 
 
 def expand_folder(data: DataSettings, path: str) -> str:

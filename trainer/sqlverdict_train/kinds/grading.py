@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from sqlverdict import Client
-from sqlverdict.errors import InputError
+from sqlverdict.errors import InputError, TaskFaultError
 from sqlverdict.evaluation.metrics import Tally
 from sqlverdict.protocol import is_unchecked
 from sqlverdict.verdict import CompareMode, Status
 from sqlverdict_train.config import EvalSettings, Recipe
 from sqlverdict_train.config.sections import LengthSettings
 from sqlverdict_train.kinds import KINDS, SQL, kind_of
-from sqlverdict_train.kinds.base import Example, Record, Reward
+from sqlverdict_train.kinds.base import Example, Record, Reward, none_scorable
 from sqlverdict_train.kinds.sets import kinds_in
 from sqlverdict_train.rewards import soft_length
 from sqlverdict_train.rewards.completions import Completion
@@ -43,6 +43,14 @@ def check_rewards(recipe: Recipe) -> None:
             "bad recipe: grpo.reward_weights weighs the SQL reward, and this run has none: set "
             f"{weights and f'{weights} or '}length.weight"
         )
+
+
+def check_scorable(name: str, examples: Sequence[Example], client: Client | None) -> None:
+    """Without this, a run whose databases have gone would learn from its other rewards alone."""
+    for kind in KINDS.values():
+        own = [example for example in examples if kind_of(example) == kind.name]
+        if own and (fault := kind.fault_of_all(own, client)):
+            raise TaskFaultError(none_scorable(name, *fault))
 
 
 class _LengthReward:

@@ -120,6 +120,9 @@ class Gsm8kKind(base.TaskKind[Problem, ProblemExample]):
             solution += f"\n#### {show_number(number)}"
         return [{"role": "assistant", "content": solution}]
 
+    def golds(self, example: ProblemExample) -> list[str]:
+        return [message["content"] for message in self.sft_target(example, None) or []]
+
     def rewards(self, recipe: Recipe, client: Client | None) -> list[tuple[base.Reward, float]]:
         settings = recipe.gsm8k
         return [(gsm8k_accuracy, settings.accuracy_weight), (gsm8k_format, settings.format_weight)]

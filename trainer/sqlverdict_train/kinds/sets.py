@@ -9,11 +9,10 @@ from typing import Any
 
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.prompts import Messages
-from sqlverdict.verdict import Finding
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.kinds import KINDS, kind_of
 from sqlverdict_train.kinds.base import SFT_SET, Example, Keep, PromptContext, TaskCounts, TaskKind
-from sqlverdict_train.progress import working_on
+from sqlverdict_train.progress import advanced, working_on
 
 log = logging.getLogger(__name__)
 
@@ -126,8 +125,11 @@ class ExampleMaker:
         # A dataset takes its columns from its first row, so every row has those of every kind.
         blank = {column: value for one in KINDS.values() for column, value in one.blank.items()}
         with working_on(f"Measuring the {len(tasks)} prompts of {name}"):
-            rows = [blank | kind.example(t, self.context) | {"kind": kind.name} for t in tasks]
-            sizes = [self.count_tokens(row["prompt"]) for row in rows]
+            rows, sizes = [], []
+            for task in tasks:
+                rows.append(blank | kind.example(task, self.context) | {"kind": kind.name})
+                sizes.append(self.count_tokens(rows[-1]["prompt"]))
+                advanced()
         if min(sizes) > self.token_limit:
             raise InputError(
                 f"every prompt of {name} is over the limit of {self.token_limit} tokens (the "
@@ -161,9 +163,7 @@ def _list_findings(findings: dict[str, int]) -> str:
 
 
 def _nothing_left(name: str, keep: str, findings: dict[str, int]) -> str:
-    if Finding.UNKNOWN_DB in findings:
-        cure = "give the server their databases (data.databases in a recipe, --db elsewhere)"
-    elif keep == "usable":
+    if keep == "usable":
         cure = "see `sqlverdict audit`; data.keep=runnable keeps every task whose gold runs"
     else:
         cure = "see `sqlverdict audit`"

@@ -1,11 +1,12 @@
 """Text-to-SQL tasks, which the reward server audits, rewards and judges."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, NotRequired
+from typing import Any, ClassVar, NotRequired, TypeVar
 
 from sqlverdict import Client
 from sqlverdict.answer import printable
@@ -13,15 +14,23 @@ from sqlverdict.errors import InputError
 from sqlverdict.protocol import ExecuteResponse
 from sqlverdict.samples import sample_tasks
 from sqlverdict.sql.extraction.extract import extract_sql
-from sqlverdict.tasks.audit import audit_tasks
+from sqlverdict.tasks.audit import AuditReport, audit_tasks
 from sqlverdict.tasks.files import read_tasks, with_database
 from sqlverdict.tasks.prompts import Messages, answer_messages
 from sqlverdict.tasks.records import Task
 from sqlverdict.verdict import Finding
 from sqlverdict_train.config import FOLDER, SAMPLES, DataSettings, Recipe
 from sqlverdict_train.kinds import base
-from sqlverdict_train.progress import working_on
+from sqlverdict_train.progress import advanced, working_on
 from sqlverdict_train.rewards.sql import SqlReward
+
+log = logging.getLogger(__name__)
+
+_T = TypeVar("_T")
+
+# Each reply is a sign of progress, and this many still keep a large server busy.
+_TASKS_A_REQUEST = 128
+_FAULTS = (Finding.UNKNOWN_DB, Finding.GOLD_ERROR)
 
 
 class SqlExample(base.Example):
@@ -74,11 +83,32 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
         if not all(task.db_id for task in tasks):
             tasks = with_database(tasks, client.databases())
         with working_on(f"Checking the {len(tasks)} tasks of {name}"):
-            report = audit_tasks(tasks, client, variants=variants)
+            report = audit_tasks(
+                tasks,
+                client,
+                advance=lambda _: advanced(),
+                step=_TASKS_A_REQUEST,
+                variants=variants,
+            )
+            _name_faults(name, report, keep)
             kept = report.usable() if keep == "usable" else report.runnable()
             mixed = {task.golds for task, _ in report.examples(Finding.BROKEN_ALTERNATIVE)}
             kept = [_broken_golds_last(t, client) if t.golds in mixed else t for t in kept]
         return kept, {finding.value: count for finding, count in report.counts().items() if count}
+
+    def fault_of_all(
+        self, examples: Sequence[SqlExample], client: Client | None
+    ) -> tuple[str, str] | None:
+        # The first task nearly always settles it.
+        for some in (examples[:1], *_in_parts(examples[1:])):
+            items = [_item(example, "SELECT 1") for example in some]
+            results = base.required(client).reward(items).results
+            if any(result.reward is not None for result in results):
+                return None
+        return results[0].status.value, results[0].detail or ""
+
+    def golds(self, example: SqlExample) -> list[str]:
+        return example["gold_sql"]
 
     def example(self, task: Task, context: base.PromptContext) -> SqlExample:
         return SqlExample(
@@ -108,7 +138,10 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
         options: Mapping[str, Any],
     ) -> list[base.Record]:
         items = list(map(_item, examples, completions))
-        results = base.required(client).reward(items, **options).results
+        server = base.required(client)
+        results = [
+            one for some in _in_parts(items) for one in server.reward(some, **options).results
+        ]
         pairs = zip(items, results, strict=True)
         return [item | result.model_dump(mode="json") for item, result in pairs]
 
@@ -167,8 +200,36 @@ def _existing(data: DataSettings, path: str) -> str:
     return base.existing_path(data, path, wanted)
 
 
+def _in_parts(values: Sequence[_T]) -> Iterator[Sequence[_T]]:
+    for start in range(0, len(values), _TASKS_A_REQUEST):
+        yield values[start : start + _TASKS_A_REQUEST]
+        advanced()
+
+
+def _name_faults(name: str, report: AuditReport, keep: base.Keep) -> None:
+    """The counts alone do not show a mistyped `db_id`, or which name is close to it."""
+    causes = [
+        f"{fault.value} {len(found)}, such as {found[0][0].source}: {found[0][1]}"
+        for fault in _FAULTS
+        if (found := report.examples(fault))
+    ]
+    if causes and not report.runnable():
+        cure = "see `sqlverdict audit`"
+        if report.examples(Finding.UNKNOWN_DB):
+            cure = (
+                "correct their db_id, or give the server their databases (data.databases in a "
+                "recipe, --db elsewhere)"
+            )
+        raise InputError(
+            f"no task of {name} is {keep}, as none can be scored ({'; '.join(causes)}): {cure}"
+        )
+    for cause in causes:
+        log.info("%s: some tasks cannot be scored (%s)", name, cause)
+
+
 def _broken_golds_last(task: Task, client: Client) -> Task:
     """SFT teaches the first gold, so that one has to run."""
+    advanced()
     found = client.audit([{"db_id": task.db_id, "gold_sql": sql} for sql in task.golds])
     broken = {sql: Finding.GOLD_ERROR in of for sql, of in zip(task.golds, found, strict=True)}
     return replace(task, golds=tuple(sorted(task.golds, key=broken.__getitem__)))

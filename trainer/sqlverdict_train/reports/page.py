@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 from numpy.typing import NDArray
 
 from sqlverdict.errors import InputError, SqlVerdictError
-from sqlverdict.files import atomic_write
+from sqlverdict.files import atomic_write, make_folder
 from sqlverdict_train.reports.charts import STATUS_COLOURS, Chart, Curve, stage_charts, time_use
 from sqlverdict_train.reports.reading import table
 from sqlverdict_train.reports.run_report import RunReport
@@ -52,7 +52,7 @@ def write_page(run: RunReport, path: Path) -> None:
     # A name of its own: the run and a user may write the report at the same moment.
     draft = path.parent / f"report-{secrets.token_hex(8)}.partial"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         with atomic_write(path, draft):
             draft.write_bytes(page)
     except OSError as error:
@@ -88,6 +88,7 @@ def _render(run: RunReport) -> str:
         state=run.state,
         stages=stages,
         accuracy=run.accuracy_table(),
+        overlap=run.describe_overlap(),
         compare=run.summary.get("compare"),
         training_samples=training_samples(run.reader, run.folder),
         held_out_samples=held_out_samples(run.reader, run.folder),

@@ -1,6 +1,6 @@
 """All that a report says about a run, read once."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from sqlverdict_train.kinds.grading import describe_accuracy
 from sqlverdict_train.reports.reading import History, Reader, Record, number, read_histories, table
 from sqlverdict_train.reports.statistics import NEEDED, StageStatistics, stage_statistics
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
+from sqlverdict_train.run_folder.overlap import Overlap, describe_overlap
 from sqlverdict_train.run_folder.state import StateName, saved_state
 
 _LAST_LINES = 40
@@ -108,6 +109,21 @@ class RunReport:
     def summary(self) -> Record:
         return self.reader.json(self.folder.summary)
 
+    @cached_property
+    def overlap(self) -> list[Overlap]:
+        """The held-out tasks that are like a training task."""
+        found, unfit = [], 0
+        for record in self.reader.records(self.folder.overlap):
+            try:
+                found.append(Overlap.model_validate(record))
+            except ValidationError:
+                unfit += 1
+        self.reader.left_out(self.folder.overlap, unfit, "not a task")
+        return found
+
+    def describe_overlap(self) -> list[str]:
+        return describe_overlap(self.overlap)
+
     def statistics(self, stage: Stage) -> StageStatistics:
         window = self._windows.get(stage) or getattr(self._settings, f"{stage}_window")
         return stage_statistics(stage, self.histories.get(stage, History()), window)
@@ -133,6 +149,7 @@ class RunReport:
             "warnings": self.state.warnings,
             "stages": {stage: self.statistics(stage).as_json() for stage in self.histories},
             "accuracy": self._accuracy() or None,
+            "overlap": Counter(task.set for task in self.overlap),
             "problems": self.reader.problems,
         }
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
 from sqlverdict import Client
-from sqlverdict.errors import InputError
+from sqlverdict.errors import InputError, TaskFaultError
 from sqlverdict.protocol import UNCHECKED, RankingWarning, Result, RewardOptions, describe_problems
 from sqlverdict.protocol.options import is_gap, options_by_row, split_rows, with_options
 from sqlverdict.tasks.columns import GOLD_FIELDS, Columns, as_lists, is_empty_list, plain_name
@@ -25,6 +25,11 @@ _ARGUMENTS = {
     "gold_rows": "rows_column",
     "ordered": "ordered_column",
 }
+_MOST_WARNINGS = 20
+
+
+class TaskFaultWarning(UserWarning):
+    """A task cannot be scored, whatever the model answers."""
 
 
 class SqlReward:
@@ -36,6 +41,9 @@ class SqlReward:
     `fill_nulls=False` leaves None for every task fault, for callers whose other rewards then give
     None too. `options` are those of `POST /reward`, such as `compare` and `scores`; a column of
     such a name sets one for its row. An outage raises `ServiceError` and is never a reward.
+
+    A task fault, an unknown database or a gold that cannot run, gives a `TaskFaultWarning` once for
+    each cause. `on_task_fault="raise"` raises `TaskFaultError` instead.
     """
 
     def __init__(
@@ -48,8 +56,13 @@ class SqlReward:
         ordered_column: str = "ordered",
         name: str = "sql",
         fill_nulls: bool = True,
+        on_task_fault: Literal["warn", "raise"] = "warn",
         **options: Any,
     ) -> None:
+        if on_task_fault not in ("warn", "raise"):
+            raise InputError(
+                f"SqlReward: on_task_fault is 'warn' or 'raise', not {on_task_fault!r}"
+            )
         try:
             self._options = RewardOptions(**options)
         except ValidationError as error:
@@ -65,6 +78,8 @@ class SqlReward:
         self._reader = Columns(renamed, _how_to_name)
         self._has_seen_gold = False
         self._fill_nulls = fill_nulls
+        self._on_task_fault = on_task_fault
+        self._causes_told: dict[Status, set[tuple[str, str | None]]] = {}
         self.__name__ = name  # TRL names a reward's metrics after this.
 
     def __call__(
@@ -87,6 +102,9 @@ class SqlReward:
         judged = self.client.reward_each(items, options)
         remaining = iter(judged)
         results = [next(remaining) if task else None for task in tasks]
+        for task, result in zip(tasks, results, strict=True):
+            if task and result and result.reward is None:
+                self._tell_of_fault(task, result)
         if log_metric:
             self._log_shares(judged, log_metric)
         if log_extra:
@@ -100,6 +118,31 @@ class SqlReward:
             return rewards
         groups = list(zip(prompts or [None] * len(tasks), tasks, strict=True))
         return _neutralise_nulls(rewards, groups)
+
+    def _tell_of_fault(self, task: Task, result: Result) -> None:
+        which = f"db_id {task.db_id!r:.100}"
+        if result.status is Status.UNKNOWN_DB:
+            cure = "Correct the db_id, or give the server that database with --db"
+        else:
+            which += f" and the gold {task.golds[0] if task.golds else task.gold_rows!r:.200}"
+            cure = "Correct the gold; `sqlverdict audit` lists such tasks"
+        message = (
+            f"SqlReward: tasks with {which} cannot be scored "
+            f"({result.status.value}: {result.detail}). {cure}."
+        )
+        if self._on_task_fault == "raise":
+            raise TaskFaultError(message)
+        cause = (task.db_id, result.detail)
+        # Counted by status, so that many broken golds cannot hide a mistyped database.
+        told = self._causes_told.setdefault(result.status, set())
+        if cause not in told and len(told) < _MOST_WARNINGS:
+            told.add(cause)
+            last = f" No more {result.status.value} is shown." * (len(told) == _MOST_WARNINGS)
+            warnings.warn(
+                f"{message} They get None, so only other rewards act on them.{last}",
+                TaskFaultWarning,
+                stacklevel=3,
+            )
 
     def _log_shares(self, results: Sequence[Result], log_metric: LogMetric) -> None:
         # Every status every time: a share that is logged only when seen averages too high.

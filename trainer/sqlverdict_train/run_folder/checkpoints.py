@@ -1,9 +1,10 @@
 """Checkpoints and saved models: which can be resumed from, and which of their files are ours.
 
-The last file written in each is its manifest, which lists the others with their sizes. No file
-but ours is ever removed.
+The last file written in each is its manifest, which lists the others with their sizes. They are
+on the disk before it is begun. No file but ours is ever removed.
 """
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,8 +13,10 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import TypeAdapter
 
-from sqlverdict_train.run_folder.layout import holds_model
-from sqlverdict_train.run_folder.storage import DamagedFileError, read_json, write_json
+from sqlverdict.files import sync
+from sqlverdict_train.progress import advanced
+from sqlverdict_train.run_folder.layout import MODEL_MARKERS, holds_model
+from sqlverdict_train.run_folder.storage import END_BYTES, DamagedFileError, read_json, write_json
 
 #: A key that we add to `trainer_state.json`, to say that a manifest is to follow it.
 MANIFEST_FOLLOWS = "sqlverdict_seal_follows"
@@ -21,7 +24,7 @@ MANIFEST = "sqlverdict-files.json"
 _SIZES = TypeAdapter(dict[str, int])
 
 # Without these a folder is neither a checkpoint nor a model, so they are removed first.
-_MARKERS = ("trainer_state.json", "config.json")
+_MARKERS = ("trainer_state.json", *MODEL_MARKERS)
 # People edit the model card and the prompt settings, and resuming reads neither.
 _EDITABLE = ("README.md", "sqlverdict.json")
 # What the libraries and we write into a folder of weights, for one that has no manifest to ask.
@@ -48,12 +51,25 @@ class Checkpoint:
             if state["global_step"] != self.step:
                 return False
             if listed := manifest_files(self.path):
-                needed = (path for path in listed if path.name not in _EDITABLE)
-                return all(path.stat().st_size == listed[path] for path in needed)
+                needed = [path for path in listed if path.name not in _EDITABLE]
+                fits = all(path.stat().st_size == listed[path] for path in needed)
+                return fits and not any(map(_is_zeroed, needed))
             # An earlier release used one process, which wrote the state last.
-            return MANIFEST_FOLLOWS not in state.get("stateful_callbacks", {})
+            is_older = MANIFEST_FOLLOWS not in state.get("stateful_callbacks", {})
+            return is_older and not any(map(_is_zeroed, weight_files(self.path)))
         except (FileNotFoundError, DamagedFileError, KeyError, TypeError):
             return False
+
+
+def _is_zeroed(path: Path) -> bool:
+    """An earlier release did not flush, and some disks only claim to. The size is right then."""
+    is_ours = _WEIGHT_FILES.fullmatch(path.name) and path.name not in _EDITABLE
+    if not is_ours or path.suffix not in (".safetensors", ".pt", ".pth", ".bin", ".json"):
+        return False
+    with path.open("rb") as file:
+        start = file.read(END_BYTES)
+        file.seek(-len(start), os.SEEK_END)
+        return not any(start) or (path.suffix != ".safetensors" and not any(file.read()))
 
 
 def _checkpoints(stage_folder: Path) -> list[Checkpoint]:
@@ -92,6 +108,10 @@ def write_manifest(folder: Path, earlier: Mapping[Path, int]) -> None:
     ours = sorted(path for path, time in snapshot(folder).items() if earlier.get(path) != time)
     sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in ours}
     sizes.pop(MANIFEST, None)
+    folders = {folder / parent for name in sizes for parent in Path(name).parents}
+    for path in (*ours, *sorted(folders, reverse=True), folder.parent):
+        sync(path)
+        advanced()
     write_json(folder / MANIFEST, sizes)
 
 
@@ -128,13 +148,18 @@ def remove_weights(folder: Path) -> None:
 
 
 def remove(files: Iterable[Path], *, below: Path) -> None:
-    """Remove `files`, and the folders under `below` that this leaves empty."""
+    """Remove `files` for good, and the folders under `below` that this leaves empty."""
+    folders: set[Path] = set()
     for path in files:
+        folders.update(parent for parent in path.parents if parent.is_relative_to(below))
         if not path.is_dir():
             path.unlink(missing_ok=True)
         with suppress(OSError):
             for parent in path.relative_to(below).parents[:-1]:
                 (below / parent).rmdir()
+    # Else a power cut could bring an old run's checkpoint back under a new run's recipe.
+    for folder in filter(Path.is_dir, folders):
+        sync(folder)
 
 
 def model_card(folder: Path) -> list[Path]:

@@ -8,26 +8,29 @@ import fcntl
 import json
 import re
 import shlex
+import tempfile
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import tomli_w
 
 from sqlverdict.errors import InputError, SqlVerdictError
+from sqlverdict.files import make_folder, sync
 from sqlverdict_train.config import Recipe, Stage
 from sqlverdict_train.config.loading import saved_tables
 from sqlverdict_train.kinds.base import DATA_KEYS
 from sqlverdict_train.run_folder import storage
+from sqlverdict_train.run_folder.changes import as_begun, describe_changes, flatten, keep_bundled
 from sqlverdict_train.run_folder.checkpoints import (
     last_checkpoint,
     model_card,
     remove,
     weight_files,
 )
-from sqlverdict_train.run_folder.layout import FORMAT, RunFolder, holds_model
+from sqlverdict_train.run_folder.layout import FORMAT, MODEL_MARKERS, RunFolder, holds_model
 from sqlverdict_train.run_folder.saved_models import predates_descriptions
 from sqlverdict_train.run_folder.state import logging_to
 
@@ -38,22 +41,6 @@ _STAGE_LOGS = (
     "completions/completions_*.parquet",
 )
 
-#: These cannot alter a run's result.
-_CHANGEABLE_TABLES = ("retry.", "report.", "launch.", "hooks.warnings.", "hooks.dead_run.")
-_CHANGEABLE_OPTIONS = (
-    "report_to",
-    "run_name",
-    "save_total_limit",
-    "vllm_group_port",
-    "vllm_server_base_url",
-    "vllm_server_host",
-    "vllm_server_port",
-    "vllm_server_timeout",
-)
-_SMOKE_SCORES = {"no_sql": -0.2, "rejected": -0.1, "mismatch": 0.2}
-#: What the bundled `smoke` scored in an earlier release. Its command still resumes such a run.
-_EARLIER_SMOKE_SCORES = _SMOKE_SCORES | {"coincidence": 0.2}
-
 
 def has_training(folder: RunFolder) -> bool:
     """Whether the folder holds work worth keeping. Until it does, any recipe may start there."""
@@ -63,6 +50,10 @@ def has_training(folder: RunFolder) -> bool:
         or holds_model(folder.model)
         or any(holds_model(stage / "model") or last_checkpoint(stage) for stage in stages)
     )
+
+
+def is_finished(folder: RunFolder) -> bool:
+    return not storage.is_blank(folder.summary)
 
 
 def check_folder(folder: RunFolder, recipe: Recipe, *, fresh: bool = False) -> None:
@@ -80,12 +71,14 @@ def check_folder(folder: RunFolder, recipe: Recipe, *, fresh: bool = False) -> N
         raise _unusable(folder, error) from None
     if fresh or not has_training(folder):
         _check_inputs_survive(folder, recipe)
+        if fresh:
+            _check_links(folder)
     # A new RunFolder, so that the caller's does not remember a recipe that is about to change.
-    elif changes := describe_changes(RunFolder(folder.path).recipe, folder.relocated(recipe)):
+    elif changes := describe_changes(RunFolder(folder.path).recipe, as_begun(folder, recipe)):
         resume = shlex.join(["sqlverdict", "train", str(folder.config), "--out", str(folder.path)])
         raise InputError(
             f"{folder.path} holds a run of a different recipe:\n{changes}\n"
-            f"Its own config.toml resumes it, even if a bundled recipe has changed: {resume}\n"
+            f"Its own config.toml resumes it: {resume}\n"
             f"To discard it, add --fresh; to keep it, choose another --out.{_reuse(folder)}"
         )
 
@@ -102,20 +95,40 @@ def claim_folder(folder: RunFolder, recipe: Recipe) -> Iterator[None]:
 @contextmanager
 def lock_folder(folder: RunFolder) -> Iterator[None]:
     with ExitStack() as stack:
-        try:
-            folder.path.mkdir(parents=True, exist_ok=True)
+        with _refusal_explained(folder):
+            make_folder(folder.path)
             # Never replaced, or two runs that start together could each lock a file of their own.
             marker = stack.enter_context(folder.marker.open("ab", buffering=0))
             fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"another run is using {folder.path}: wait for it, or choose another --out"
-            ) from None
-        except OSError as error:
-            raise _unusable(folder, error) from None
-        if not folder.marker.stat().st_size:
+        if storage.is_blank(folder.marker):
+            marker.truncate(0)
             marker.write(f"{json.dumps({'format': FORMAT}, indent=2)}\n".encode())
+            sync(folder.marker)
+            sync(folder.path)
         yield
+
+
+def check_lock(folder: RunFolder) -> None:
+    """Raise what `lock_folder` would, and leave nothing behind."""
+    with _refusal_explained(folder):
+        if folder.marker.exists():
+            with folder.marker.open("ab") as marker:
+                fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        else:
+            nearest = next(filter(Path.exists, (folder.path, *folder.path.parents)))
+            tempfile.TemporaryFile(dir=nearest).close()
+
+
+@contextmanager
+def _refusal_explained(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except BlockingIOError:
+        raise InputError(
+            f"another run is using {folder.path}: wait for it, or choose another --out"
+        ) from None
+    except OSError as error:
+        raise _unusable(folder, error) from None
 
 
 def adopt_recipe(folder: RunFolder, recipe: Recipe) -> None:
@@ -125,24 +138,42 @@ def adopt_recipe(folder: RunFolder, recipe: Recipe) -> None:
     if not has_training(folder):
         remove(results(folder), below=folder.path)
         storage.write_text(folder.metrics, "")
+        keep_bundled(folder, recipe)
         storage.write_text(folder.config, tomli_w.dumps(saved_tables(recipe)))
-    elif (saved := RunFolder(folder.path).recipe) != (recipe := as_begun(saved, recipe)):
+    elif (saved := RunFolder(folder.path).recipe) != (recipe := as_begun(folder, recipe)):
         tables = saved_tables(recipe)
         if predates_descriptions(saved.prompt):
             del tables["prompt"]["descriptions"]  # Its prompts were written without them.
+        if "merge" not in saved.lora.model_fields_set:
+            del tables["lora"]["merge"]  # It was begun when every run merged its adapters.
         storage.write_text(folder.config, tomli_w.dumps(tables))
 
 
 def _check_inputs_survive(folder: RunFolder, recipe: Recipe) -> None:
     removed = {*results(folder)}
     if holds_model(folder.model):
-        removed.add(folder.path / "config.json")  # A run folder stands for its model.
+        removed.add(folder.path / MODEL_MARKERS[0])  # A run folder stands for its model.
     for key, value in flatten(recipe.model_dump(mode="json")):
-        if isinstance(value, str) and removed & {Path(value), Path(value, "config.json")}:
+        if isinstance(value, str) and removed & {Path(value, one) for one in ("", *MODEL_MARKERS)}:
             raise InputError(
                 f"starting afresh in {folder.path} would remove {value}, which {key} names: "
                 "choose another --out"
             )
+
+
+def _check_links(folder: RunFolder) -> None:
+    places = [folder.model]
+    for stage in map(folder.stage, get_args(Stage)):
+        places += [stage / "model", *stage.glob("checkpoint-*")]
+    if any(place.is_symlink() and holds_model(place) for place in places):
+        raise linked_elsewhere(folder)
+
+
+def linked_elsewhere(folder: RunFolder) -> InputError:
+    return InputError(
+        f"{folder.path} links to a model or checkpoint elsewhere, which --fresh leaves alone: "
+        "remove the link, or choose another --out"
+    )
 
 
 def _reuse(folder: RunFolder) -> str:
@@ -161,7 +192,7 @@ def _unusable(folder: RunFolder, error: OSError) -> SqlVerdictError:
 
 
 def _check_format(folder: RunFolder) -> None:
-    if not folder.marker.stat().st_size:  # Just made, or made on a full disk.
+    if storage.is_blank(folder.marker):  # Just made, or on a full disk, or before a power cut.
         return
     try:
         found = storage.read_json(folder.marker, dict).get("format")
@@ -182,6 +213,7 @@ def results(folder: RunFolder) -> list[Path]:
     for stage in reversed(stages):
         files += _stage_files(folder.stage(stage))
     files += [folder.metrics, folder.samples, folder.task_counts, *map(folder.tasks, splits)]
+    files += [folder.overlap, folder.longest_prompt, folder.bundled]
     return [path for file in files for path in (file, storage.partial(file)) if path.is_file()]
 
 
@@ -202,48 +234,3 @@ def _splits(folder: RunFolder) -> list[str]:
     with suppress(OSError, ValueError, LookupError, TypeError):
         names.update(tomllib.loads(folder.config.read_text("utf-8"))["data"]["extra_tests"])
     return sorted(name for name in map(str, names) if re.fullmatch(r"[\w.-]+", name))
-
-
-def as_begun(old: Recipe, new: Recipe) -> Recipe:
-    """`new`, with the scores of `old` where they differ only as two releases of `smoke` do."""
-    if (dict(old.reward.scores), dict(new.reward.scores)) != (_EARLIER_SMOKE_SCORES, _SMOKE_SCORES):
-        return new
-    reward = new.reward.model_copy(update={"scores": old.reward.scores})
-    return new.model_copy(update={"reward": reward})
-
-
-def describe_changes(old: Recipe, new: Recipe) -> str:
-    """A line for each key, or nothing if `new` can carry on the work of `old`."""
-    before, after = _fixed_keys(old), _fixed_keys(as_begun(old, new))
-    return "\n".join(
-        f"  {key}: {_show(before.get(key))} -> {_show(after.get(key))}"
-        for key in sorted(before.keys() | after.keys())
-        if before.get(key) != after.get(key)
-    )
-
-
-def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-def _fixed_keys(recipe: Recipe) -> dict[str, object]:
-    everything = flatten(recipe.model_dump(mode="json"))
-    values = {key: value for key, value in everything if not key.startswith(_CHANGEABLE_TABLES)}
-    for option in _CHANGEABLE_OPTIONS:
-        values.pop(f"sft.{option}", None)
-        values.pop(f"grpo.{option}", None)
-    launch = recipe.launch
-    return values | {
-        # The batch and the checkpoints depend on how many processes there are, but not on where.
-        "launch.processes (on all nodes)": launch.world_size,
-        "launch.strategy": launch.strategy,
-        "launch.rollout.vllm": launch.rollout.vllm,
-    }
-
-
-def _show(value: object) -> str:
-    return "(unset)" if value is None else json.dumps(value, ensure_ascii=False)

@@ -1,17 +1,20 @@
 """`summary.json`, the last file of a run, and the checks of what a resumed run relies on."""
 
 from collections import defaultdict
+from itertools import filterfalse
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 from pydantic import AfterValidator, BaseModel, TypeAdapter, ValidationError, model_validator
 
+from sqlverdict.errors import TaskFaultError
 from sqlverdict_train.kinds import Kind, kind_of
-from sqlverdict_train.kinds.base import TaskCounts
+from sqlverdict_train.kinds.base import TaskCounts, none_scorable
 from sqlverdict_train.kinds.grading import Score, counted_as, score
 from sqlverdict_train.kinds.sets import held_out_sets, set_names
+from sqlverdict_train.run_folder.checkpoints import remove
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
-from sqlverdict_train.run_folder.storage import damaged, read_json, read_jsonl
+from sqlverdict_train.run_folder.storage import damaged, is_blank, read_json, read_jsonl, read_steps
 
 
 class Summary(TypedDict):
@@ -99,13 +102,32 @@ def check_files(folder: RunFolder) -> None:
         if not path.exists() or not (examples := read_jsonl(path)):
             raise damaged(path, "missing or empty")
         _check(path, examples, list[_Example])
-    optional: dict[Path, Any] = {folder.metrics: list[_Step], folder.samples: list[_Step]}
-    for model in folder.models():
-        for split in held_out_sets(folder.recipe):
-            optional[folder.predictions(model, split)] = list[_JudgedAnswer]
-    for path, expected in optional.items():
-        if path.exists():
-            _check(path, read_jsonl(path), expected)
+    for path in filter(Path.exists, (folder.metrics, folder.samples)):
+        _check(path, read_steps(path), list[_Step])
+    for path in filterfalse(is_blank, _predictions(folder)):
+        _check(path, read_jsonl(path), list[_JudgedAnswer])
+
+
+def remove_blank_results(folder: RunFolder) -> None:
+    """The evaluation then writes them again."""
+    remove(filter(is_blank, [folder.summary, *_predictions(folder)]), below=folder.path)
+
+
+def check_scored(folder: RunFolder) -> None:
+    """Refuse answers of which none could be judged, and remove them so that a resume asks again."""
+    unscored = {
+        path: records[0]
+        for path in _predictions(folder)
+        if (records := read_jsonl(path)) and not score(records)["scored"]
+    }
+    remove(unscored, below=folder.path)
+    for path, first in unscored.items():
+        raise TaskFaultError(none_scorable(path.stem, first["status"], first.get("detail")))
+
+
+def _predictions(folder: RunFolder) -> list[Path]:
+    splits = held_out_sets(folder.recipe)
+    return [folder.predictions(model, split) for model in folder.models() for split in splits]
 
 
 def _check(path: Path, value: object, expected: Any) -> None:

@@ -15,11 +15,13 @@ from sqlverdict_train.run_folder.storage import DamagedFileError, read_jsonl
 
 #: The version of the folder's layout and files. Raise it when older code would misread them.
 FORMAT = 1
+#: What a whole model has, and what an adapter has.
+MODEL_MARKERS = ("config.json", "adapter_config.json")
 
 
 def holds_model(path: Path) -> bool:
     """The folder alone proves nothing: a user's file can keep it through `--fresh`."""
-    return (path / "config.json").exists()
+    return any((path / name).exists() for name in MODEL_MARKERS)
 
 
 def _sql_tasks(path: Path) -> set[str]:
@@ -48,6 +50,8 @@ class RunFolder:
     marker = _Entry("sqlverdict-run.json")
     state = _Entry("sqlverdict-state.json")
     config = _Entry("config.toml")
+    #: The bundled recipe that the run was started with, as it then was.
+    bundled = _Entry("sqlverdict-bundled.json")
     metrics = _Entry("metrics.jsonl")
     log = _Entry("train.log")
     samples = _Entry("samples.jsonl")
@@ -57,6 +61,9 @@ class RunFolder:
     summary = _Entry("summary.json")
     model = _Entry("model")
     task_counts = _Entry("tasks/counts.json")
+    #: For vLLM: the tokens of the longest training prompt.
+    longest_prompt = _Entry("tasks/longest-prompt.json")
+    overlap = _Entry("overlap.jsonl")
 
     @cached_property
     def recipe(self) -> Recipe:

@@ -6,7 +6,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from sqlverdict_train.run_folder.storage import read_jsonl, write_jsonl
+from sqlverdict.files import sync
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.storage import read_steps, write_jsonl
 
 _BLOCK = 1 << 16
 #: The matches since the line before that no variant could check.
@@ -35,10 +37,17 @@ def amend_step(path: Path, stage: str, step: int, values: Mapping[str, object]) 
         file.write(new)
 
 
+def flush_steps(folder: RunFolder) -> None:
+    """Before a checkpoint or a model counts, since the steps up to it are never written again."""
+    for path in (folder.metrics, folder.samples, folder.log, folder.path):
+        if path.exists():
+            sync(path)
+
+
 def rewind(path: Path, stage: str, step: int) -> None:
     """Forget a stage's steps after `step`, which are about to be trained again."""
     if path.exists():
-        rows = read_jsonl(path)
+        rows = read_steps(path)
         write_jsonl(path, (row for row in rows if row["stage"] != stage or row["step"] <= step))
 
 

@@ -19,6 +19,7 @@ import psutil
 from pydantic import BaseModel, Field
 
 from sqlverdict.errors import ERRORS_BY_CODE, SqlVerdictError
+from sqlverdict.files import sync
 from sqlverdict_train.run_folder import storage
 from sqlverdict_train.run_folder.layout import RunFolder
 
@@ -160,6 +161,7 @@ def logging_to(folder: RunFolder) -> Iterator[None]:
         logger.removeHandler(handler)
         with suppress(OSError):
             handler.close()
+            sync(folder.log)
 
 
 class StageMessage(BaseModel):

@@ -1,4 +1,4 @@
-"""A run's files: atomic writes, and errors that name a damaged file or a full disk."""
+"""A run's files: durable writes, and errors that name a damaged file or a full disk."""
 
 import errno
 import json
@@ -17,6 +17,8 @@ _NO_ROOM = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
 # torch.save drops the system's reason. These are what it says when a write falls short.
 _SHORT_WRITE = re.compile(r"PytorchStreamWriter failed writing|unexpected pos \d|iostream error")
 _LEAST_FREE_BYTES = 64 << 10
+#: No JSON, zip or safetensors file starts with this many zeros, and only the last ends so.
+END_BYTES = 64
 
 
 class DamagedFileError(InputError):
@@ -51,7 +53,8 @@ def partial(path: Path) -> Path:
 def move(source: Path, target: Path) -> None:
     """Rename a file or a folder. After a power cut, `target` is whole or as it was before."""
     for path in (*source.rglob("*"), source):
-        sync(path)
+        if path.is_file() or path.is_dir():
+            sync(path)
     make_folder(target.parent)
     source.replace(target)
     for folder in dict.fromkeys((target.parent, source.parent)):
@@ -74,6 +77,15 @@ def write_jsonl(path: Path, rows: Iterable[Mapping[str, object]]) -> None:
     write_text(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows))
 
 
+def is_blank(path: Path) -> bool:
+    """Absent, empty or starting with zeros: what a power cut leaves of a file not yet flushed."""
+    try:
+        with path.open("rb") as file:
+            return not any(file.read(END_BYTES))
+    except (FileNotFoundError, NotADirectoryError):
+        return True
+
+
 def read_json(path: Path, kind: type = object) -> Any:
     return _parse(path, path.read_bytes(), kind)
 
@@ -81,6 +93,19 @@ def read_json(path: Path, kind: type = object) -> Any:
 def read_jsonl(path: Path) -> list[Any]:
     """The whole lines of a file. One that a crash cut short has no newline, and is left out."""
     return [_parse(path, line, dict) for line in path.read_bytes().split(b"\n")[:-1]]
+
+
+def read_steps(path: Path) -> list[Any]:
+    """As `read_jsonl`, for a file that is appended to, without what a power cut has torn.
+
+    The file grows before its new blocks are written, and they may be written in any order.
+    """
+    lines = [line for line in path.read_bytes().split(b"\n")[:-1] if b"\0" not in line]
+    try:
+        json.loads(lines[-1] if lines else b"{}")
+    except (ValueError, RecursionError):
+        lines.pop()
+    return [_parse(path, line, dict) for line in lines]
 
 
 def _parse(path: Path, text: bytes, kind: type) -> Any:

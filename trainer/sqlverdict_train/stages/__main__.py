@@ -7,15 +7,20 @@ import signal
 import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from sqlverdict import Client
 from sqlverdict.errors import SqlVerdictError
 from sqlverdict.parent_death import die_when_stdin_closes
 from sqlverdict.protocol import RankingWarning
+from sqlverdict_train.progress import advanced, work_is_done
+from sqlverdict_train.rewards.sql import TaskFaultWarning
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.state import StageMessage
 from sqlverdict_train.run_folder.storage import (
@@ -23,6 +28,9 @@ from sqlverdict_train.run_folder.storage import (
     full_disk_explained,
     lack_of_room,
 )
+
+# The hub's client writes a download in pieces of 10 MB, between which a slow one looks hung.
+_DOWNLOAD_PIECE = 64 << 10
 
 
 class _ForSupervisor(logging.Formatter):
@@ -33,20 +41,46 @@ class _ForSupervisor(logging.Formatter):
         return StageMessage(text=text).as_line() if record.levelno >= logging.WARNING else text
 
 
+class _ImportCounter:
+    """Finds no module. Importing torch from a network disk takes minutes, and is progress."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def find_spec(self, name: str, *_search: object) -> None:
+        if name not in self._seen:
+            self._seen.add(name)
+            advanced()
+
+
 def _work() -> None:
     name, path, *server = sys.argv[1:]
     warnings.simplefilter("ignore", RankingWarning)  # The run said it as it began.
+    sys.meta_path.insert(0, _ImportCounter())
+    # vLLM destroys its process groups as Python exits, and fails if ours has gone by then.
+    # Finalizers run newest first, so this one comes last.
+    leaving: list[Callable[[], None]] = []
+    weakref.finalize(sys, lambda: [leave() for leave in leaving])
     with full_disk_explained(Path(path)), Client(*server) if server else nullcontext() as client:
         # Imported here, so that the child would end with its parent during these slow imports.
         # Looking for garbage among their objects would take a third of the time.
         gc.disable()
         stage = import_module(f"sqlverdict_train.stages.{name}")
+        from huggingface_hub import constants
+        from torch import distributed
+
         from sqlverdict_train.modeling.devices import leave_process_group
 
+        constants.DOWNLOAD_CHUNK_SIZE = _DOWNLOAD_PIECE
         gc.freeze()
         gc.enable()
-        stage.run(RunFolder(Path(path)), client)
-        leave_process_group()
+        stage.run(folder := RunFolder(Path(path)), client)
+        if name == "prepare":
+            import_module("sqlverdict_train.stages.rehearsal").rehearse(folder, client)
+        if distributed.is_available() and distributed.is_initialized():
+            distributed.barrier()
+        leaving.append(leave_process_group)
+        work_is_done()
 
 
 def serve_parent(work: Callable[[], None]) -> int:
@@ -62,6 +96,7 @@ def serve_parent(work: Callable[[], None]) -> int:
     logger.setLevel(logging.INFO if os.environ.get("LOCAL_RANK", "0") == "0" else logging.ERROR)
     logger.propagate = False
     threading.excepthook = _report_thread
+    warnings.showwarning = partial(_show_warning, warnings.showwarning)
     try:
         with file_errors_explained():
             work()
@@ -76,6 +111,14 @@ def _die_with_stdin() -> None:
     """For when `supervisor.reaper`, which would end us, is itself killed."""
     os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def _show_warning(usual: Any, message: Warning | str, *rest: Any, **named: Any) -> None:
+    """A task's fault goes into the run's state, from whichever process has met the task."""
+    if isinstance(message, TaskFaultWarning):
+        print(StageMessage(text=f"Warning: {message}").as_line() + "\n", end="", flush=True)
+    else:
+        usual(message, *rest, **named)
 
 
 def _report_thread(failure: threading.ExceptHookArgs) -> None:

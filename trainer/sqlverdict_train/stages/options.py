@@ -16,10 +16,11 @@ from trl import GRPOConfig, SFTConfig
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Stage
-from sqlverdict_train.config.launch import rollout_options
+from sqlverdict_train.config.launch import INSTALL_VLLM, rollout_options
 from sqlverdict_train.hooks.builtin.schedules import schedule_options
 from sqlverdict_train.modeling.devices import check_devices, choose_device
 from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.vllm_plan import VllmPlan
 
 _Config = TypeVar("_Config", bound=TrainingArguments)
 
@@ -63,6 +64,9 @@ _LIMITS: dict[Stage, dict[str, Any]] = {
         "num_generations": _COUNT,
         "num_iterations": _COUNT,
         "max_completion_length": _COUNT,
+        "vllm_mode": Literal["colocate", "server"],
+        "vllm_max_model_length": _COUNT,
+        "vllm_tensor_parallel_size": _COUNT,
         "temperature": _POSITIVE,
         "repetition_penalty": _POSITIVE,
         "beta": _NOT_NEGATIVE,
@@ -92,7 +96,23 @@ def grpo_config(folder: RunFolder) -> GRPOConfig:
         "chat_template_kwargs": recipe.prompt.chat_template_kwargs,
         **rollout_options(recipe.launch.rollout),
     }
-    return _build(GRPOConfig, "grpo", folder, defaults)
+    config = _build(GRPOConfig, "grpo", folder, defaults)
+    if config.use_vllm and config.vllm_mode == "colocate":
+        _fit_vllm(config, folder)
+    return config
+
+
+def _fit_vllm(config: GRPOConfig, folder: RunFolder) -> None:
+    plan, key = VllmPlan.of(folder.recipe, folder), "grpo.vllm_tensor_parallel_size"
+    split, processes = config.vllm_tensor_parallel_size, folder.recipe.launch.world_size
+    plan.check_split(key, split)
+    if processes % split:
+        raise InputError(
+            f"bad recipe: {key}: {split} does not divide the run's {processes} training "
+            "processes: change it, or launch.devices"
+        )
+    # Else vLLM wants room for a sequence as long as the model's whole context.
+    config.vllm_max_model_length = config.vllm_max_model_length or plan.longest_sequence
 
 
 def _build(
@@ -167,8 +187,9 @@ def _problems(kind: type[_Config], stage: Stage, options: Mapping[str, Any]) -> 
             yield f"{stage}.{name}: must be a number, not nan"
         elif problem := _value_problem(_LIMITS[stage].get(name, types[name]), value):
             yield f"{stage}.{name}: {problem}, not {value!r}"
-        elif name in _PACKAGES and value and find_spec(_PACKAGES[name]) is None:
-            yield f"{stage}.{name}: needs the package {_PACKAGES[name]}; install it"
+        elif name in _PACKAGES and value and find_spec(package := _PACKAGES[name]) is None:
+            cure = INSTALL_VLLM if package == "vllm" else "install it"
+            yield f"{stage}.{name}: needs the package {package}; {cure}"
 
 
 def _value_problem(expected: Any, value: object) -> str | None:

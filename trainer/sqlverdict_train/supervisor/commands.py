@@ -21,8 +21,11 @@ from sqlverdict_train.config import FOLDER, Recipe, Stage
 from sqlverdict_train.config.launch import LOOPBACK, LaunchSettings
 from sqlverdict_train.config.loading import saved_tables
 from sqlverdict_train.kinds.sets import needs_server
-from sqlverdict_train.run_folder.claim import check_folder
+from sqlverdict_train.run_folder.changes import as_begun
+from sqlverdict_train.run_folder.claim import check_folder, has_training, is_finished
 from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.vllm_plan import VllmPlan
+from sqlverdict_train.supervisor.vllm_sizes import size_arguments
 
 #: Accelerate sets these for each process. One left by a scheduler would make a lone process wait.
 RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
@@ -66,7 +69,9 @@ class Command:
 
     def environment(self) -> dict[str, str]:
         inherited = {name: text for name, text in os.environ.items() if name not in RANK_VARIABLES}
-        return {**inherited, "PYTHONIOENCODING": "utf-8", **self.variables}
+        # With the fault handler, a Python process prints its stacks if it crashes or is aborted.
+        ours = {"PYTHONIOENCODING": "utf-8", "PYTHONFAULTHANDLER": "1"}
+        return {**inherited, **ours, **self.variables}
 
     def __str__(self) -> str:
         settings = (f"{name}={shlex.quote(text)}" for name, text in self.variables.items())
@@ -105,13 +110,13 @@ def stage_command(
     )
 
 
-def vllm_command(launch: LaunchSettings, model: str) -> Command:
+def vllm_command(launch: LaunchSettings, model: str, plan: VllmPlan | None = None) -> Command:
     """vLLM's own server: `trl vllm-serve` is deprecated."""
     rollout = launch.rollout
     arguments = [
         *(rollout.program or [*_PYTHON, "vllm.entrypoints.cli.main"]),
         *("serve", model, "--host", LOOPBACK, "--port", str(rollout.port)),
-        *("--tensor-parallel-size", str(len(rollout.devices))),
+        *size_arguments(rollout, plan or VllmPlan()),
         *_FOR_TRL,
     ]
     with suppress(PackageNotFoundError):
@@ -122,7 +127,12 @@ def vllm_command(launch: LaunchSettings, model: str) -> Command:
 
 
 def _variables(launch: LaunchSettings, devices: Sequence[int]) -> dict[str, str]:
-    return {**launch.env, launch.device_variable: _visible(launch, devices)}
+    variables = {**launch.env, launch.device_variable: _visible(launch, devices)}
+    is_local = {"off": False, "colocate": launch.nodes == 1, "server": True}[launch.rollout.vllm]
+    if is_local and "VLLM_HOST_IP" not in os.environ:
+        # Else vLLM looks for a route to the internet, and takes new weights on that interface.
+        variables.setdefault("VLLM_HOST_IP", LOOPBACK)
+    return variables
 
 
 def _visible(launch: LaunchSettings, devices: Sequence[int]) -> str:
@@ -159,7 +169,7 @@ def check_launch(recipe: Recipe, server: str | None) -> None:
     # Building a command looks its devices up among the visible ones.
     stage_command(launch, recipe.stages[0], Path(), server)
     if launch.rollout.vllm == "server":
-        vllm_command(launch, recipe.model.name)
+        vllm_command(launch, recipe.model.name, VllmPlan.of(recipe))
     for (first, place), (second, other) in combinations(_places(recipe, server), 2):
         if place == other:
             raise InputError(f"{first} and {second} overlap on port {place[1]}: change one of them")
@@ -219,19 +229,36 @@ def _place(url: str) -> tuple[str, int]:
     return (LOOPBACK if host in _THIS_MACHINE else host + path), port
 
 
+def recipe_to_run(recipe: Recipe, folder: RunFolder, server: str | None, *, fresh: bool) -> Recipe:
+    """What a run in `folder` would go by. Raises if the folder or the settings rule it out."""
+    recipe = folder.relocated(recipe)
+    is_done = not fresh and is_finished(folder)
+    if recipe.launch.node_rank == 0 or is_done:
+        check_folder(folder, recipe, fresh=fresh)
+    if not fresh and has_training(folder):
+        recipe = as_begun(folder, recipe)
+    if not is_done:
+        check_launch(recipe, server)
+    return recipe
+
+
 def describe_run(
     recipe: Recipe, out: Path, server: str | None = None, *, fresh: bool = False
 ) -> str:
     """Starts nothing and writes nothing. The text is itself a recipe."""
     folder = RunFolder(out.resolve())
-    check_launch(recipe, server)
-    check_folder(folder, recipe, fresh=fresh)
-    lines = "\n".join(_commands(recipe, folder, server)).splitlines()
+    recipe = recipe_to_run(recipe, folder, server, fresh=fresh)
+    plan = VllmPlan()
+    if recipe.launch.rollout.vllm == "server":
+        plan = VllmPlan.of(recipe, folder if has_training(folder) and not fresh else None)
+    lines = "\n".join(_commands(recipe, folder, server, plan)).splitlines()
     comments = "\n".join(f"# {line}".rstrip() for line in lines)
-    return f"{tomli_w.dumps(saved_tables(folder.relocated(recipe)))}\n{comments}"
+    return f"{tomli_w.dumps(saved_tables(recipe))}\n{comments}"
 
 
-def _commands(recipe: Recipe, folder: RunFolder, server: str | None) -> Iterator[str]:
+def _commands(
+    recipe: Recipe, folder: RunFolder, server: str | None, plan: VllmPlan
+) -> Iterator[str]:
     launch = recipe.launch
     is_main = launch.node_rank == 0
     yield "The commands, in order. A finished stage is skipped, and port 0 stands for a free one."
@@ -246,5 +273,6 @@ def _commands(recipe: Recipe, folder: RunFolder, server: str | None) -> Iterator
     for stage in ["prepare", *recipe.stages, "evaluate"] if is_main else recipe.stages:
         if stage == "grpo" and is_main and launch.rollout.vllm == "server":
             model = folder.stage("sft") / "model" if "sft" in recipe.stages else recipe.model.name
-            yield f"\nvLLM server, during grpo:\n{vllm_command(launch, str(model))}"
+            yield f"\nvLLM server, during grpo:\n{vllm_command(launch, str(model), plan)}"
+            yield "(Its length and split are settled once prepare has seen the prompts and model.)"
         yield f"\n{stage}:\n{stage_command(launch, stage, folder.path, server)}"

@@ -17,13 +17,15 @@ from pydantic import BaseModel
 from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
 from sqlverdict_train.config import Recipe, Stage
 from sqlverdict_train.kinds.reward_server import RewardService
-from sqlverdict_train.run_folder.claim import describe_changes
+from sqlverdict_train.run_folder.changes import as_begun, describe_changes
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.storage import write_text
 from sqlverdict_train.supervisor.commands import stage_command
-from sqlverdict_train.supervisor.processes import POLL_S, CrashError, run_child
+from sqlverdict_train.supervisor.processes import POLL_S, run_child
+from sqlverdict_train.supervisor.stalls import CrashError, StallError
 
 _HEARTBEAT_S = 1.0
+_HEARTBEATS_TO_BE_HEARD = 3
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +41,8 @@ class Attempt(BaseModel):
 class MainNodeStatus(BaseModel):
     beat: str = ""
     attempt: Attempt | None = None
+    #: The attempt is about to be ended, and each node should log its stacks first.
+    stalled: bool = False
     ended: bool = False
     error: str | None = None
 
@@ -77,7 +81,12 @@ class StatusWriter:
         try:
             yield
         finally:
-            self._status.attempt = None
+            self._status.attempt, self._status.stalled = None, False
+
+    def tell_of_stall(self) -> None:
+        """Before our processes end, and take those of the other nodes with them."""
+        self._status.stalled = True
+        time.sleep(_HEARTBEATS_TO_BE_HEARD * _HEARTBEAT_S)
 
     def _write(self) -> None:
         # A full disk is reported by the stage that it stops.
@@ -130,8 +139,10 @@ def run_secondary_node(folder: RunFolder, recipe: Recipe, service: RewardService
     joined = None
 
     def watch() -> None:
-        if reader.latest().attempt != joined:
+        if (latest := reader.latest()).attempt != joined:
             raise _AttemptOverError
+        if latest.stalled:
+            raise StallError("the main node has seen no progress")
 
     while not (status := reader.latest()).ended:
         if status.attempt is None or status.attempt == joined:
@@ -153,7 +164,7 @@ def run_secondary_node(folder: RunFolder, recipe: Recipe, service: RewardService
 
 def _check_recipe(folder: RunFolder, recipe: Recipe) -> None:
     main = RunFolder(folder.path).recipe
-    changes = describe_changes(main, recipe)
+    changes = describe_changes(main, as_begun(folder, recipe))
     if main.launch.nodes != recipe.launch.nodes:
         changes = f"  launch.nodes: {main.launch.nodes} -> {recipe.launch.nodes}\n{changes}"
     if changes:

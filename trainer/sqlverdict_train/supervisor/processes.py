@@ -15,15 +15,18 @@ from http.client import HTTPConnection, HTTPException
 from importlib.util import find_spec
 
 from sqlverdict.errors import InputError, SqlVerdictError
-from sqlverdict_train.config.launch import LOOPBACK, LaunchSettings
+from sqlverdict_train.config.launch import INSTALL_VLLM, LOOPBACK, LaunchSettings
 from sqlverdict_train.progress import working_on
 from sqlverdict_train.run_folder.state import StageMessage
+from sqlverdict_train.run_folder.vllm_plan import VllmPlan
 from sqlverdict_train.supervisor.commands import Command, vllm_command
+from sqlverdict_train.supervisor.stalls import CrashError, StallError, log_stacks
 
 log = logging.getLogger(__name__)
 
 POLL_S = 0.2
 _REAPER = (sys.executable, "-P", "-m", "sqlverdict_train.supervisor.reaper")
+_VLLM_PARSER = (sys.executable, "-P", "-m", "sqlverdict_train.supervisor.vllm_parser")
 # A killed process can take long to give back a GPU's memory.
 _STOP_LIMIT_S = 60
 _DRAIN_LIMIT_S = 10
@@ -32,12 +35,6 @@ _HEALTH_TIMEOUT_S = 5
 
 #: Called often while a program runs. It raises to end the program.
 Watch = Callable[[], None]
-
-
-class CrashError(SqlVerdictError):
-    """A program ended without saying why, so another try may succeed."""
-
-    code = "crashed"
 
 
 @contextmanager
@@ -59,6 +56,9 @@ def running(command: Command, on_line: Callable[[str], None]) -> Iterator[subpro
     try:
         reader.start()
         yield process
+    except StallError:
+        log_stacks(process.pid, spare_first=command.foreign)  # The reaper has work left to do.
+        raise
     finally:
         if process.stdin:
             process.stdin.close()
@@ -126,14 +126,39 @@ def check_vllm_is_installed(launch: LaunchSettings) -> None:
         raise InputError(f"launch.rollout.program: there is no program {rollout.program[0]}")
     # With a server too: the trainer sends its weights through vLLM's code.
     if find_spec("vllm") is None:
-        raise InputError("launch.rollout.vllm needs the package vllm: pip install 'trl[vllm]'")
+        raise InputError(f"launch.rollout.vllm needs the package vllm: {INSTALL_VLLM}")
+
+
+def check_vllm_arguments(launch: LaunchSettings) -> None:
+    """By vLLM's own parser, which is slow to import. Another `program` may have another parser."""
+    rollout = launch.rollout
+    if rollout.vllm != "server" or rollout.program or not rollout.arguments:
+        return
+    server = vllm_command(launch, "MODEL")
+    arguments = server.arguments[server.arguments.index("serve") :]
+    lines: list[str] = []
+    with (
+        working_on("Checking launch.rollout.arguments with vLLM"),
+        running(
+            Command([*_VLLM_PARSER, *arguments], server.variables, True), lines.append
+        ) as check,
+    ):
+        has_ended(check, rollout.start_s)
+    said = lines[-1] if lines else "no answer"
+    if check.returncode == InputError.exit_status:
+        raise InputError(f"bad recipe: launch.rollout.arguments: {said}")
+    if check.returncode:
+        log.warning("Warning: vLLM could not check launch.rollout.arguments: %s", said)
 
 
 @contextmanager
-def vllm_server(launch: LaunchSettings, model: str) -> Iterator[Watch]:
+def vllm_server(
+    launch: LaunchSettings, model: str, plan: VllmPlan | None = None
+) -> Iterator[Watch]:
     """Yields once the server answers. What it yields raises if the server has since ended."""
     rollout = launch.rollout
-    with running(vllm_command(launch, model), lambda line: log.info("vllm: %s", line)) as server:
+    command = vllm_command(launch, model, plan)
+    with running(command, lambda line: log.info("vllm: %s", line)) as server:
 
         def watch() -> None:
             if (status := server.poll()) is not None:
@@ -143,7 +168,7 @@ def vllm_server(launch: LaunchSettings, model: str) -> Iterator[Watch]:
         with working_on(f"Starting vLLM on port {rollout.port}"):
             while not has_ended(server) and not _is_healthy(rollout.port):
                 if time.monotonic() > deadline:
-                    raise CrashError(
+                    raise StallError(
                         f"the vLLM server was not ready within {rollout.start_s:g} s (raise "
                         "launch.rollout.start_s if it was still loading)"
                     )

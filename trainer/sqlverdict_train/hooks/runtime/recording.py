@@ -9,7 +9,12 @@ from sqlverdict_train.hooks.base import Rollouts, Run
 from sqlverdict_train.kinds import KINDS
 from sqlverdict_train.kinds.sets import kinds_in
 from sqlverdict_train.progress import Progress
-from sqlverdict_train.run_folder.metrics import UNCHECKED_COUNT, amend_step, append_step
+from sqlverdict_train.run_folder.metrics import (
+    UNCHECKED_COUNT,
+    amend_step,
+    append_step,
+    flush_steps,
+)
 
 CHANGED_BY_A_SAVE = ("time/step", "time/checkpoint")
 _SFT_SEGMENTS = ("update", "evaluation", "checkpoint")
@@ -51,6 +56,8 @@ class Recording(TrainerCallback):
     def on_save(self, *arguments: Any, **kwargs: Any) -> None:
         self._run.clock.switch(None)
         self.add_to_step(self._run.take_recorded() | self._times_with_save(), kwargs)
+        if self._run.is_main_process:  # The checkpoint's own line has just been written over.
+            flush_steps(self._run.folder)
 
     def add_to_step(self, values: dict[str, float], kwargs: dict[str, Any]) -> None:
         """For what is known only after the step was logged, such as the time of its checkpoint."""

@@ -5,13 +5,18 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from accelerate.utils import gather_object
+from torch.utils.hooks import RemovableHandle
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_callback import ExportableState
 
 from sqlverdict.errors import InputError
+from sqlverdict.verdict import Status
 from sqlverdict_train.hooks.base import Hook, Rollouts, Run
 from sqlverdict_train.hooks.builtin.validation import validate
 from sqlverdict_train.hooks.runtime.recording import CHANGED_BY_A_SAVE, Recording, count_unchecked
+from sqlverdict_train.kinds.grading import check_scorable
+from sqlverdict_train.progress import advanced
+from sqlverdict_train.run_folder.metrics import flush_steps
 from sqlverdict_train.run_folder.saved_models import save_settings
 
 #: Where in `trainer_state.json` the hooks' state lies. Transformers' own way to restore a callback
@@ -26,6 +31,10 @@ def _passed_on(event: str) -> Any:
     return method
 
 
+def _count_pass(*_: object) -> None:
+    advanced()
+
+
 class HookRunner(TrainerCallback):
     def __init__(self, run: Run, hooks: Sequence[TrainerCallback]) -> None:
         self.run = run
@@ -35,6 +44,7 @@ class HookRunner(TrainerCallback):
         # A checkpoint of the step at which a hook ended the stage has nothing left to train. The
         # library's loop takes a step before it looks, so that step is kept from having any effect.
         self._idle = False
+        self._pass_counter: RemovableHandle | None = None
         for hook in self.hooks:
             if isinstance(hook, Hook):
                 hook.run = run
@@ -49,6 +59,11 @@ class HookRunner(TrainerCallback):
         self._recording = Recording(self.run)
         self.run.trainer.add_callback(self._recording)
         self._idle = already_ended
+        # Each pass of the model is progress, in a long rollout or validation too. In a compiled
+        # model the call would split the graph.
+        if not self.run.trainer.args.torch_compile:
+            embeddings = kwargs["model"].get_input_embeddings()
+            self._pass_counter = embeddings.register_forward_pre_hook(_count_pass)
 
     on_epoch_begin = _passed_on("on_epoch_begin")
     on_substep_end = _passed_on("on_substep_end")
@@ -63,10 +78,17 @@ class HookRunner(TrainerCallback):
         if self._idle:
             return
         with self.run.clock.segment(None):
+            self._check_tasks(rollouts)
             count_unchecked(self.run, rollouts)
             for hook in self.hooks:
                 if isinstance(hook, Hook):
                     self._holding_back_a_stop(hook.on_rollouts, rollouts)
+
+    def _check_tasks(self, rollouts: Rollouts) -> None:
+        """A batch of faulty tasks may be chance, so the whole set decides."""
+        statuses = {sample.status for sample in rollouts.samples if sample.status}
+        if statuses and statuses <= {Status.UNKNOWN_DB, Status.GOLD_ERROR}:
+            check_scorable("train", self.run.folder.examples("train"), self.run.client)
 
     def on_pre_optimizer_step(self, *arguments: Any, **kwargs: Any) -> None:
         self._call("on_pre_optimizer_step", kwargs)
@@ -116,6 +138,7 @@ class HookRunner(TrainerCallback):
             self._recording.add_to_step({"epoch": state.epoch}, kwargs)
         with self.run.clock.segment(None):
             self._call("on_save", kwargs)
+        self._flush_steps()
         self._agree()
         control.should_save = control.should_evaluate = False
 
@@ -135,6 +158,13 @@ class HookRunner(TrainerCallback):
     def on_train_end(self, *arguments: Any, **kwargs: Any) -> None:
         self._idle = False
         self._call("on_train_end", kwargs)
+        self._flush_steps()
+        if self._pass_counter:
+            self._pass_counter.remove()
+
+    def _flush_steps(self) -> None:
+        if self.run.is_main_process:
+            flush_steps(self.run.folder)
 
     @property
     def _callback_states(self) -> Any:
@@ -142,6 +172,7 @@ class HookRunner(TrainerCallback):
 
     def _call(self, event: str, kwargs: dict[str, Any]) -> None:
         trainer = self.run.trainer
+        advanced()
         for hook in [] if self._idle else self.hooks:
             self._holding_back_a_stop(
                 getattr(hook, event), trainer.args, trainer.state, trainer.control, **kwargs

@@ -1,0 +1,101 @@
+"""Whether a recipe can carry on a run's work, also when a bundled recipe has changed since."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from sqlverdict.errors import InputError
+from sqlverdict_train.config import Recipe
+from sqlverdict_train.config.loading import origin_of
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.run_folder.storage import read_json, write_json
+
+#: These cannot alter a run's result.
+_CHANGEABLE_TABLES = (
+    "retry.",
+    "report.",
+    "launch.",
+    "resources.",
+    "hooks.warnings.",
+    "hooks.dead_run.",
+)
+_CHANGEABLE_OPTIONS = (
+    "report_to",
+    "run_name",
+    "save_total_limit",
+    "vllm_group_port",
+    "vllm_server_base_url",
+    "vllm_server_host",
+    "vllm_server_port",
+    "vllm_server_timeout",
+)
+
+
+def keep_bundled(folder: RunFolder, recipe: Recipe) -> None:
+    if origin := origin_of(recipe):
+        write_json(folder.bundled, {origin.name: origin.tables})
+
+
+def as_begun(folder: RunFolder, recipe: Recipe) -> Recipe:
+    """`recipe`, from the version of its bundled recipe that is closest to the run in `folder`.
+
+    The command's `--set` applies to each version, so one that differs is still a change.
+    """
+    versions = [folder.relocated(recipe)]
+    if origin := origin_of(recipe):
+        earlier = origin.earlier_tables()
+        with suppress(OSError, InputError, KeyError):
+            earlier.insert(0, dict(read_json(folder.bundled, dict)[origin.name]))
+        for tables in earlier:
+            with suppress(InputError):  # A `--set` may fit only today's version.
+                versions.append(folder.relocated(origin.recipe_from(tables)))
+    saved = RunFolder(folder.path).recipe  # The caller's folder must not remember it.
+    return min(versions, key=lambda version: len(describe_changes(saved, version).splitlines()))
+
+
+def describe_update(begun: Recipe, recipe: Recipe) -> str:
+    """A note for a run that goes on with an earlier version of a bundled recipe, or nothing."""
+    if not (origin := origin_of(recipe)) or not (changes := describe_changes(begun, recipe)):
+        return ""
+    return (
+        f"Note: the bundled recipe {origin.name} has changed since this run began. The run keeps "
+        f"its saved settings; --fresh starts again with the new ones:\n{changes}"
+    )
+
+
+def describe_changes(old: Recipe, new: Recipe) -> str:
+    """A line for each key, or nothing if `new` can carry on the work of `old`."""
+    before, after = _fixed_keys(old), _fixed_keys(new)
+    return "\n".join(
+        f"  {key}: {_show(before.get(key))} -> {_show(after.get(key))}"
+        for key in sorted(before.keys() | after.keys())
+        if before.get(key) != after.get(key)
+    )
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _fixed_keys(recipe: Recipe) -> dict[str, object]:
+    everything = flatten(recipe.model_dump(mode="json"))
+    values = {key: value for key, value in everything if not key.startswith(_CHANGEABLE_TABLES)}
+    for option in _CHANGEABLE_OPTIONS:
+        values.pop(f"sft.{option}", None)
+        values.pop(f"grpo.{option}", None)
+    launch = recipe.launch
+    return values | {
+        # The batch and the checkpoints depend on how many processes there are, but not on where.
+        "launch.processes (on all nodes)": launch.world_size,
+        "launch.strategy": launch.strategy,
+        "launch.rollout.vllm": launch.rollout.vllm,
+    }
+
+
+def _show(value: object) -> str:
+    return "(unset)" if value is None else json.dumps(value, ensure_ascii=False)
