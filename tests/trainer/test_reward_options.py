@@ -35,7 +35,8 @@ def test_a_run_warns_of_its_scores_as_it_starts(tmp_path, sample_server, monkeyp
 
     monkeypatch.setattr(supervisor, "_prepare", refuse)
     options = {"server": sample_server, "overrides": ["reward.scores={mismatch=-1}"]}
-    train(tmp_path, "spider", dry_run=True, **options)
+    with pytest.raises(InputError, match="far enough"):
+        train(tmp_path, "smoke", dry_run=True, **options)
     assert "Warning: reward.scores pay no_sql (0)" in capsys.readouterr().err
     with pytest.raises(InputError, match="far enough"):
         train(tmp_path, "smoke", **options)

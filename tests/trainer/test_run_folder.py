@@ -55,13 +55,15 @@ def test_a_refusal_gives_a_command_that_resumes(started):
         check_folder(started, CHANGED)
     [line] = [line for line in str(refusal.value).splitlines() if "own config.toml" in line]
     _, *arguments = shlex.split(line.partition(": ")[2])
-    assert run_cli(*arguments, "--dry-run").returncode == 0
+    assert arguments == ["train", str(started.config), "--out", str(started.path)]
+    check_folder(started, load_recipe(arguments[1]))
 
 
 def test_keys_that_cannot_change_the_result_may_change(started):
     write_checkpoint(started.stage("sft"), 5)
     free = ["retry.limit=9", "launch.port=1234", "launch.devices=3", "launch.env.A=b"]
     free += ["hooks.warnings.min_entropy=0.001", "hooks.dead_run.steps=500"]
+    free += ["retry.stall_s=0", "resources.check=false", "resources.require_gpu=true"]
     recipe = load_recipe("smoke", [*free, "sft.save_total_limit=1", "grpo.report_to=tensorboard"])
     with claim_folder(started, recipe):
         assert RunFolder(started.path).recipe == recipe

@@ -2,17 +2,21 @@ import json
 import pickle
 import subprocess
 import sys
+import warnings
 
 import pytest
 
 from sqlverdict import Client
-from sqlverdict.errors import InputError, ServiceError
+from sqlverdict.errors import InputError, ServiceError, TaskFaultError
 from sqlverdict.verdict import Status
 from sqlverdict_train.rewards import SqlReward
+from sqlverdict_train.rewards.sql import TaskFaultWarning
 
 GOLD = "SELECT count(*) FROM customers"
 WRONG = "SELECT -1"
 BROKEN = "SELECT nothing FROM nowhere"
+
+pytestmark = pytest.mark.filterwarnings("ignore:SqlReward. tasks with")
 
 
 def call(reward, completions, gold=GOLD, **keywords):
@@ -59,6 +63,45 @@ def test_a_broken_task_is_null_whatever_its_neighbours_get(client):
         gold_sql=[GOLD, GOLD, BROKEN, BROKEN],
     )
     assert rewards == [1.0, 1.0, None, None]
+
+
+def faults_told(reward, db_ids, golds):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", TaskFaultWarning)
+        reward(completions=["No query."] * len(golds), db_id=db_ids, gold_sql=golds)
+    return [str(one.message) for one in caught if one.category is TaskFaultWarning]
+
+
+def test_each_cause_of_a_null_is_told_at_once_and_once(client):
+    reward, batch = (
+        SqlReward(client),
+        (["shopp", "shopp", "shop", "shop"], [GOLD, WRONG, BROKEN, GOLD]),
+    )
+    unknown, broken = faults_told(reward, *batch)
+    assert "'shopp'" in unknown
+    assert "close names: shop" in unknown
+    assert BROKEN in broken
+    assert "syntax error" in broken
+    assert faults_told(reward, *batch) == faults_told(reward, ["", "shop"], [[], GOLD]) == []
+
+
+def test_many_broken_golds_neither_flood_nor_hide_a_database(client):
+    golds = [f"SELECT {number} FROM table{number}" for number in range(50)]
+    told = faults_told(SqlReward(client), ["shop"] * 49 + ["shopp"], golds)
+    assert len(told) == 21
+    assert told[-2].endswith("No more gold_error is shown.")
+    assert "'shopp'" in told[-1]
+
+
+def test_a_task_fault_can_raise(client):
+    reward = SqlReward(client, on_task_fault="raise")
+    assert call(reward, [BROKEN, GOLD]) == [0.0, 1.0]
+    with pytest.raises(TaskFaultError, match="syntax error"):
+        call(reward, [GOLD], BROKEN)
+    with pytest.raises(TaskFaultError, match="close names: shop"):
+        reward(completions=[GOLD], db_id=["shopp"], gold_sql=[GOLD])
+    with pytest.raises(InputError, match="'warn' or 'raise', not 'stop'"):
+        SqlReward(client, on_task_fault="stop")
 
 
 def test_rows_of_another_kind_get_none_and_are_not_sent(client, items_judged):

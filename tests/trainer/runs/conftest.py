@@ -1,5 +1,12 @@
+from pathlib import Path
+
 import pytest
 
+from sqlverdict import Client
+from sqlverdict_train.config.loading import load_recipe
+from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.supervisor import processes
+from sqlverdict_train.supervisor.run import check_run, run_recipe
 from tests.trainer.runs.running import Started
 
 
@@ -30,6 +37,32 @@ def start(command, tiny, tmp_path):
     for one in started:
         one.process.terminate()
         one.process.wait()
+
+
+@pytest.fixture
+def only_describing(monkeypatch):
+    """For tests of what `--dry-run` prints. Its checks take seconds, and need the machine."""
+    monkeypatch.setattr("sqlverdict_train.supervisor.run.check_run", lambda *_, **__: None)
+
+
+@pytest.fixture
+def train_here(monkeypatch, tiny, client, caplog):
+    """The tiny recipe under the real supervisor, with its stages in this process."""
+    from sqlverdict_train.stages.__main__ import run_stage
+
+    def run_child(stage, command, watches):
+        with monkeypatch.context() as patch:
+            patch.setenv(name := "SQLVERDICT_RUN_FOLDER", command.variables[name])
+            with Client(command.arguments[-1]) as stages_client:
+                run_stage(stage, RunFolder(Path(command.arguments[-2])), stages_client)
+
+    def run(folder, *overrides, dry=False, server=client.url, fresh=False):
+        recipe = load_recipe(str(tiny / "recipe.toml"), overrides)
+        return (check_run if dry else run_recipe)(recipe, folder.path, server, fresh=fresh)
+
+    caplog.set_level("INFO", "sqlverdict_train")
+    monkeypatch.setattr(processes, "run_child", run_child)
+    return run
 
 
 @pytest.fixture

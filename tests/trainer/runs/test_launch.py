@@ -105,7 +105,7 @@ def test_the_command_refuses_before_it_makes_a_folder(tmp_path, overrides, messa
 
 def test_a_missing_vllm_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "vllm", None)
-    with pytest.raises(InputError, match=r"pip install 'trl\[vllm\]'"):
+    with pytest.raises(InputError, match=r"pip install '\.\[vllm\]'"):
         processes.check_vllm_is_installed(launch(*SERVER))
 
 
@@ -196,7 +196,9 @@ def test_a_dry_run_prints_a_recipe_with_its_commands_and_writes_nothing(tmp_path
     overrides = [*SERVER, "launch.devices=0,1", "launch.env.NOTE=two\nlines"]
     out = tmp_path / "my run"
     done = run_cli("train", "spider", "--out", out, "--dry-run", *(f"--set={o}" for o in overrides))
-    assert (done.returncode, list(tmp_path.iterdir())) == (0, [])
+    # What this machine lacks is said after the plan, which is the same on any machine.
+    assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert re.search("needs the package vllm|data.folder is not set", done.stderr)
     assert Recipe.model_validate(tomllib.loads(done.stdout)) == load_recipe("spider", overrides)
     headings = re.findall(r"^# (\w[\w ,]*):$", done.stdout, re.MULTILINE)
     assert headings == [
@@ -207,7 +209,7 @@ def test_a_dry_run_prints_a_recipe_with_its_commands_and_writes_nothing(tmp_path
 
 
 @pytest.mark.parametrize("page", ["runs", "devices"])
-def test_the_manuals_examples_pass_a_dry_run(page, tmp_path, monkeypatch):
+def test_the_manuals_examples_make_a_plan(page, tmp_path, monkeypatch, only_describing):
     text = manual_page(page).replace("\\\n", "")
     monkeypatch.chdir(tmp_path)
     with claim_folder(RunFolder(Path("runs/smoke")), load_recipe("smoke")):

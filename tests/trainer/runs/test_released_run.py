@@ -30,6 +30,8 @@ OLD_RECIPES = PLACE / "site-packages/sqlverdict_train/recipes"
 SETTINGS = [f"model.name={HERE.resolve() / 'base'}", *OVERRIDES]
 FLAGS = [f"--set={one}" for one in SETTINGS]
 
+pytestmark = pytest.mark.usefixtures("only_describing")
+
 
 def edit(folder, old, new):
     text = folder.config.read_text()
@@ -88,6 +90,7 @@ def test_it_resumes_and_is_evaluated_and_reported(released, command, sample_serv
     assert done.returncode == 0, done.stderr
 
     assert "grpo: resuming after step 3" in done.stderr
+    assert "Note: the bundled recipe smoke has changed" in released.log.read_text()
     rows = read_jsonl(released.metrics)
     assert rows[: len(earlier)] == earlier
     assert [row["step"] for row in rows[len(earlier) :]] == [4, 5, 6, 7]

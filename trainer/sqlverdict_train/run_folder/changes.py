@@ -1,7 +1,7 @@
 """Whether a recipe can carry on a run's work, also when a bundled recipe has changed since."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -42,36 +42,52 @@ def as_begun(folder: RunFolder, recipe: Recipe) -> Recipe:
 
     The command's `--set` applies to each version, so one that differs is still a change.
     """
-    versions = [folder.relocated(recipe)]
-    if origin := origin_of(recipe):
-        earlier = origin.earlier_tables()
-        with suppress(OSError, InputError, KeyError):
-            earlier.insert(0, dict(read_json(folder.bundled, dict)[origin.name]))
-        for tables in earlier:
-            with suppress(InputError):  # A `--set` may fit only today's version.
-                versions.append(folder.relocated(origin.recipe_from(tables)))
+    if not (origin := origin_of(recipe)):
+        return folder.relocated(recipe)
     saved = RunFolder(folder.path).recipe  # The caller's folder must not remember it.
-    return min(versions, key=lambda version: len(describe_changes(saved, version).splitlines()))
+
+    def distance(version: Recipe) -> tuple[int, int]:
+        """The keys that may change count too: a run begun on a CPU must not come to need a GPU."""
+        fixed, every = (len(_differences(saved, version, keys)) for keys in (_fixed_keys, _keys))
+        return fixed, every
+
+    versions = [folder.relocated(recipe)]
+    for tables in origin.earlier_tables():
+        with suppress(InputError):  # A `--set` may fit only today's version.
+            versions.append(folder.relocated(origin.recipe_from(tables)))
+    closest = min(versions, key=distance)
+    with suppress(OSError, InputError, KeyError, TypeError):
+        kept = folder.relocated(
+            origin.recipe_from({**read_json(folder.bundled, dict)[origin.name]})
+        )
+        closest = min(kept, closest, key=lambda version: distance(version)[0])
+    return closest
 
 
 def describe_update(begun: Recipe, recipe: Recipe) -> str:
     """A note for a run that goes on with an earlier version of a bundled recipe, or nothing."""
-    if not (origin := origin_of(recipe)) or not (changes := describe_changes(begun, recipe)):
+    if not (origin := origin_of(recipe)) or not (changes := _differences(begun, recipe, _keys)):
         return ""
     return (
         f"Note: the bundled recipe {origin.name} has changed since this run began. The run keeps "
-        f"its saved settings; --fresh starts again with the new ones:\n{changes}"
+        "its saved settings; --fresh starts again with the new ones:\n" + "\n".join(changes)
     )
 
 
 def describe_changes(old: Recipe, new: Recipe) -> str:
     """A line for each key, or nothing if `new` can carry on the work of `old`."""
-    before, after = _fixed_keys(old), _fixed_keys(new)
-    return "\n".join(
+    return "\n".join(_differences(old, new, _fixed_keys))
+
+
+def _differences(
+    old: Recipe, new: Recipe, keys: Callable[[Recipe], dict[str, object]]
+) -> list[str]:
+    before, after = keys(old), keys(new)
+    return [
         f"  {key}: {_show(before.get(key))} -> {_show(after.get(key))}"
         for key in sorted(before.keys() | after.keys())
         if before.get(key) != after.get(key)
-    )
+    ]
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
@@ -82,8 +98,12 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, o
             yield f"{prefix}{key}", value
 
 
+def _keys(recipe: Recipe) -> dict[str, object]:
+    return dict(flatten(recipe.model_dump(mode="json")))
+
+
 def _fixed_keys(recipe: Recipe) -> dict[str, object]:
-    everything = flatten(recipe.model_dump(mode="json"))
+    everything = _keys(recipe).items()
     values = {key: value for key, value in everything if not key.startswith(_CHANGEABLE_TABLES)}
     for option in _CHANGEABLE_OPTIONS:
         values.pop(f"sft.{option}", None)

@@ -53,6 +53,12 @@ class _ImportCounter:
             advanced()
 
 
+def run_stage(name: str, folder: RunFolder, client: Client | None) -> None:
+    import_module(f"sqlverdict_train.stages.{name}").run(folder, client)
+    if name == "prepare":
+        import_module("sqlverdict_train.stages.rehearsal").rehearse(folder, client)
+
+
 def _work() -> None:
     name, path, *server = sys.argv[1:]
     warnings.simplefilter("ignore", RankingWarning)  # The run said it as it began.
@@ -65,7 +71,7 @@ def _work() -> None:
         # Imported here, so that the child would end with its parent during these slow imports.
         # Looking for garbage among their objects would take a third of the time.
         gc.disable()
-        stage = import_module(f"sqlverdict_train.stages.{name}")
+        import_module(f"sqlverdict_train.stages.{name}")
         from huggingface_hub import constants
         from torch import distributed
 
@@ -74,9 +80,7 @@ def _work() -> None:
         constants.DOWNLOAD_CHUNK_SIZE = _DOWNLOAD_PIECE
         gc.freeze()
         gc.enable()
-        stage.run(folder := RunFolder(Path(path)), client)
-        if name == "prepare":
-            import_module("sqlverdict_train.stages.rehearsal").rehearse(folder, client)
+        run_stage(name, RunFolder(Path(path)), client)
         if distributed.is_available() and distributed.is_initialized():
             distributed.barrier()
         leaving.append(leave_process_group)

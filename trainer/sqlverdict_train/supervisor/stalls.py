@@ -162,8 +162,9 @@ def _abort(process: psutil.Process, state: str) -> None:
         process.rlimit(psutil.RLIMIT_CORE, (1, 1))
     process.send_signal(signal.SIGABRT)
     process.resume()
-    deadline = time.monotonic() + _DUMP_LIMIT_S
     with suppress(psutil.NoSuchProcess):
-        while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+        for _ in range(round(_DUMP_LIMIT_S / _DUMP_POLL_S)):
+            if process.status() == psutil.STATUS_ZOMBIE:
+                break
             time.sleep(_DUMP_POLL_S)
     time.sleep(_DUMP_POLL_S)  # For its last lines to be logged before the next heading.
