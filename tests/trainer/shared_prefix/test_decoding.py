@@ -22,11 +22,11 @@ pytestmark = pytest.mark.slow
 def test_a_node_sees_exactly_the_tokens_before_it(sequences, size):
     tree = PrefixTree.of(sequences := [[0], *sequences])
     prefixes = {tuple(tokens[: at + 1]) for tokens in sequences for at in range(len(tokens))}
-    assert (count := len(tree.tokens)) == len(prefixes)
+    assert len(tree.tokens) == len(prefixes)
     with mock.patch.multiple(attention, _CPU_BLOCK=size, _ACCELERATOR_BLOCK=size):
         layout = attention.TreeLayout(tree, torch.device(DEVICE))
     # With equal scores and a column for each node, the result names the nodes that were seen.
-    value = torch.eye(count, 64, device=DEVICE)[None, None]
+    value = torch.eye(len(prefixes), 64, device=DEVICE)[None, None]
     sees = layout.attend(0, value.expand(1, 2, -1, -1) * 0, value * 0, value)[0, :, 1]
     for tokens, path in zip(sequences, tree.paths, strict=True):
         assert [tree.tokens[node] for node in path] == tokens

@@ -150,7 +150,7 @@ def _attend_block(
     if blank:
         query = torch.nn.functional.pad(query, (0, 0, 0, 0, blank, 0))
     # Each key head is a batch entry with views for heads, so neither keys nor masks are copied.
-    query = query.unflatten(1, (key.size(1), -1)).permute(1, 2, 0, 3)
+    query = torch.unflatten(query, 1, (key.size(1), -1)).permute(1, 2, 0, 3)
     key, value = (
         x.transpose(0, 1)[:, None].expand(-1, query.size(1), -1, -1) for x in (key, value)
     )

@@ -11,6 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from sqlverdict_train.modeling.shared_prefix.activations import (
+    ActivationCache,
+    is_cpu_fp32,
+    is_plain,
+)
 from sqlverdict_train.modeling.shared_prefix.attention import Layout
 
 Step = Callable[[Tensor], Tensor]
@@ -22,10 +27,10 @@ _FEW_ROWS = 128
 class Decoder:
     """Holds views of `model`'s weights and its adapters' modules, so it serves one generation."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, kept: ActivationCache | None = None) -> None:
         decoder = model.get_decoder()
         self._embed, self._rotary = decoder.embed_tokens, decoder.rotary_emb
-        self._layers = [_Layer(layer) for layer in decoder.layers]
+        self._layers = [_Layer(layer, kept) for layer in decoder.layers]
         self._norm, self._head = _norm(decoder.norm), _linear(model.get_output_embeddings())
 
     def logits(
@@ -42,17 +47,20 @@ class Decoder:
 
 
 class _Layer:
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Any, kept: ActivationCache | None) -> None:
         attention, mlp = layer.self_attn, layer.mlp
+        self._module, self._kept = layer, kept
         self._number, self._scale = attention.layer_idx, attention.scaling
         self._head_size = attention.head_dim
         self._before_attention = _norm(layer.input_layernorm)
         self._before_mlp = _norm(layer.post_attention_layernorm)
         self._query, self._key, self._value, self._output = (
-            _linear(getattr(attention, f"{name}_proj")) for name in "qkvo"
+            _linear(getattr(attention, f"{name}_proj"), kept) for name in "qkvo"
         )
-        self._gate, self._up, self._down = map(_linear, (mlp.gate_proj, mlp.up_proj, mlp.down_proj))
-        self._activate = mlp.act_fn.forward
+        self._gate, self._up, self._down = (
+            _linear(one, kept) for one in (mlp.gate_proj, mlp.up_proj, mlp.down_proj)
+        )
+        self._activate = mlp.act_fn
         self._head_norms = [
             _norm(getattr(attention, name))
             for name in ("q_norm", "k_norm")
@@ -71,32 +79,33 @@ class _Layer:
         mixed = layout.attend(self._number, query, key, value, scale=self._scale)
         states = states + self._output(mixed.reshape(len(states), -1))
         normed = self._before_mlp(states)
-        return states + self._down(self._activate(self._gate(normed)) * self._up(normed))
-
-
-def _is_plain(module: nn.Module) -> bool:
-    return not (module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module))
+        added = self._down(self._activate(self._gate(normed)) * self._up(normed))
+        place = self._kept.place_for(self._module) if self._kept else None
+        return torch.add(states, added, out=place)
 
 
 def _norm(module: Any) -> Step:
-    if not (type(module).__name__.endswith("RMSNorm") and _is_plain(module)):
+    if not (type(module).__name__.endswith("RMSNorm") and is_plain(module)):
         return partial(module)
     weight, epsilon = module.weight, module.variance_epsilon
     return lambda x: torch.rms_norm(x.to(weight.dtype), weight.shape, weight, epsilon)
 
 
-def _linear(module: Any) -> Step:
+def _linear(module: Any, kept: ActivationCache | None = None) -> Step:
     """An adapter, or a layer that someone has hooked, is called as the module that it is."""
-    if type(module) is not nn.Linear or not _is_plain(module):
+    if type(module) is not nn.Linear or not is_plain(module):
         return partial(module)
     weight, bias = module.weight, module.bias
-    if not weight.is_cpu or weight.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+    if not is_cpu_fp32(weight):
         return partial(nn.functional.linear, weight=weight, bias=bias)
 
     def multiply(x: Tensor) -> Tensor:
+        if not kept or (output := kept.place_for(module)) is None:
+            output = x.new_empty(len(x), len(weight))
         if len(x) > _FEW_ROWS:
-            return nn.functional.linear(x, weight, bias)
-        product = torch.mm(weight, x.T).T.contiguous()
-        return product if bias is None else product.add_(bias)
+            torch.mm(x, weight.T, out=output)
+        else:
+            output.copy_(torch.mm(weight, x.T).T)
+        return output if bias is None else output.add_(bias)
 
     return multiply

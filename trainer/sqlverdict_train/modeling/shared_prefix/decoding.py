@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from sqlverdict_train.modeling.shared_prefix import attention
+from sqlverdict_train.modeling.shared_prefix.activations import ActivationCache
 from sqlverdict_train.modeling.shared_prefix.decoder import Decoder
 from sqlverdict_train.modeling.shared_prefix.tree import PrefixTree
 
@@ -36,6 +37,9 @@ class _Cache:
     Each branch has a seat at its prompt, and each step adds a column for every seat. The mask
     stays on the device, and is copied only when a branch forks or ends.
     """
+
+    #: As (prompts, queries to a key head, seats, columns).
+    _mask: Tensor
 
     def __init__(self, tree: PrefixTree, device: torch.device) -> None:
         self._tree: attention.TreeLayout | None = attention.TreeLayout(tree, device)
@@ -87,10 +91,9 @@ class _Cache:
         tokens = packed[0].transpose(0, 1)
         if not self._is_full:
             tokens = tokens.index_select(0, self._seats.flatten())
-        return tokens.unflatten(0, self._seats.shape).transpose(1, 2)
+        return torch.unflatten(tokens, 0, self._seats.shape).transpose(1, 2)
 
     def _start_mask(self, group: int, dtype: torch.dtype) -> None:
-        """As (prompts, queries to a key head, seats, columns)."""
         lengths = torch.tensor(self._lengths, device=self._device)
         visible = torch.arange(self._used, device=self._device) < lengths[:, None]
         self._mask = attention.additive_mask(visible, dtype)[:, None, None].repeat(1, group, 1, 1)
@@ -129,7 +132,12 @@ def _padded(rows: Sequence[list[int]]) -> list[list[int]]:
 
 @torch.no_grad()
 def generate(
-    model: Any, prompts: Sequence[list[int]], choose: Chooser, ends: Collection[int], limit: int
+    model: Any,
+    prompts: Sequence[list[int]],
+    choose: Chooser,
+    ends: Collection[int],
+    limit: int,
+    kept: ActivationCache | None = None,
 ) -> list[list[int]]:
     """Each prompt's completion: up to `limit` tokens, with the end token if one came."""
     rows_of: dict[tuple[int, ...], list[int]] = {}
@@ -137,9 +145,13 @@ def generate(
         rows_of.setdefault(tuple(prompt), []).append(row)
     branches = [_Branch(at, rows, at) for at, rows in enumerate(rows_of.values())]
     tree = PrefixTree.of([list(prompt) for prompt in rows_of])
-    decoder, cache = Decoder(model), _Cache(tree, model.device)
+    decoder, cache = Decoder(model, kept), _Cache(tree, model.device)
     inputs = [tree.tokens, tree.depths]
-    read: Tensor | None = torch.tensor([path[-1] for path in tree.paths], device=model.device)
+    last = [path[-1] for path in tree.paths]
+    read: Tensor | None = torch.tensor(last, device=model.device)
+    if kept:
+        kept.clear()
+        kept.begin_pass(tree.parents(), tree.tokens)
 
     completions: list[list[int]] = [[] for _ in prompts]
     for step in range(limit):
@@ -157,6 +169,8 @@ def generate(
             [len(prompts[r]) + step for r in firsts],
         ]
         read = None
+        if kept:
+            last = list(kept.begin_pass([last[one.parent] for one in branches], inputs[0]))
     return completions
 
 

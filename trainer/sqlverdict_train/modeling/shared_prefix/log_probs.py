@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import wraps
 from types import MethodType
 from typing import Any
@@ -13,6 +13,7 @@ from trl.trainer import utils as trl_utils
 from trl.trainer.utils import FusedCausalLMOutput
 
 from sqlverdict_train.modeling.shared_prefix import attention
+from sqlverdict_train.modeling.shared_prefix.activations import ActivationCache
 from sqlverdict_train.modeling.shared_prefix.tree import PrefixTree
 
 log = logging.getLogger(__name__)
@@ -36,6 +37,7 @@ class SharedScoring:
         self._padded_forward = model.forward.__func__
         self._quiet = quiet
         self._without_gradient: list[bool] | None = None
+        self.activations: ActivationCache | None = None
         attention.use_tree_attention(model.config)
 
         @wraps(type(model).forward)  # `generate` and `Trainer` read the signature.
@@ -110,7 +112,11 @@ class SharedScoring:
 
         # Again, since any other attention would silently let every token see the whole row.
         attention.use_tree_attention(model.config)
-        with model.base_model.register_forward_hook(keep_read_nodes), _tiles_for(device):
+        with (
+            model.base_model.register_forward_hook(keep_read_nodes),
+            _tiles_for(device),
+            self.activations.reused_for(tree) if self.activations else nullcontext(),
+        ):
             output = self._padded_forward(
                 model,
                 **attention.packed_inputs(

@@ -9,6 +9,11 @@ from peft import PeftModel
 from torch.nn.utils.rnn import pad_sequence
 from trl import GRPOTrainer, SFTTrainer
 
+from sqlverdict_train.modeling.shared_prefix.activations import (
+    ActivationCache,
+    is_cpu_fp32,
+    is_plain,
+)
 from sqlverdict_train.modeling.shared_prefix.attention import obstacle
 from sqlverdict_train.modeling.shared_prefix.decoding import generate
 from sqlverdict_train.modeling.shared_prefix.log_probs import SharedScoring
@@ -83,6 +88,27 @@ def _generation_obstacle(trainer: Any) -> str | None:
     return None
 
 
+def _repeats_generation(model: Any) -> bool:
+    # Checkpointing is a wish for less memory, and adapters have dropout of their own.
+    if isinstance(model, PeftModel) or model.is_activation_checkpointing:
+        return False
+    layers = model.get_decoder().layers
+    return (
+        not model.config.attention_dropout
+        and all(map(is_cpu_fp32, layers.parameters()))
+        and all(map(is_plain, layers.modules()))
+    )
+
+
+class _ForgetActivations(transformers.TrainerCallback):
+    def __init__(self, scoring: SharedScoring) -> None:
+        self._scoring = scoring
+
+    def on_pre_optimizer_step(self, *arguments: Any, **named: Any) -> None:
+        if self._scoring.activations:
+            self._scoring.activations.clear()
+
+
 class SharedPromptGRPOTrainer(GRPOTrainer):
     """`GRPOTrainer` with the same loss and gradients, computing each distinct prefix once."""
 
@@ -94,6 +120,8 @@ class SharedPromptGRPOTrainer(GRPOTrainer):
         self._scoring = share_scoring(self) if share_prompts else None
         if self._scoring and self.ref_model is not None:
             SharedScoring(self.ref_model, quiet=True)
+        if self._scoring:
+            self.add_callback(_ForgetActivations(self._scoring))
         reason = _generation_obstacle(self) if self._scoring else None
         self._shares_generation = bool(self._scoring) and not reason
         if reason and self.is_world_process_zero():
@@ -108,9 +136,21 @@ class SharedPromptGRPOTrainer(GRPOTrainer):
         try:
             with self.accelerator.autocast():
                 ends, limit = self.eos_token_ids, self.max_completion_length
-                return generate(model.eval(), prompt_ids, self._sample, ends, limit), None, None
+                kept = self._activation_cache(model) if training else None
+                tokens = generate(model.eval(), prompt_ids, self._sample, ends, limit, kept)
+                return tokens, None, None
         finally:
             model.train(training)
+
+    def _activation_cache(self, model: Any) -> ActivationCache | None:
+        """Only where the training pass would compute just what generation does."""
+        scoring: Any = self._scoring
+        if not _repeats_generation(model):
+            scoring.activations = None
+        elif scoring.activations is None:
+            scoring.activations = ActivationCache(model)
+        kept: ActivationCache | None = scoring.activations
+        return kept
 
     def _sample(self, logits: Any, count: int) -> torch.Tensor:
         warpers = transformers.LogitsProcessorList()

@@ -48,6 +48,14 @@ class PrefixTree:
             previous = sequence
         return cls(tokens, depths, [ends.get(n, len(tokens)) for n in range(len(tokens))], paths)
 
+    def parents(self) -> list[int]:
+        """For each node, the one before it, or -1."""
+        latest, parents = {-1: -1}, []
+        for node, depth in enumerate(self.depths):
+            parents.append(latest[depth - 1])
+            latest[depth] = node
+        return parents
+
     def blocks(self, size: int) -> Iterator[Block]:
         """Every node, in order: each long line whole, and the rest in runs of `size` at most.
 
