@@ -5,7 +5,6 @@ import json
 import pytest
 import torch
 
-from sqlverdict.errors import InputError
 from sqlverdict_train.kinds.sets import sft_target
 from tests.trainer.hooks.training import custom, probe
 
@@ -18,20 +17,41 @@ def always_wrong(trainer):
     trainer._generate_single_turn = lambda prompts, *_: ([[7, 8]] * len(prompts), None, None)
 
 
+def wrong_with_vllms_top_k(trainer):
+    def rollouts(prompts, *_):
+        return [[7, 8]] * len(prompts), None, [[[7, 9], [8]]] * len(prompts)
+
+    trainer._generate_single_turn = rollouts
+
+
+def wrong_after_a_tool(trainer):
+    always_wrong(trainer)
+    generate = trainer._generate
+
+    def with_tool_mask(prompts):
+        prompt_ids, completion_ids, _, *rest = generate(prompts)
+        return prompt_ids, completion_ids, [[0, 1]] * len(prompts), *rest
+
+    trainer._generate = with_tool_mask
+
+
 @pytest.mark.parametrize(
-    "overrides",
+    ("overrides", "wrong"),
     [
-        (),
-        ("share_prompts=false", "hooks.filter.enabled=true"),
-        ("grpo.beta=0.5", "grpo.num_iterations=2", *ACCUMULATED),
+        ((), always_wrong),
+        (("share_prompts=false", "hooks.filter.enabled=true"), always_wrong),
+        (("grpo.beta=0.5", "grpo.num_iterations=2", *ACCUMULATED), always_wrong),
+        (ACCUMULATED, wrong_with_vllms_top_k),
+        (("share_prompts=false", "grpo.beta=0.5"), wrong_with_vllms_top_k),
+        (ACCUMULATED, wrong_after_a_tool),
     ],
-    ids=["plain", "stock-and-filter", "kl-and-old-scores"],
+    ids=["plain", "stock-and-filter", "kl-and-old-scores", "top-k", "top-k-stock", "tool-mask"],
 )
-def test_the_gradient_is_that_of_supervised_learning(stage_of, overrides):
+def test_the_gradient_is_that_of_supervised_learning(stage_of, overrides, wrong):
     options = ("grpo.max_steps=1", "grpo.max_grad_norm=0.0", "grpo.temperature=1.0", LONG_ENOUGH)
     run = stage_of("grpo", *ON, *options, *overrides)
     model = run.build().model.cpu()
-    watch = run.fit(change=always_wrong).hook("Watch")
+    watch = run.fit(change=wrong).hook("Watch")
 
     tokenizer, total, count = run.trainer.processing_class, 0, 0
     for group in watch.rollouts[0].groups:
@@ -90,6 +110,15 @@ def test_a_task_with_only_rows_has_nothing_to_teach(stage_of, tmp_path):
     assert run.fit(change=always_wrong).column("gold_fallback/taught") == {1: 0, 2: 0}
 
 
-def test_vllms_token_filters_are_refused(stage_of):
-    with pytest.raises(InputError, match=r"can rule out the tokens that hooks\.gold_fallback"):
-        stage_of("grpo", *ON, "launch.rollout.vllm=colocate", "grpo.top_k=5")
+def test_the_lesson_is_what_the_template_gives_sft(stage_of):
+    def think_first(trainer):
+        always_wrong(trainer)
+        tokenizer = trainer.processing_class
+        tokenizer.chat_template = tokenizer.chat_template.replace(
+            "message.content + eos_token", "'count' + message.content + eos_token + '\\n'"
+        )
+
+    run = stage_of("grpo", *ON, LONG_ENOUGH, "grpo.max_steps=1").fit(change=think_first)
+    for group in run.hook("Watch").rollouts[0].groups:
+        taught = run.trainer.processing_class.decode(group.lesson.completion_ids)
+        assert taught == f"count{sft_target(group.row)[0]['content']}<end>"

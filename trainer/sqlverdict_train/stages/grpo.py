@@ -29,6 +29,9 @@ TokenPair = tuple[Sequence[int], Sequence[int]]
 
 #: Per-token scores that TRL has computed for the samples, and wants for every row.
 SCORES = ("old_per_token_logps", "ref_per_token_logps", "sampling_per_token_logps")
+#: TRL's other columns for each completion token, and their padding. `sampling_mask` holds the
+#: tokens that vLLM's top-k, top-p or min-p left to draw from.
+_PADDING = {"completion_mask": 0, "tool_mask": 1, "sampling_mask": -1, **dict.fromkeys(SCORES, 0)}
 
 
 class _SkipEmptyStep(TrainerCallback):
@@ -181,6 +184,22 @@ class HookedGRPOTrainer(SharedPromptGRPOTrainer):
                 mine[row] = (completion, scores[number] if scores else [])
         teacher_force(batch, mine, self._tokenizer.pad_token_id)
 
+    def _get_per_token_logps_and_entropies(self, model: Any, *batch: Any, **named: Any) -> Any:
+        """A forced token was drawn from no set, so it is scored against the whole vocabulary."""
+        score: Any = super()._get_per_token_logps_and_entropies
+        if (support := named.pop("sampling_mask", None)) is None:
+            return score(model, *batch, **named)
+        ids, present, length = batch[:3]
+        forced = (support < 0).all(dim=2) & present[:, -length:].bool()
+        support = support.clone()
+        support[..., 0][forced] = ids[:, -length:][forced]  # An empty set would give NaN.
+        log_probs, *others = score(model, *batch, sampling_mask=support, **named)
+        # A sharded model needs every process in every forward pass.
+        if self.accelerator.gather(forced.sum()).any():
+            whole, *_ = score(model, *batch, **named)
+            log_probs = torch.where(forced, whole, log_probs)
+        return log_probs, *others
+
     def _compute_loss(self, model: Any, inputs: Any) -> Any:
         compute: Any = super()._compute_loss
         tokens = inputs["completion_mask"].sum()
@@ -213,9 +232,11 @@ def teacher_force(
     """
     longest = max((len(completion.completion_ids) for completion, _ in forced.values()), default=0)
     more = max(longest - batch["completion_ids"].size(1), 0)
-    for name in batch.keys() & {"completion_ids", "completion_mask", *SCORES}:
-        padding = pad_token if name == "completion_ids" else 0
-        batch[name] = torch.nn.functional.pad(batch[name], (0, more), value=padding)
+    for name, padding in {"completion_ids": pad_token, **_PADDING}.items():
+        if name in batch:
+            sides = (0, 0) * (batch[name].dim() - 2) + (0, more)
+            batch[name] = torch.nn.functional.pad(batch[name], sides, value=padding)
+            batch[name][list(forced)] = padding
     for row, (completion, scores) in forced.items():
         length = len(completion.completion_ids)
         batch["advantages"][row] = completion.advantage

@@ -1,12 +1,15 @@
 """Hooks that choose what GRPO learns from: they drop groups, or put gold in their place."""
 
 from collections.abc import Sequence
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 from sqlverdict.verdict import Status
 from sqlverdict_train.config.hooks import FilterSettings, GoldFallbackSettings
 from sqlverdict_train.hooks.base import Group, Hook, Rollouts
 from sqlverdict_train.kinds.sets import sft_target
+from sqlverdict_train.modeling.models import encode
 
 
 def select_groups(spreads: Sequence[float], settings: FilterSettings) -> set[int]:
@@ -55,12 +58,16 @@ class GoldFallback(Hook):
     def _gold_tokens(self, group: Group) -> list[int] | None:
         trainer: Any = self.run.trainer
         example: Any = group.row
-        if not (target := sft_target(example, self.run.folder.recipe.reward.answer_in)):
+        recipe, tokenizer = self.run.folder.recipe, trainer.processing_class
+        if not (target := sft_target(example, recipe.reward.answer_in)):
             return None
-        tokenizer = trainer.processing_class
-        tokens = tokenizer.encode(target[0]["content"], add_special_tokens=False, verbose=False)
-        fits = len(tokens) < trainer.max_completion_length
-        return [*tokens, tokenizer.eos_token_id] if fits else None
+        # Through the template, as in SFT: it may open an answer with an empty thinking block.
+        whole = encode(tokenizer, [*example["prompt"], *target], recipe.prompt)
+        tokens = whole[sum(takewhile(bool, map(eq, whole, group.prompt_ids))) :]
+        # A sample stops at its end token, whatever the template puts after that.
+        ends = [at for at, token in enumerate(tokens) if token in trainer.eos_token_ids]
+        tokens = tokens[: ends[-1] + 1] if ends else [*tokens, tokenizer.eos_token_id]
+        return tokens if len(tokens) <= trainer.max_completion_length else None
 
 
 def _failed(group: Group) -> bool:
