@@ -6,10 +6,12 @@ import os
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from benchmarks.random_models import random_model, sample_tokenizer
 from benchmarks.report import check, print_table
 from sqlverdict import Client
 from sqlverdict.samples import sample_tasks
@@ -34,21 +36,15 @@ class Workload(NamedTuple):
     warm_up_steps: int
     steps: int
     trainers: tuple[str, ...]
+    #: Of a model with random weights. Without one, the default recipe's model.
+    shape: str = ""
 
 
 CPU = Workload(False, 1, 0, 2, (OURS, STOCK, NARROW_HEAD))
 # One prompt would leave a GPU idle, and its first step compiles kernels.
-GPU = Workload(True, 8, 1, 2, (OURS, STOCK))
-#: The shape of Qwen2.5-Coder-1.5B, the `spider` recipe's model.
-GPU_MODEL = {
-    "vocab_size": 151_936,
-    "hidden_size": 1536,
-    "intermediate_size": 8960,
-    "num_hidden_layers": 28,
-    "num_attention_heads": 12,
-    "num_key_value_heads": 2,
-    "tie_word_embeddings": True,
-}
+GPU = Workload(True, 8, 1, 2, (OURS, STOCK), "Qwen2.5-1.5B")
+#: Stock TRL's step on the larger shape needs more than this.
+SMALL_CARD_BYTES = 60e9
 
 
 class Measured(NamedTuple):
@@ -64,19 +60,33 @@ def run(scratch: Path) -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     import torch
 
-    work, rows = GPU if torch.cuda.is_available() else CPU, []
+    work, rows = gpu_workload() if torch.cuda.is_available() else CPU, []
     print(torch.cuda.get_device_name() if work.on_gpu else "CPU", "with torch", torch.__version__)
-    with local_server([]) as server:
-        for tokens in PROMPT_TOKENS:
-            measured = {one: _measure(one, work, tokens, server, scratch) for one in work.trainers}
-            for kind, one in measured.items():
-                check(one.completion_tokens == COMPLETION_TOKENS, f"{kind}: a sample ended early")
-                ratio = one.seconds / measured[OURS].seconds
-                share = one.reward_seconds / one.seconds
-                figures = (f"{one.seconds:.2f}", f"{ratio:.1f}", f"{one.peak_gb:.1f}")
-                rows.append((tokens, kind, *figures, f"{share:.2%}"))
+    for tokens, measured in measure_all(work, scratch).items():
+        for kind, one in measured.items():
+            ratio = one.seconds / measured[OURS].seconds
+            share = one.reward_seconds / one.seconds
+            figures = (f"{one.seconds:.2f}", f"{ratio:.1f}", f"{one.peak_gb:.1f}")
+            rows.append((tokens, kind, *figures, f"{share:.2%}"))
     headers = ["Prompt tokens", "Trainer", "Seconds a step", "Against ours", "Peak GB", "Rewards"]
     print_table(headers, rows)
+
+
+def gpu_workload() -> Workload:
+    import torch
+
+    is_small = torch.cuda.mem_get_info()[1] < SMALL_CARD_BYTES
+    return GPU._replace(prompts=4, shape="Qwen2.5-0.5B") if is_small else GPU
+
+
+def measure_all(work: Workload, scratch: Path) -> dict[int, dict[str, Measured]]:
+    """By the prompt's length, then by trainer."""
+    results: dict[int, dict[str, Measured]] = {tokens: {} for tokens in PROMPT_TOKENS}
+    with local_server([]) as server:
+        for tokens, kind in product(PROMPT_TOKENS, work.trainers):
+            results[tokens][kind] = one = _measure(kind, work, tokens, server, scratch)
+            check(one.completion_tokens == COMPLETION_TOKENS, f"{kind}: a sample ended early")
+    return results
 
 
 def _measure(kind: str, work: Workload, tokens: int, server: str, scratch: Path) -> Measured:
@@ -95,13 +105,12 @@ def _measure(kind: str, work: Workload, tokens: int, server: str, scratch: Path)
 def _train(kind: str, work: Workload, tokens: int, server: str, scratch: Path) -> Measured:
     import torch
     from datasets import Dataset
-    from transformers import AutoTokenizer, PrinterCallback, TrainerCallback
+    from transformers import PrinterCallback, TrainerCallback
     from trl import GRPOConfig, GRPOTrainer
 
     from sqlverdict_train.modeling.shared_prefix.trainer import SharedPromptGRPOTrainer
 
-    name, client = ModelSettings().name, Client(server)
-    tokenizer: Any = AutoTokenizer.from_pretrained(name)
+    (model, tokenizer), client = _model_and_tokenizer(work), Client(server)
     sql, reward_seconds = SqlReward(client, variants=16), []
 
     def timed_sql(**columns: Any) -> list[float | None]:
@@ -141,7 +150,7 @@ def _train(kind: str, work: Workload, tokens: int, server: str, scratch: Path) -
         disable_tqdm=True,
     )
     trainer: Any = (SharedPromptGRPOTrainer if kind == OURS else GRPOTrainer)(
-        model=_model(name, work),
+        model=model,
         reward_funcs=[timed_sql, spread],
         args=config,
         train_dataset=Dataset.from_list(_tasks(client, tokenizer, tokens, steps * work.prompts)),
@@ -163,16 +172,15 @@ def _train(kind: str, work: Workload, tokens: int, server: str, scratch: Path) -
     )
 
 
-def _model(name: str, work: Workload) -> Any:
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+def _model_and_tokenizer(work: Workload) -> tuple[Any, Any]:
+    from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    if not work.on_gpu:
-        return AutoModelForCausalLM.from_pretrained(name, dtype="float32")
-    # Random weights cost the same, and their samples have no first words in common to share.
-    build: Any = AutoModelForCausalLM.from_config
-    with torch.device("cuda"):
-        return build(AutoConfig.for_model("qwen2", **GPU_MODEL), dtype="float32")
+    if work.shape:
+        # Random weights cost the same, and their samples have no first words in common to share.
+        return random_model(work.shape, "cuda" if work.on_gpu else "cpu"), sample_tokenizer()
+    name = ModelSettings().name
+    model = AutoModelForCausalLM.from_pretrained(name, dtype="float32")
+    return model, AutoTokenizer.from_pretrained(name)
 
 
 def _right_answers(golds: list[str]) -> list[str]:
@@ -190,11 +198,16 @@ def _tasks(client: Client, tokenizer: Any, tokens: int, count: int) -> list[dict
     for number, task in enumerate(read_tasks(sample_tasks("train"))[:count]):
         [system, user] = prompts.messages(task.db_id, task.question)
         user["content"] = "\n".join([user["content"].rpartition("\n\n")[0]] * 8 + [user["content"]])
-        text = tokenizer.apply_chat_template(
-            [system, user], add_generation_prompt=True, tokenize=False
-        )
+        text = user["content"]
+        if tokenizer.chat_template:
+            text = tokenizer.apply_chat_template(
+                [system, user], add_generation_prompt=True, tokenize=False
+            )
         prompt = tokenizer.decode(
-            [WORD + number, *tokenizer.encode(text, verbose=False)[1 - tokens :]]
+            [
+                min(WORD, len(tokenizer) // 2) + number,
+                *tokenizer.encode(text, verbose=False)[1 - tokens :],
+            ]
         )
         check(abs(len(tokenizer.encode(prompt)) - tokens) <= 2, "the prompt has another length")
         rows.append({"prompt": prompt, "db_id": task.db_id, "gold_sql": task.golds[0]})
