@@ -19,29 +19,31 @@ STAGES = {"sft": "sft", "grpo": "grpo", "evaluate": "evaluation"}
 SHORT = (
     *("sft.max_steps=3", "sft.save_steps=1", "grpo.max_steps=2", "grpo.save_steps=1"),
     *("eval.max_tasks=4", "eval.max_new_tokens=16", "reward.variants=0"),
+    "model.precision=fp32",  # Many CPUs only emulate bf16.
 )
 LORA = ("lora.enabled=true",)
-FP32, BF16 = ("model.precision=fp32",), ("model.precision=bf16",)
 LONG = ("prompt.schema_style=ddl", "prompt.sample_values=3")
 UNSHARED = ("share_prompts=false",)
 CHECKPOINTING = ("sft.activation_checkpointing=true", "grpo.activation_checkpointing=true")
+FOUR_ROWS = ("grpo.per_device_train_batch_size=4",)
 
 #: Changes to the `smoke` recipe. The estimate's constants were fitted to these runs.
 FITTED = {
-    "Full, fp32": FP32,
-    "LoRA, fp32, unshared": (*LORA, *FP32, *UNSHARED),
-    "Full, bf16, long prompts": (*BF16, *LONG),
-    "LoRA, bf16, unshared, checkpointing": (*LORA, *BF16, *UNSHARED, *CHECKPOINTING),
+    "Full": (),
+    "LoRA, unshared": (*LORA, *UNSHARED),
+    "Full, long prompts, checkpointing": (*LONG, *CHECKPOINTING),
 }
 HELD_OUT = {
-    "Full, bf16, reference model": (*BF16, "grpo.beta=0.04", "grpo.gradient_accumulation_steps=2"),
-    "LoRA, fp32, long prompts": (*LORA, *FP32, *LONG),
-    "LoRA on a bf16 base, reference": (*LORA, *BF16, "lora.merge=false", "grpo.beta=0.04"),
-    "Full, bf16, long prompts, unshared, checkpointing": (*BF16, *LONG, *UNSHARED, *CHECKPOINTING),
-    "Full, fp32, Adafactor, one checkpoint kept": (
-        *FP32,
-        *(f"{stage}.optim=adafactor" for stage in ("sft", "grpo")),
-        *(f"{stage}.save_total_limit=1" for stage in ("sft", "grpo")),
+    "Full, reference model, accumulation": ("grpo.beta=0.04", "grpo.gradient_accumulation_steps=2"),
+    "LoRA, long prompts": (*LORA, *LONG),
+    "LoRA kept apart, unshared, checkpointing": (
+        *(*LORA, "lora.merge=false", "grpo.beta=0.04"),
+        *(*UNSHARED, *CHECKPOINTING, *FOUR_ROWS),
+    ),
+    "Full, Adafactor, one checkpoint kept": tuple(
+        f"{stage}.{option}"
+        for stage in ("sft", "grpo")
+        for option in ("optim=adafactor", "save_total_limit=1")
     ),
 }
 

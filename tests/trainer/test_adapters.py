@@ -14,6 +14,7 @@ from sqlverdict.errors import InputError
 from sqlverdict_train.cli.ask import ask
 from sqlverdict_train.cli.evaluate import evaluate
 from sqlverdict_train.cli.startup import open_generator
+from sqlverdict_train.modeling.models import empty_model
 from sqlverdict_train.run_folder.checkpoints import remove_weights
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.saved_models import TrainedWith, base_model, saved_settings
@@ -24,7 +25,11 @@ from sqlverdict_train.stages import fitting, grpo, sft
 pytestmark = pytest.mark.slow
 
 LORA = ("lora.enabled=true", "sft.max_steps=3", "sft.save_steps=2")
-APART = (*LORA, "lora.merge=false", "model.precision=bf16", "grpo.beta=0.1")
+# Few tokens, since a CPU may only emulate bf16.
+APART = (
+    *(*LORA, "lora.merge=false", "model.precision=bf16", "sft.per_device_train_batch_size=1"),
+    *("grpo.beta=0.1", "eval.max_tasks=1", "eval.max_new_tokens=12"),
+)
 TOKENS = torch.tensor([[1, 2, 3, 4]])
 
 
@@ -42,8 +47,9 @@ def logits(model):
 
 def test_a_bf16_base_goes_through_both_stages_and_a_resume(prepared, client, trained):
     start = trained[0].model
-    folder = prepared(*APART, f"model.name={start}", "grpo.learning_rate=1e-3")
+    folder = prepared(*APART, f"model.name={start}", "grpo.learning_rate=1e-3", "grpo.max_steps=3")
     sft.run(folder, client)
+    assert folder.is_finished("sft")
     trainer = grpo.build_trainer(folder, client)
     types = {(one.requires_grad, one.dtype) for one in trainer.model.parameters()}
     assert types == {(False, torch.bfloat16), (True, torch.float32)}
@@ -146,5 +152,6 @@ def test_one_rank_rebuilds_a_zero3_model_without_the_others(tiny, monkeypatch):
 
     monkeypatch.setattr(deepspeed, "_hf_deepspeed_config_weak_ref", Zero3)
     assert deepspeed.is_deepspeed_zero3_enabled()
+    assert empty_model(str(tiny / "model")).num_parameters() == model.num_parameters()
     copy = fitting.whole_copy(model, model.state_dict(), str(tiny / "model"))
     assert logits(copy).equal(logits(model))

@@ -221,10 +221,10 @@ def test_the_command_says_the_estimate_and_stops_before_any_weights(command, tin
     assert "Traceback" not in result.stderr
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "mamba", "mixtral", "gemma3"])
+@pytest.mark.parametrize("kind", ["gpt2", "mamba", "mixtral", "gemma4_text"])
 def test_other_architectures_get_an_estimate(prepared, tiny, tmp_path, caplog, kind):
     model = shutil.copytree(tiny / "model", tmp_path / "model")
-    depth = {} if kind == "gemma3" else {"num_hidden_layers": 2}
+    depth = {} if kind == "gemma4_text" else {"num_hidden_layers": 2}
     AutoConfig.for_model(kind, **depth).save_pretrained(model)
     with caplog.at_level("INFO", "sqlverdict_train"):
         prepared(f"model.name={model}", "resources.memory_gib=1000", "resources.disk_gib=1000")

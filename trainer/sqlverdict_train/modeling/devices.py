@@ -70,8 +70,11 @@ def check_gpu(recipe: Recipe) -> None:
 
 def device_memory(device: Device) -> tuple[int, int] | None:
     """An accelerator's free and total bytes, if its backend tells them."""
-    read = getattr(torch.get_device_module(device.type), "mem_get_info", None)
-    return read() if read else None
+    try:
+        free, total = torch.get_device_module(device.type).mem_get_info()
+    except (AttributeError, RuntimeError):  # Asking needs a context, which a full card refuses.
+        return None
+    return free, total
 
 
 def check_devices(device: Device, launch: LaunchSettings) -> None:

@@ -16,6 +16,7 @@ from transformers import (
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
+from transformers.modeling_utils import set_zero3_state
 
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.prompts import Messages, PromptSettings
@@ -84,7 +85,8 @@ def with_adapter(model: PreTrainedModel, name: str) -> PreTrainedModel | PeftMod
 def empty_model(name: str) -> PreTrainedModel:
     """The model with no memory for its weights."""
     config = load_config(name)
-    with torch.device("meta"):
+    # Else, under DeepSpeed ZeRO-3, building it would partition it and wait for every rank.
+    with torch.device("meta"), set_zero3_state():  # type: ignore[no-untyped-call]
         try:
             model: PreTrainedModel
             model = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]

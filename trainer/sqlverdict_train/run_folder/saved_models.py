@@ -49,7 +49,7 @@ def locate_model(name: str) -> str:
     """A name for `from_pretrained`. A run folder stands for its final model."""
     run = RunFolder(Path(name))
     if run.marker.exists():
-        if not holds_model(run.model) and not is_adapter(str(run.model)):
+        if not holds_model(run.model):
             raise InputError(f"the run {name} has no model yet: repeat its command to finish it")
         name = str(run.model)
     elif not _may_exist(name):
@@ -76,7 +76,7 @@ def base_model(model: str) -> str:
     run, stage = _run_of(model), Path(model).resolve().parent.name
     if run and stage == "grpo" and "sft" in run.recipe.stages:
         start = run.model_before("grpo")
-        if not holds_model(Path(start)) and not is_adapter(start):
+        if not holds_model(Path(start)):
             raise InputError(f"{model} is an adapter for {start}, which is missing: restore it")
         if not is_adapter(start):
             return start

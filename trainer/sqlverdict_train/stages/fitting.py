@@ -116,10 +116,11 @@ def fit(trainer: Trainer, folder: RunFolder, stage: Stage, client: Client | None
 
 def _continue_adapter(trainer: Any, adapter: str) -> None:
     """The trainer's new adapter takes these weights. TRL's KL reference is one named `ref`."""
-    trainer.model.load_adapter(adapter, "default", is_trainable=True)
+    model = trainer.model
+    model.load_adapter(adapter, "default", is_trainable=True)
     if isinstance(trainer, GRPOTrainer) and trainer.beta:
-        trainer.model.load_adapter(adapter, "ref")
-        trainer.model.set_adapter("default")
+        model.load_adapter(adapter, "ref")
+        model.set_adapter("default")
 
 
 def _starting_point(trainer: Trainer, folder: RunFolder, stage: Stage) -> Checkpoint | None:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.modeling.devices import Device
+from sqlverdict_train.modeling.shared_prefix.activations import MOST_BYTES
 from sqlverdict_train.stages.estimate.machine import GIB
 from sqlverdict_train.stages.estimate.plan import StagePlan
 from sqlverdict_train.stages.estimate.shape import Shape
@@ -13,11 +14,12 @@ from sqlverdict_train.stages.estimate.workload import Rows
 Parts = dict[str, float]
 
 #: Python with torch and TRL, measured.
-LIBRARIES = 0.55 * GIB
+LIBRARIES = 0.68 * GIB
 #: A CUDA context with its kernels and workspaces. Not measured.
 _CUDA_CONTEXT = 0.6 * GIB
-#: What an allocator holds for each byte of short-lived tensors. Fitted on a CPU.
-_CPU_SLACK = 1.5
+#: What an allocator holds for each byte of short-lived tensors. The CPU's is fitted to
+#: benchmarks/memory.py, and the GPU's is not measured.
+_CPU_SLACK = 2.2
 _GPU_SLACK = 1.2
 #: TRL's output head makes logits for this many tokens and words at a time.
 _TILE_TOKENS, _TILE_WORDS = 4096, 32768
@@ -47,7 +49,7 @@ def training(plan: StagePlan, card: float) -> Parts:
         held["DDP buckets"] = plan.trained_bytes
     for part in offloaded(plan):
         del held[part]
-    learning = {"gradients": own(plan.trained_bytes, 2), **_backward_pass(plan)}
+    learning = _backward_pass(plan, own(plan.trained_bytes, 2))
     if plan.stage == "sft" or plan.vllm_mode == "server":
         return held | learning
     if plan.vllm_mode == "colocate":
@@ -55,7 +57,7 @@ def training(plan: StagePlan, card: float) -> Parts:
         if plan.config.vllm_enable_sleep_mode:
             return held | max(learning, share, key=total)
         return held | learning | share
-    return held | max(learning, _rollouts(plan), key=total)
+    return held | _reused(plan) | max(learning, _rollouts(plan), key=total)
 
 
 def offloaded(plan: StagePlan) -> list[str]:
@@ -101,7 +103,8 @@ def evaluation(recipe: Recipe, shape: Shape, rows: Rows, device: Device) -> Part
     return {
         "weights": shape.parameters * weight,
         "autocast copies": shape.parameters * compute * (compute < weight),
-        **_decoding(shape, device, size, read, cached, weight, compute),
+        "loading": shape.parameters * shape.stored * (device.is_cpu and shape.stored != weight),
+        **_decoding(shape, device, size, read, cached, compute),
         **_runtime(device),
     }
 
@@ -138,7 +141,7 @@ def _rollout_rows(plan: StagePlan) -> int:
     return plan.batch * int(plan.config.steps_per_generation)
 
 
-def _backward_pass(plan: StagePlan) -> Parts:
+def _backward_pass(plan: StagePlan, gradients: float) -> Parts:
     shape, lora = plan.shape, plan.recipe.lora
     weight, compute = plan.weight_bytes, plan.compute_bytes
     tokens, scored = _batch_tokens(plan)
@@ -152,10 +155,12 @@ def _backward_pass(plan: StagePlan) -> Parts:
     else:
         copies = 5 if compute < weight else 2
         kept += (2 * weight + copies * compute) * shape.hidden + compute * shape.mlp
+    stored, passing = shape.layers * kept, _passing(shape, compute)
     if plan.checkpoints_activations:
-        per_token = shape.layers * shape.hidden * weight + kept + _passing(shape, compute)
-    else:
-        per_token = shape.layers * kept + _passing(shape, compute)
+        stored, passing = shape.layers * shape.hidden * weight, passing + kept
+    held = tokens * _slack(plan.device)
+    # A step's first backward pass makes the gradients in the room that activations give up.
+    given_up = min(held * stored, gradients) if plan.accumulation == 1 else 0
     if plan.device.is_cpu and not plan.shares_prompts:
         scored = tokens  # Without Triton, TRL's head projects every position.
     # Triton works inside the tile. torch makes fp32 copies of it.
@@ -165,8 +170,9 @@ def _backward_pass(plan: StagePlan) -> Parts:
     keeps_copies = compute < weight and not (lora.enabled and plan.checkpoints_activations)
     copied = (shape.parameters - shape.head) * compute * keeps_copies * (plan.zero_stage < 3)
     return {
+        "gradients": gradients,
         "autocast copies": copied,
-        "activations": tokens * per_token * _slack(plan.device),
+        "activations": held * (stored + passing) - given_up,
         "logits": logits + (0 if lora.enabled else 4 * shape.head),  # And the head's own gradient.
     }
 
@@ -181,17 +187,28 @@ def _rollouts(plan: StagePlan) -> Parts:
     copies = compute < weight and not plan.recipe.lora.enabled and plan.zero_stage < 3
     return {
         "autocast copies": shape.parameters * compute * copies,
-        **_decoding(shape, plan.device, rows, read, cached, weight, compute),
+        **_decoding(shape, plan.device, rows, read, cached, compute),
     }
 
 
+def _reused(plan: StagePlan) -> Parts:
+    """What `ActivationCache` keeps of a rollout for the training pass."""
+    plain = plan.compute_bytes == 4 and not (plan.adapter_bytes or plan.checkpoints_activations)
+    if not (plain and plan.device.is_cpu and plan.shares_prompts):
+        return {}
+    shape, rows = plan.shape, _rollout_rows(plan)
+    batch = plan.rows.largest_batch(math.ceil(rows / plan.config.num_generations), plan.steps)
+    outputs = shape.layers * (shape.queries + 2 * (shape.keys + shape.hidden + shape.mlp))
+    tokens = batch.distinct + rows * _completion_tokens(plan)
+    return {"rollout activations": min(4 * outputs * tokens, MOST_BYTES)}
+
+
 def _decoding(
-    shape: Shape, device: Device, rows: int, read: int, cached: int, weight: int, compute: int
+    shape: Shape, device: Device, rows: int, read: int, cached: int, compute: int
 ) -> Parts:
     """`read` tokens go through the first pass, and `cached` are kept by the last."""
     return {
-        # Rotating the keys gives them the weights' type.
-        "KV cache": cached * shape.layers * shape.keys * (weight + compute) * _slack(device),
+        "KV cache": cached * shape.layers * 2 * shape.keys * compute * _slack(device),
         "activations": read * _passing(shape, compute) * _slack(device),
         "logits": 12 * rows * shape.vocabulary,
     }

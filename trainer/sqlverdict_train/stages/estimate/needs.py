@@ -14,7 +14,7 @@ from sqlverdict_train.stages.estimate.workload import Workload
 from sqlverdict_train.stages.options import grpo_config, sft_config
 
 #: These rest on the longest answers and on an allocator, so a refusal counts half of them.
-_UNCERTAIN = ("activations", "logits", "KV cache", "loading")
+_UNCERTAIN = ("activations", "rollout activations", "logits", "KV cache", "loading")
 _CLOSE = 0.9
 
 

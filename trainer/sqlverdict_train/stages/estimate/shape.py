@@ -19,6 +19,11 @@ class Adapters(NamedTuple):
     names: frozenset[str]
 
 
+def _depth(model: torch.nn.Module) -> int:
+    stacks = (one for one in model.modules() if isinstance(one, torch.nn.ModuleList))
+    return len(next(stacks, ())) or 1
+
+
 class Shape:
     """A size that the config does not name is taken to be a usual transformer's."""
 
@@ -29,14 +34,15 @@ class Shape:
         config = model.config.get_text_config()
 
         def size(*keys: str, usual: int) -> int:
-            found = (getattr(config, key, None) for key in keys)
+            # Read as data: the attribute raises for a size that varies by layer, as in Gemma 4.
+            found = (vars(config).get(config.attribute_map.get(key, key)) for key in keys)
             return next((one for one in found if isinstance(one, int) and one > 0), usual)
 
         self.parameters = model.num_parameters()
         embedding: Any = model.get_input_embeddings()
         self.vocabulary, width = embedding.weight.shape
         self.hidden = size("hidden_size", usual=width)
-        self.layers = size("num_hidden_layers", usual=1)
+        self.layers = size("num_hidden_layers", usual=_depth(model))
         heads = size("num_attention_heads", usual=1)
         head_width = size("head_dim", usual=self.hidden // heads)
         self.queries = heads * head_width

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from itertools import pairwise, takewhile
 from operator import eq
 from typing import NamedTuple
@@ -40,8 +41,9 @@ class Rows:
             (row := tokens(prompt + answer), len(row) - len(tokens(prompt)) if answer else 0)
             for prompt, answer in (longest, *sample)
         ]
+        self.largest_batch = cache(self._largest_batch)  # A search for a cure asks again and again.
 
-    def largest_batch(self, size: int, batches: int, limit: int | None = None) -> Batch:
+    def _largest_batch(self, size: int, batches: int, limit: int | None = None) -> Batch:
         """Of that many random batches. Rows over `limit` tokens are left out, as SFT does."""
         rows = [row for row in self._rows if len(row[0]) <= (limit or math.inf)]
         if not rows:
