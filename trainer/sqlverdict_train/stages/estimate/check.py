@@ -34,10 +34,10 @@ def check_resources(folder: RunFolder, shape: Shape, workload: Workload) -> None
     problems = "; ".join(need.summary() for need in over or close)
     if over and recipe.resources.check and not shape.is_quantized:
         raise InputError(
-            f"the run cannot fit: {problems}.\n{cure}\n"
+            f"the recipe cannot fit here: {problems}.\n{cure}\n"
             "This is an estimate. To overrule it: --set resources.check=false"
         )
-    log.warning("Warning: the run may not fit: %s. %s", problems, cure)
+    log.warning("Warning: the recipe may not fit: %s. %s", problems, cure)
 
 
 def _has_room(need: Need) -> bool:

@@ -106,7 +106,9 @@ class Estimator:
         if plan.vllm_mode == "colocate" and gpu:
             share = plan.config.vllm_gpu_memory_utilization * gpu.total
             least = memory.vllm(plan, plan.config.vllm_tensor_parallel_size)
-            yield Need("vLLM", "its share", least, Room(share, share))
+            yield Need(
+                "vLLM (grpo.vllm_gpu_memory_utilization)", "GPU memory", least, Room(share, share)
+            )
         elif plan.vllm_mode and launch.rollout.devices:
             least = memory.vllm(plan, len(launch.rollout.devices))
             yield Need("the vLLM server", "GPU memory", least, gpu)
