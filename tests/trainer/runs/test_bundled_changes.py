@@ -55,7 +55,7 @@ def test_any_later_change_of_a_bundled_recipe(tmp_path, monkeypatch):
         with claim_folder(folder, later := load_recipe("shop", [*SETS, f"retry.limit={limit}"])):
             saved = RunFolder(folder.path).recipe
         assert (saved.sft, saved.lora, saved.retry.limit) == (first.sft, first.lora, limit)
-    note = describe_update(resumed(folder, "shop", *SETS), later)
+    note = describe_update(resumed(folder, "shop", *SETS, "retry.limit=2"), later)
     assert "shop has changed" in note
     assert note.endswith("  lora.enabled: false -> true\n  sft.max_steps: 7 -> 9")
     with pytest.raises(InputError, match=r"sft\.max_steps: 7 -> 9"):

@@ -67,7 +67,6 @@ def test_we_read_the_users_sizes_as_vllm_does(arguments, sizes):
 
 
 def test_our_variables_open_every_route_that_trl_calls(monkeypatch):
-    from fastapi import FastAPI
     from vllm import envs
 
     variables = vllm_command(launch(), "m").environment()
@@ -75,9 +74,9 @@ def test_our_variables_open_every_route_that_trl_calls(monkeypatch):
     assert ours <= variables.keys() & envs.environment_variables.keys()
     monkeypatch.setenv("VLLM_SERVER_DEV_MODE", variables["VLLM_SERVER_DEV_MODE"])
     arguments = parsed(launch())
-    from vllm.entrypoints.launchers.api_server.routers import register_api_routers
+    from vllm.entrypoints.launchers.app import build_app
 
-    register_api_routers(arguments, app := FastAPI(), ("generate",))
+    app = build_app(arguments, ("generate",))
     client = Path(find_spec("trl").origin).with_name("generation") / "vllm_client.py"
     called = set(re.findall(r'base_url\}(/[\w/]+)"', client.read_text()))
     assert {"/health", "/update_weights", "/v1/completions"} < called
