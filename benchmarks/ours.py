@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -40,14 +40,33 @@ def in_batches(url: str, items: Sequence[Item], size: int = 1024, **options: Any
 
 
 def one_at_a_time(url: str, items: Sequence[Item], connections: int = 64) -> Timed:
+    bodies = [{"items": [item]} for item in items]
+    return _post_each(f"{url}/reward", bodies, lambda reply: reply["rewards"][0], connections)
+
+
+def as_slime_sends(url: str, items: Sequence[Item], connections: int = 64) -> Timed:
+    """The query comes as a completion, as it does to SkyRL's scorer."""
+    bodies = [
+        {
+            "response": f"<think></think><solution>{item['sql']}</solution>",
+            "label": {"db_id": item["db_id"], "gold_sql": item["gold_sql"]},
+        }
+        for item in items
+    ]
+    return _post_each(f"{url}/slime", bodies, float, connections)
+
+
+def _post_each(
+    url: str, bodies: Sequence[object], reward_in: Callable[[Any], float], connections: int
+) -> Timed:
     """With aiohttp, as the RL frameworks that send one sample a request do."""
-    rewards: list[float | None] = [None] * len(items)
-    waiting = iter(enumerate(items))
+    rewards: list[float | None] = [None] * len(bodies)
+    waiting = iter(enumerate(bodies))
 
     async def send_some(http: aiohttp.ClientSession) -> None:
-        for at, item in waiting:
-            async with http.post(f"{url}/reward", json={"items": [item]}) as reply:
-                (rewards[at],) = (await reply.json())["rewards"]
+        for at, body in waiting:
+            async with http.post(url, json=body) as reply:
+                rewards[at] = reward_in(await reply.json())
 
     async def send_all() -> list[float | None]:
         async with aiohttp.ClientSession(raise_for_status=True) as http:

@@ -10,6 +10,7 @@ from benchmarks.spider_data import copy_databases, grouped_by_question
 
 _ROUNDS = 3
 _BATCHES, _SINGLES = "sqlverdict, 1,024 a request", "sqlverdict, 1 a request on 64 connections"
+_SLIME = "sqlverdict, 1 completion a request to `/slime`"
 _SKYRL, _LOOP = "SkyRL's scorer", "Plain `sqlite3` loop, no guards"
 
 
@@ -23,6 +24,7 @@ def run(scratch: Path) -> None:
     scorers: dict[str, Callable[[], Timed]] = {
         _BATCHES: lambda: served(lambda url: ours.in_batches(url, items)),
         _SINGLES: lambda: served(lambda url: ours.one_at_a_time(url, items)),
+        _SLIME: lambda: served(lambda url: ours.as_slime_sends(url, items)),
         _SKYRL: lambda: peers.skyrl(items, folder),
         "SkyRL's scorer on two processes": lambda: peers.skyrl_on_two_processes(items, folder),
         _LOOP: lambda: peers.plain_loop(items, folder),
@@ -35,7 +37,7 @@ def run(scratch: Path) -> None:
     bird = served(lambda url: ours.in_batches(url, items, compare="bird")).rewards
     for results in rounds:
         for name, result in results.items():
-            check_agreement(name, result.rewards, fair if name in (_BATCHES, _SINGLES) else bird)
+            check_agreement(name, result.rewards, fair if name.startswith("sqlverdict") else bird)
 
     rate = {name: len(items) / median(one[name].seconds for one in rounds) for name in scorers}
     print_table(

@@ -35,6 +35,9 @@ class Task(NamedTuple):
     gold_rows: str = ""
 
 
+_TASK_FIELDS = len(Task._fields)
+
+
 class Case(NamedTuple):
     """A task's fields, then a candidate for it."""
 
@@ -189,7 +192,7 @@ def pack_replies(replies: Sequence[tuple[Any, ...]]) -> list[tuple[bool, tuple[A
 
 def task_of(item: Task | Case) -> tuple[object, ...]:
     """Equal for items that share a gold. It hashes and sorts, and is cheaper than a Task."""
-    return item[: len(Task._fields)]
+    return item[:_TASK_FIELDS]
 
 
 def brief(detail: str) -> str:

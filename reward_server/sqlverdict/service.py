@@ -21,6 +21,8 @@ from sqlverdict.workers.pool import Pool
 
 Json = dict[str, Any]
 
+_DEFAULT_SCORES = Scores({}, 0.0)
+
 
 class Service:
     def __init__(self, databases: Sequence[Path], settings: VerifierSettings) -> None:
@@ -56,7 +58,8 @@ class Service:
             request.answer_in,
         )
         replies = await self._run_distinct(messages.JUDGE, rules, cases, client)
-        scores = Scores(request.scores, request.partial_credit)
+        is_default = not (request.scores or request.partial_credit)
+        scores = _DEFAULT_SCORES if is_default else Scores(request.scores, request.partial_credit)
         results = []
         for item, verdict in zip(request.items, replies, strict=True):
             if isinstance(verdict, messages.Fault):
@@ -127,6 +130,8 @@ class Service:
         client: Hashable,
     ) -> list[messages.Reply | messages.Fault]:
         """Run each distinct item once, beside the others of its database and its gold."""
+        if len(items) == 1:
+            return await self.pool.run(operation, options, items, client)
         distinct = sorted(dict.fromkeys(items), key=messages.task_of)
         replies = await self.pool.run(operation, options, distinct, client)
         return list(map(dict(zip(distinct, replies, strict=True)).__getitem__, items))

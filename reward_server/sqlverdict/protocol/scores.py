@@ -12,6 +12,7 @@ ScoreName = Status | Literal["unchecked"]
 _FAILURES = (Status.NO_SQL, Status.REJECTED, Status.ERROR, Status.TIMEOUT, Status.LIMIT)
 # 0.2 + 0.5 * 0.8 is a little over 0.6.
 _ROUNDING = 1e-12
+_DEFAULTS = {str(status): score for status, score in DEFAULT_SCORES.items()}
 
 
 class RankingWarning(UserWarning):
@@ -20,7 +21,7 @@ class RankingWarning(UserWarning):
 
 def is_unchecked(result: Mapping[str, Any]) -> bool:
     """A result has `variants_checked` only where variants were asked for."""
-    return bool(result["status"] == Status.MATCH and result.get("variants_checked") == 0)
+    return bool(result.get("variants_checked") == 0 and result["status"] == Status.MATCH)
 
 
 class Scores:
@@ -28,7 +29,7 @@ class Scores:
 
     def __init__(self, named: Mapping[ScoreName, float], partial_credit: float) -> None:
         self._named = named
-        self._of = {str(name): score for name, score in [*DEFAULT_SCORES.items(), *named.items()]}
+        self._of = {**_DEFAULTS, **{str(name): score for name, score in named.items()}}
         self.match, self.mismatch = self._of[Status.MATCH], self._of[Status.MISMATCH]
         self.unchecked = self._of.get(UNCHECKED, self.match)
         self._headroom = partial_credit * (self.match - self.mismatch)

@@ -3,30 +3,32 @@
 import asyncio
 import json
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager, closing
-from typing import Any, TypeVar
+from collections.abc import Hashable
+from typing import Any, Generic, TypeVar, cast
 
 from fastapi import HTTPException, Request
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
+from starlette.types import Message
 
 from sqlverdict.engines.limits import MEGABYTE
 from sqlverdict.errors import OverloadedError, RequestTooLargeError, ServiceError
 from sqlverdict.protocol import CLIENT_HEADER
 from sqlverdict.protocol.items import StrictRequest
 from sqlverdict.protocol.options import layered, options_in_query
+from sqlverdict.server.hang_ups import HangUps
 from sqlverdict.settings import ServerSettings
 
 Model = TypeVar("Model", bound=BaseModel)
+Entered = TypeVar("Entered")
 
 #: A body that comes, or a reply that is read, at least this fast may take any time.
 SLOWEST_BYTES_A_S = 1024
 SLOW_BODY = "the body came too slowly; send it at 1 KB a second or more, or raise --body-timeout-s"
-# Most requests are answered sooner, and need no task to watch for a hang-up.
-_WATCH_AFTER_S = 0.1
+#: A key of the ASGI scope, which is set once the whole body is in.
+HAS_ARRIVED = "sqlverdict.has_arrived"
+_CLIENT_HEADER = CLIENT_HEADER.lower().encode()
 _BEFORE_A_VALUE = (b",", b"[", b"{")
 
 
@@ -34,21 +36,22 @@ class Ticket:
     """One request's hold on the queue."""
 
     def __init__(self, request: Request, admission: "Admission") -> None:
-        self._request = request
-        self._admission = admission
+        self._scope, self.receive = request.scope, request.receive
+        self._headers: dict[bytes, bytes] = dict(self._scope["headers"])
+        self.admission = admission
         self._settings = admission.settings
-        self.client: Hashable = request.headers.get(CLIENT_HEADER) or request.scope.get("client")
-        self.query: str = request.scope["query_string"].decode(errors="replace")
+        self.client: Hashable = self._headers.get(_CLIENT_HEADER) or self._scope.get("client")
+        self.query: str = self._scope["query_string"].decode(errors="replace")
         self.items = self.bytes = 0
         self.started = time.monotonic()
 
     def hold_items(self, count: int) -> None:
-        self._admission.items.hold(self.client, count, self.items)
+        self.admission.items.hold(self.client, count, self.items)
         self.items += count
 
     def close(self) -> None:
-        self._admission.items.release(self.client, self.items)
-        self._admission.bytes.release(self.client, self.bytes)
+        self.admission.items.release(self.client, self.items)
+        self.admission.bytes.release(self.client, self.bytes)
 
     async def read(self, model: type[Model], items_field: str | None) -> Model:
         body = await self._body()
@@ -65,7 +68,7 @@ class Ticket:
                 "send fewer, or raise --max-items"
             )
         self.hold_items(max(count, 1))
-        if issubclass(model, StrictRequest) and self.query:
+        if self.query and issubclass(model, StrictRequest):
             fields = layered([options_in_query(self.query, model.url_options), fields])
         try:
             return model.model_validate(fields)
@@ -75,6 +78,8 @@ class Ticket:
 
     def check_embedded_json(self, values: object) -> None:
         """For part of the body whose strings will be parsed as JSON in their turn."""
+        if self.bytes <= self._settings.max_body_values:
+            return
         text = json.dumps(values).encode()
         if sum(map(text.count, _BEFORE_A_VALUE)) > self._settings.max_body_values:
             raise self._too_many_values()
@@ -86,25 +91,34 @@ class Ticket:
         )
 
     async def _body(self) -> bytearray:
-        declared = self._request.headers.get("content-length", "")
-        if declared.isdecimal():
+        if (declared := self._headers.get(b"content-length", b"")).isdigit():
             self._check_size(int(declared))
         body = bytearray()
+        if self._scope.get(HAS_ARRIVED):  # as most have, and they need no timer
+            while self._add_chunk(body, await self.receive()):
+                pass
+            return body
         now, patience_s = asyncio.get_running_loop().time, self._settings.body_timeout_s
         due = now() + patience_s
         try:
             async with asyncio.timeout_at(due) as deadline:
-                async for chunk in self._request.stream():
-                    if body and chunk:  # most bodies come in one piece
-                        due = min(due + len(chunk) / SLOWEST_BYTES_A_S, now() + patience_s)
-                        deadline.reschedule(due)
-                    self._check_size(len(body) + len(chunk))
-                    self._admission.bytes.hold(self.client, len(chunk), self.bytes)
-                    self.bytes += len(chunk)
-                    body += chunk
+                while self._add_chunk(body, message := await self.receive()):
+                    due = min(due + len(message["body"]) / SLOWEST_BYTES_A_S, now() + patience_s)
+                    deadline.reschedule(due)
         except TimeoutError:
             raise HTTPException(408, SLOW_BODY, {"Connection": "close"}) from None
         return body
+
+    def _add_chunk(self, body: bytearray, message: Message) -> bool:
+        """Whether more is to come."""
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunk = message.setdefault("body", b"")
+        self._check_size(len(body) + len(chunk))
+        self.admission.bytes.hold(self.client, len(chunk), self.bytes)
+        self.bytes += len(chunk)
+        body += chunk
+        return bool(message.get("more_body"))
 
     def _check_size(self, size: int) -> None:
         if size > self._settings.max_body_mb * MEGABYTE:
@@ -119,23 +133,23 @@ class Quota:
 
     def __init__(self, limit: int, flag: str) -> None:
         self._limit, self._flag = limit, flag
-        self._by_client: Counter[Hashable] = Counter()
+        self._by_client: dict[Hashable, int] = {}
         self.total = 0
 
     def hold(self, client: Hashable, count: int, own: int) -> None:
         """`own` is what this request holds already."""
+        total, clients = self.total, self._by_client.get(client, 0)
         # An empty queue takes any request, and one client's further requests get only half of it.
-        for held, limit in ((self.total, self._limit), (self._by_client[client], self._limit // 2)):
-            if held > own and held + count > limit:
-                raise OverloadedError(f"the queue is full; try again, or raise {self._flag}")
-        self.total += count
-        self._by_client[client] += count
+        if (total > own and total + count > self._limit) or (
+            clients > own and clients + count > self._limit // 2
+        ):
+            raise OverloadedError(f"the queue is full; try again, or raise {self._flag}")
+        self.total, self._by_client[client] = total + count, clients + count
 
     def release(self, client: Hashable, count: int) -> None:
         self.total -= count
-        self._by_client[client] -= count
-        if not self._by_client[client]:
-            del self._by_client[client]
+        if left := self._by_client.pop(client, 0) - count:
+            self._by_client[client] = left
 
 
 class Admission:
@@ -143,50 +157,49 @@ class Admission:
         self.settings = settings
         self.items = Quota(settings.max_queued_items, "--max-queued-items")
         self.bytes = Quota(settings.max_queued_mb * MEGABYTE, "--max-queued-mb")
+        self.hang_ups = HangUps()
 
-    @asynccontextmanager
-    async def admit(self, request: Request) -> AsyncIterator[Ticket]:
+    def admit(self, request: Request) -> "_Stay[Ticket]":
         """For a request with no body. The block is cancelled if the client hangs up."""
-        with closing(Ticket(request, self)) as ticket:
-            ticket.hold_items(1)
-            async with _until_hang_up(request):
-                yield ticket
+        return _Stay(Ticket(request, self), None, None)
 
-    @asynccontextmanager
-    async def admit_body(
+    def admit_body(
         self, request: Request, model: type[Model], items_field: str | None = "items"
-    ) -> AsyncIterator[tuple[Model, Ticket]]:
+    ) -> "_Stay[tuple[Model, Ticket]]":
         """As `admit`, with the body read. The list in `items_field` counts against the limits."""
-        with closing(Ticket(request, self)) as ticket:
-            body = await ticket.read(model, items_field)
-            async with _until_hang_up(request):
-                yield body, ticket
+        return _Stay(Ticket(request, self), model, items_field)
 
 
-@asynccontextmanager
-async def _until_hang_up(request: Request) -> AsyncIterator[None]:
-    """Cancels the block if the client goes away. The body must have been read."""
-    loop = asyncio.get_running_loop()
-    watchers: list[asyncio.Task[None]] = []
+class _Stay(Generic[Entered]):
+    """A class, because nested generators would cost a small request a fifth of its time."""
 
-    async def watch() -> None:
-        while (await request.receive())["type"] != "http.disconnect":
-            pass
-        block.reschedule(loop.time())
+    def __init__(self, ticket: Ticket, model: type[BaseModel] | None, field: str | None) -> None:
+        self._ticket, self._model, self._field = ticket, model, field
 
-    timer = loop.call_later(_WATCH_AFTER_S, lambda: watchers.append(loop.create_task(watch())))
-    try:
-        async with asyncio.timeout(None) as block:
-            yield
-    except TimeoutError:
-        raise ClientDisconnect from None
-    except asyncio.CancelledError:
+    async def __aenter__(self) -> Entered:
+        ticket = self._ticket
+        entered: Any = ticket
+        try:
+            if self._model is None:
+                ticket.hold_items(1)
+            else:
+                entered = await ticket.read(self._model, self._field), ticket
+        except BaseException:
+            ticket.close()
+            raise
+        self._task = cast("asyncio.Task[object]", asyncio.current_task())
+        ticket.admission.hang_ups.watch(self._task, ticket.receive)
+        return entered  # type: ignore[no-any-return]
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._ticket.close()
+        hung_up = self._ticket.admission.hang_ups.forget(self._task)
+        if kind is not asyncio.CancelledError:
+            return
+        if hung_up and not self._task.uncancel():
+            raise ClientDisconnect from None
         # Only uvicorn cancels a request, when the time to drain has run out.
         raise ServiceError("the server stopped before it had the verdicts") from None
-    finally:
-        timer.cancel()
-        for watcher in watchers:
-            watcher.cancel()
 
 
 def _has_more_values(body: bytearray, most: int) -> bool:

@@ -12,13 +12,15 @@ from itertools import chain
 from typing import Any
 
 import psutil
+from fastapi import Response
 from uvicorn.protocols.http.httptools_impl import (
     STATUS_LINE,
     HttpToolsProtocol,
     RequestResponseCycle,
 )
 
-from sqlverdict.server.admission import SLOW_BODY, SLOWEST_BYTES_A_S
+from sqlverdict.server.admission import HAS_ARRIVED, SLOW_BODY, SLOWEST_BYTES_A_S
+from sqlverdict.server.direct import SEND_WHOLE
 from sqlverdict.server.monitoring import Metrics
 from sqlverdict.server.replies import HTTP_CODES, json_reply
 from sqlverdict.settings import ServerSettings
@@ -138,7 +140,15 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._room, self._in_body = self._most_room, False
+        scope: Any = self.scope
+        scope[HAS_ARRIVED], scope[SEND_WHOLE] = True, self._send_whole
         HttpToolsProtocol.on_message_complete(self)
+
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            HttpToolsProtocol.on_response_complete(self)
+        elif not self.transport.is_closing():
+            self.flow.resume_reading()  # and no timer: the sweep closes idle connections
 
     def send_400_response(self, msg: str) -> None:
         if len(self.pipeline) >= _MOST_PIPELINED:
@@ -186,8 +196,7 @@ class Connection(HttpToolsProtocol):
         if is_our_turn:
             headers = {"Connection": "close"} | ({"Retry-After": "1"} if status == 503 else {})
             reply = json_reply({"code": HTTP_CODES[status], "detail": detail}, status, headers)
-            lines = [b"%s: %s\r\n" % header for header in reply.raw_headers]
-            self.transport.write(b"".join([STATUS_LINE[status], *lines, b"\r\n", reply.body]))
+            self._write(reply)
         self._abandon_requests()
         self._everyone.remove(self)
         self._everyone.lingering[self] = None
@@ -198,6 +207,24 @@ class Connection(HttpToolsProtocol):
         self._everyone.remove(self)
         self._abandon_requests()
         self.transport.abort()
+
+    def _send_whole(self, scope: object, reply: Response) -> bool:
+        """In one packet, where uvicorn sends two. Any unusual case is left to uvicorn."""
+        cycle = self.cycle
+        is_usual = cycle.scope is scope and cycle.keep_alive and not cycle.disconnected
+        if not is_usual or self.flow.write_paused:
+            return False
+        self._write(reply)
+        cycle.response_started = cycle.response_complete = True
+        self.on_response_complete()
+        return True
+
+    def _write(self, reply: Response) -> None:
+        lines = [
+            b"%s: %s\r\n" % one for one in self.server_state.default_headers + reply.raw_headers
+        ]
+        status = STATUS_LINE[reply.status_code]
+        self.transport.write(b"".join([status, *lines, b"\r\n", reply.body]))
 
     def _refuse_size(self) -> None:
         if self._in_body:

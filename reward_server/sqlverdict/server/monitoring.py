@@ -43,8 +43,9 @@ class Metrics(Collector):
         )
 
     def count_batch(self, results: Sequence[Mapping[str, Any]], ticket: Ticket) -> None:
-        self._items.update(result["status"] for result in results)
-        self._unchecked += sum(map(is_unchecked, results))
+        for result in results:
+            self._items[result["status"]] += 1
+            self._unchecked += is_unchecked(result)
         self._seconds.observe(time.monotonic() - ticket.started)
 
     def log_warnings(self, warnings: Iterable[str]) -> None:

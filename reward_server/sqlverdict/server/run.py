@@ -19,6 +19,7 @@ import uvloop
 from sqlverdict.errors import InputError
 from sqlverdict.server.app import create_app
 from sqlverdict.server.connections import KEEP_ALIVE_S, Connection, Connections
+from sqlverdict.server.direct import DirectRoutes
 from sqlverdict.service import Service
 from sqlverdict.settings import ServerSettings
 
@@ -42,12 +43,14 @@ def serve(
     connections = Connections(settings, app.state.metrics)
     server = uvicorn.Server(
         uvicorn.Config(
-            app,
+            DirectRoutes(app),
+            interface="asgi3",
             http=partial(Connection, connections),  # type: ignore[arg-type]
             ws="none",
             log_config=None,
             access_log=False,
             proxy_headers=False,
+            server_header=False,
             timeout_keep_alive=KEEP_ALIVE_S,
             timeout_graceful_shutdown=settings.drain_s,
         )

@@ -198,8 +198,7 @@ class Pool:
         self._scheduler.charge(job, time.monotonic() - assignment.started)
         if job.done.done():
             return
-        job.deaths[culprit, status] += 1
-        deaths = job.deaths[culprit, status]
+        job.deaths[culprit, status] = deaths = job.deaths.get((culprit, status), 0) + 1
         if status == -signal.SIGPROF:
             verdict, detail, cause = Status.TIMEOUT, OUT_OF_TIME, Cause.BUDGET.value
         elif status in _CRASHES and deaths >= _CRASHES_TO_BLAME:

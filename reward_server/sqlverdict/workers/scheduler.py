@@ -5,7 +5,7 @@ of its own to do takes from another's.
 """
 
 import asyncio
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import filterfalse, islice
@@ -20,7 +20,7 @@ _REQUESTS_A_TRIP = 32
 _VISIT_COST_S = 0.05
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Job:
     """One request's distinct items, those that share a gold side by side."""
 
@@ -33,7 +33,7 @@ class Job:
     #: By home.
     waiting: dict[int, deque[int]] = field(default_factory=dict)
     #: By item and exit status.
-    deaths: Counter[tuple[int, int]] = field(default_factory=Counter)
+    deaths: dict[tuple[int, int], int] = field(default_factory=dict)
 
     def answer(self, index: int, answer: Any) -> None:
         self.answers[index] = answer
@@ -60,6 +60,8 @@ class Job:
         if home not in self.waiting:
             home = max(self.waiting, key=lambda other: len(self.waiting[other]))
         queue = self.waiting[home]
+        if len(queue) == 1:
+            return list(self.waiting.pop(home))
         share = min(_CHUNK_ITEMS, -(-len(queue) // workers))
         is_last_group = self.share_gold(queue[0], queue[-1])
         # A visitor takes one group, from the end that its home would reach last.
@@ -102,7 +104,8 @@ class Scheduler:
         return [job for account in self._accounts.values() for job in account.jobs]
 
     def add(self, job: Job) -> None:
-        account = self._accounts.setdefault(job.client, _Account([], 0.0))
+        if (account := self._accounts.get(job.client)) is None:
+            account = self._accounts[job.client] = _Account([], 0.0)
         account.served_s = max(account.served_s, self._fair_share_s)
         account.jobs.append(job)
         self.put_back([(job, index) for index in range(len(job.items))])
@@ -118,7 +121,9 @@ class Scheduler:
         for job, index in reversed(entries):
             homes.add(home := hash(task_of(job.items[index])) % self._workers)
             job.waiting.setdefault(home, deque()).appendleft(index)
-        for worker in sorted(self._idle, key=lambda worker: worker not in homes) if homes else ():
+        if not (homes and self._idle):
+            return
+        for worker in sorted(self._idle, key=lambda worker: worker not in homes):
             if not (waker := self._idle.pop(worker)).done():
                 waker.set_result(None)
 
@@ -140,16 +145,17 @@ class Scheduler:
 
     def _companions(self, job: Job, worker: int) -> Iterator[Job]:
         """A trip to a worker costs more than a cheap query, so one-item requests share one."""
-        for account in self._accounts.values():
-            if account.served_s <= self._fair_share_s + _VISIT_COST_S:
-                yield from (
-                    other
-                    for other in account.jobs
-                    if worker in other.waiting
-                    and len(other.items) == 1
-                    and (other.operation, other.options) == (job.operation, job.options)
-                    and not other.done.done()
-                )
+        most_s = self._fair_share_s + _VISIT_COST_S
+        return (
+            other
+            for account in self._accounts.values()
+            if account.served_s <= most_s
+            for other in account.jobs
+            if worker in other.waiting
+            and len(other.items) == 1
+            and (other.operation, other.options) == (job.operation, job.options)
+            and not other.done.done()
+        )
 
     def _next_job(self, worker: int) -> Job | None:
         chosen, least_s = None, float("inf")
