@@ -4,7 +4,9 @@ import json
 import os
 import re
 import sys
+import threading
 import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import psutil
@@ -115,7 +117,7 @@ def test_a_hang_is_noticed_and_each_threads_stack_is_logged(hang, folder, clock,
         ("run/model.partial/model.safetensors", True),
         ("hub/models--HuggingFaceTB--SmolLM2-135M-Instruct/blobs/a1.b2.incomplete", True),
         ("hub/datasets--openai--gsm8k/blobs/a1.b2.incomplete", True),
-        ("hub/models--someone--else/blobs/a1.b2.incomplete", False),
+        ("hub/.locks/models--a--b/a1.lock", False),
         ("run/train.log", False),
         ("run/grpo/tensorboard/events.out.tfevents.1", False),
     ],
@@ -143,6 +145,31 @@ def test_what_counts_as_progress(growing, counts, folder, clock, tmp_path, monke
     with watching("grpo", folder, 100) as watch:
         assert is_spared(advance) is counts
         assert not is_spared(lambda _: None)
+
+
+def test_the_hubs_client_downloads_where_the_watch_looks(folder, tmp_path, monkeypatch):
+    from huggingface_hub import hf_hub_download
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            for header in {"ETag": "a1", "X-Repo-Commit": "0" * 40, "Content-Length": 4}.items():
+                self.send_header(*header)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            seen.extend(stalls._files_written(folder))
+            self.wfile.write(b"data")
+
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    with HTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
+        seen, url = [], f"http://127.0.0.1:{hub.server_port}"
+        hf_hub_download("a/b", "model.safetensors", endpoint=url, token=False)
+        hub.shutdown()
+    assert [path.parts[-3] for path in seen] == ["models--a--b"]
 
 
 def test_reading_weights_is_progress_and_zero_is_off(folder, clock, monkeypatch):

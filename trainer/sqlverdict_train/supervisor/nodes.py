@@ -84,7 +84,7 @@ class StatusWriter:
             self._status.attempt, self._status.stalled = None, False
 
     def tell_of_stall(self) -> None:
-        """Before our processes end, and take those of the other nodes with them."""
+        """Ours are frozen meanwhile, so that no process fails of another's end unseen."""
         self._status.stalled = True
         time.sleep(_HEARTBEATS_TO_BE_HEARD * _HEARTBEAT_S)
 

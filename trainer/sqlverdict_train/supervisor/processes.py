@@ -56,8 +56,9 @@ def running(command: Command, on_line: Callable[[str], None]) -> Iterator[subpro
     try:
         reader.start()
         yield process
-    except StallError:
-        log_stacks(process.pid, spare_first=command.foreign)  # The reaper has work left to do.
+    except StallError as stall:
+        # A foreign program's first process is the reaper, which has work left to do.
+        log_stacks(process.pid, stall, spare_first=command.foreign)
         raise
     finally:
         if process.stdin:

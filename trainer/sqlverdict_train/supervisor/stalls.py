@@ -38,6 +38,8 @@ class StallError(CrashError):
     """A program no longer advances."""
 
     code = "stalled"
+    #: Called once the program's processes are frozen, and before they are ended.
+    when_frozen: Callable[[], None] | None = None
 
 
 class StallWatch:
@@ -83,8 +85,9 @@ class StallWatch:
                 f"the {self._stage} stage made no progress for {self._limit_s:g} s (retry.stall_s)"
             )
             log.info("Logging the stacks, because %s", problem)
-            self._tell()
-            raise StallError(problem)
+            stall = StallError(problem)
+            stall.when_frozen = self._tell
+            raise stall
 
     def _disk_shows_progress(self) -> bool:
         written, self._written = self._written, _files_written(self._folder)
@@ -96,7 +99,7 @@ class StallWatch:
 def watching(
     stage: str, folder: RunFolder, limit_s: float, tell: Callable[[], None] = lambda: None
 ) -> Iterator[StallWatch]:
-    """`tell` is called on a stall, while the stage's processes are still as they were."""
+    """`tell` is called on a stall, once the stage's processes are frozen."""
     with tempfile.NamedTemporaryFile(prefix="sqlverdict-progress-") as signs:
         yield StallWatch(stage, folder, Path(signs.name), limit_s, tell)
 
@@ -104,16 +107,11 @@ def watching(
 def _files_written(folder: RunFolder) -> dict[Path, tuple[int, int]]:
     from huggingface_hub.constants import HF_HUB_CACHE
 
-    # Not other models' downloads, which are someone else's.
-    model = f"models--{folder.recipe.model.name.replace('/', '--')}".casefold()
     found = {}
     with suppress(OSError):  # A file may go at any moment.
         saved = chain.from_iterable(map(folder.path.glob, _WEIGHTS_BEING_SAVED))
-        downloads = (
-            path
-            for path in Path(HF_HUB_CACHE).glob("*/blobs/*.incomplete")
-            if (source := path.parts[-3].casefold()) == model or source.startswith("datasets--")
-        )
+        # Whoever downloads: the stage may be waiting for that file, and a download comes to an end.
+        downloads = Path(HF_HUB_CACHE).glob("*/blobs/*.incomplete")
         for path in chain(saved, downloads):
             status = path.lstat()
             found[path] = status.st_size, status.st_mtime_ns
@@ -129,7 +127,7 @@ def _bytes_read() -> int:
     return total
 
 
-def log_stacks(pid: int, *, spare_first: bool) -> None:
+def log_stacks(pid: int, stall: StallError, *, spare_first: bool) -> None:
     """End a process and its descendants, each printing the stacks of its threads as it goes.
 
     Python's fault handler does that on SIGABRT, and needs neither the GIL nor a working
@@ -144,6 +142,8 @@ def log_stacks(pid: int, *, spare_first: bool) -> None:
             with suppress(psutil.Error):
                 states[process] = process.status()
                 process.suspend()
+        if stall.when_frozen:
+            stall.when_frozen()
         # Children first, as some end with their parent.
         for process in reversed(family[spare_first:]):
             with suppress(psutil.Error, KeyError):
