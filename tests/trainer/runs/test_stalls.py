@@ -176,7 +176,7 @@ def test_reading_weights_is_progress_and_zero_is_off(folder, clock, monkeypatch)
     monkeypatch.setattr(stalls, "_bytes_read", lambda: int(min(clock.now, 500) * 1e6))
     with watching("sft", folder, 0) as off, watching("sft", folder, 20) as watch:
         with pytest.raises(StallError):
-            [(off(), watch()) for _ in range(100)]
+            [(off(), watch()) for _ in range(200)]
         assert 500 < clock.now < 550
 
 

@@ -66,6 +66,7 @@ def test_the_length_is_the_users_or_at_most_the_context(tmp_path):
     assert sizes(served(tmp_path, QWEN, 1))["max"] == 2048 + 24
     assert sizes(served(tmp_path, {"max_position_embeddings": 512}, 1))["max"] == 512
     assert "max" not in sizes(served(tmp_path, QWEN, 1, "--max-model-len", "4k"))
+    assert sizes(served(tmp_path, QWEN, 2, "--config", "mine.yaml")) == {"tensor": 2}
 
 
 @pytest.mark.slow

@@ -10,16 +10,14 @@ _KEY = "launch.rollout.arguments"
 _TENSOR = ("--tensor-parallel-size", "-tp")
 _DATA = ("--data-parallel-size", "-dp")
 _PIPELINE = ("--pipeline-parallel-size", "-pp")
-_LENGTH = ("--max-model-len",)
+# A file of options may set the length too, and our flag would overrule it.
+_LENGTH = ("--max-model-len", "--config")
 _FRONT_ENDS = ("--api-server-count", "-asc")
 
 
 def size_arguments(rollout: RolloutSettings, plan: VllmPlan) -> list[str]:
     """The model is split as far as it allows, and whole copies of it take the other devices."""
     given, devices = rollout.arguments, len(rollout.devices)
-    if _value(given, ("--config",)) is not None:
-        # The command line would overrule the user's file. Only vLLM reads that.
-        return []
     tensor, data, pipeline = (_size(given, names) for names in (_TENSOR, _DATA, _PIPELINE))
     taken = (tensor or 1) * (data or 1) * (pipeline or 1)
     if taken > devices:
