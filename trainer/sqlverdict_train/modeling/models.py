@@ -86,7 +86,7 @@ def empty_model(name: str) -> PreTrainedModel:
     """The model with no memory for its weights."""
     config = load_config(name)
     # Else, under DeepSpeed ZeRO-3, building it would partition it and wait for every rank.
-    with torch.device("meta"), set_zero3_state():  # type: ignore[no-untyped-call]
+    with torch.device("meta"), set_zero3_state():
         try:
             model: PreTrainedModel
             model = AutoModelForCausalLM.from_config(config)  # type: ignore[no-untyped-call]
