@@ -165,10 +165,10 @@ class StageRunner:
     def _wait_to_retry(self, failure: SqlVerdictError, folder: RunFolder) -> None:
         retry = self._recipe.retry
         if self._retries >= retry.limit:
-            raise type(failure)(
-                f"{failure}. No retries are left (retry.limit is {retry.limit}). The output is in "
-                f"{folder.log}; the same command resumes the run."
-            ) from None
+            message = f"{failure}. No retries are left (retry.limit is {retry.limit})."
+            if self._out in (None, folder):  # A scratch folder's log is about to go.
+                message += f" The output is in {folder.log}; the same command resumes the run."
+            raise type(failure)(message) from None
         self._retries += 1
         log.warning(
             "Warning: %s. Retry %d of %d in %g s", failure, self._retries, retry.limit, retry.wait_s
