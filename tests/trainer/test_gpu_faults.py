@@ -82,6 +82,7 @@ def test_no_card_and_a_hidden_card_are_no_fault(machine, monkeypatch):
 def test_a_card_that_the_build_lacks_is_not_used(machine, monkeypatch, card, built, device):
     root = machine(cuda="13.0")
     monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: torch.device("cuda"))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "get_arch_list", built.split)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: card)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "card")

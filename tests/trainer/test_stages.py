@@ -3,9 +3,11 @@
 import json
 import re
 import shutil
+from importlib.metadata import version
 
 import pytest
 import torch
+from packaging.version import Version
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.libraries import set_library_environment
@@ -217,7 +219,8 @@ def test_a_model_asks_the_hub_for_no_kernels_unless_the_user_opts_in(tiny, monke
     assert not load_model(str(tiny / "model")).use_kernels
     monkeypatch.setenv("USE_HUB_KERNELS", "YES")
     set_library_environment()
-    assert load_model(str(tiny / "model")).use_kernels
+    is_known = Version(version("transformers")) >= Version("5.25")
+    assert load_model(str(tiny / "model")).use_kernels is is_known
 
 
 PLAIN = "{% for m in messages %}{{ m.content }}\n{% endfor %}Answer:"

@@ -32,7 +32,7 @@ def is_hidden() -> bool:
 def lacks_kernels() -> bool:
     """torch calls such a card available, and fails at its first kernel."""
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
-    if not built:
+    if not built or not torch.cuda.is_available():
         return False
     card = torch.cuda.get_device_capability()
     # A binary runs on later cards of its own generation, and PTX on all later ones.

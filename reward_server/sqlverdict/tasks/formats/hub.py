@@ -62,6 +62,8 @@ def open_data_set(
     wanted: DataSet, default_split: str | None
 ) -> list[Path] | list[tuple[str, dict[str, Any]]]:
     """The split's files where our own readers know their format, or else its records."""
+    if os.environ.get("HF_ENDPOINT") == "":  # The hub's client would take it for an address.
+        del os.environ["HF_ENDPOINT"]
     datasets = import_extra("datasets", f"the Hugging Face data set {wanted.name}")
     folder = Path(wanted.name)
     try:
