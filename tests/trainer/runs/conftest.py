@@ -46,7 +46,7 @@ def only_describing(monkeypatch):
 
 
 @pytest.fixture
-def train_here(monkeypatch, tiny, client, caplog):
+def train_here(monkeypatch, tiny, client, caplog, one_thread):
     """The tiny recipe under the real supervisor, with its stages in this process."""
     from sqlverdict_train.stages.__main__ import run_stage
 

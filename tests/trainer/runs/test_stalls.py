@@ -106,6 +106,7 @@ def test_a_hang_is_noticed_and_each_threads_stack_is_logged(hang, folder, clock,
     log, processes = folder.log.read_text(), 1 + (hang == "one_of_several")
     assert re.search(rf'program.py", line \d+ in {hang}\n', log)
     assert log.count("Stacks of process") == log.count(" in bystander") == processes
+    assert not re.search(r"Current thread.*\n.*threading\.py", log)  # The main thread did not move.
 
 
 @pytest.mark.parametrize(

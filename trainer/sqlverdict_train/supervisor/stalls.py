@@ -1,5 +1,6 @@
 """Noticing that a stage has stopped advancing, and logging where each of its threads stands."""
 
+import ctypes
 import logging
 import signal
 import tempfile
@@ -23,7 +24,7 @@ _LONGEST_TICK_S = 5.0
 # A waiting process still reads a page now and then.
 _LEAST_BYTES_READ = 1 << 20
 _WEIGHTS_BEING_SAVED = ("*/checkpoint-*/**/*", "model.partial/*", "*/model.partial/*")
-_DUMP_LIMIT_S = 10
+_DUMP_LIMIT_S = 5
 _DUMP_POLL_S = 0.1
 _MOST_CHARACTERS = 200
 
@@ -160,11 +161,23 @@ def _abort(process: psutil.Process, state: str) -> None:
     with suppress(AttributeError, ValueError, psutil.AccessDenied):
         # No core file of many gigabytes. Linux ignores a limit of 0 where cores go to a program.
         process.rlimit(psutil.RLIMIT_CORE, (1, 1))
-    process.send_signal(signal.SIGABRT)
+    # To the main thread, which would else run on while another one prints where it stood.
+    to_thread = getattr(ctypes.CDLL(None), "tgkill", None)
+    if not to_thread or to_thread(process.pid, process.pid, signal.SIGABRT):
+        process.send_signal(signal.SIGABRT)
     process.resume()
+    if not _ends(process):  # Its main thread may be stuck in a driver, where no signal reaches it.
+        process.send_signal(signal.SIGABRT)
+        _ends(process)
+    time.sleep(_DUMP_POLL_S)  # For its last lines to be logged before the next heading.
+
+
+def _ends(process: psutil.Process) -> bool:
+    """Not `wait`, which would take a child's exit status from its `Popen`."""
     with suppress(psutil.NoSuchProcess):
         for _ in range(round(_DUMP_LIMIT_S / _DUMP_POLL_S)):
             if process.status() == psutil.STATUS_ZOMBIE:
-                break
+                return True
             time.sleep(_DUMP_POLL_S)
-    time.sleep(_DUMP_POLL_S)  # For its last lines to be logged before the next heading.
+        return False
+    return True
