@@ -20,8 +20,9 @@ from sqlverdict_train.modeling.shared_prefix.attention import Layout
 
 Step = Callable[[Tensor], Tensor]
 
-# Up to this many rows, a CPU multiplies faster with the weights as the left operand.
-_FEW_ROWS = 128
+# For so few rows, a CPU's BLAS spends longer on packing a whole matrix than on multiplying by it.
+_FEW_ROWS = 64
+_TILE = 16
 
 
 class Decoder:
@@ -68,7 +69,7 @@ class _Layer:
         ]
 
     def __call__(self, states: Tensor, cos: Tensor, sin: Tensor, layout: Layout) -> Tensor:
-        normed, heads = self._before_attention(states), (len(states), -1, self._head_size)
+        normed, heads = self._before_attention(states), (states.shape[0], -1, self._head_size)
         query, key = self._query(normed).view(heads), self._key(normed).view(heads)
         if self._head_norms:
             query, key = self._head_norms[0](query), self._head_norms[1](key)
@@ -77,7 +78,7 @@ class _Layer:
         query, key = both.transpose(0, 1)[None].tensor_split([query.size(1)], dim=1)
         value = self._value(normed).view(heads).transpose(0, 1)[None]
         mixed = layout.attend(self._number, query, key, value, scale=self._scale)
-        states = states + self._output(mixed.reshape(len(states), -1))
+        states = states + self._output(mixed.reshape(heads[0], -1))
         normed = self._before_mlp(states)
         added = self._down(self._activate(self._gate(normed)) * self._up(normed))
         place = self._kept.place_for(self._module) if self._kept else None
@@ -98,14 +99,18 @@ def _linear(module: Any, kept: ActivationCache | None = None) -> Step:
     weight, bias = module.weight, module.bias
     if not is_cpu_fp32(weight):
         return partial(nn.functional.linear, weight=weight, bias=bias)
+    count, rest = divmod(len(weight), _TILE)
+    tiles = None if rest else weight.detach().reshape(count, _TILE, -1).mT
 
     def multiply(x: Tensor) -> Tensor:
+        rows = x.shape[0]
         if not kept or (output := kept.place_for(module)) is None:
-            output = x.new_empty(len(x), len(weight))
-        if len(x) > _FEW_ROWS:
+            output = x.new_empty(rows, len(weight))
+        if tiles is None or rows > _FEW_ROWS:
             torch.mm(x, weight.T, out=output)
         else:
-            output.copy_(torch.mm(weight, x.T).T)
+            product = torch.bmm(x.expand(count, -1, -1), tiles)
+            output.view(rows, count, _TILE).copy_(product.transpose(0, 1))
         return output if bias is None else output.add_(bias)
 
     return multiply

@@ -130,7 +130,6 @@ def _padded(rows: Sequence[list[int]]) -> list[list[int]]:
     return [row + [0] * (width - len(row)) for row in rows]
 
 
-@torch.no_grad()
 def generate(
     model: Any,
     prompts: Sequence[list[int]],
@@ -140,6 +139,22 @@ def generate(
     kept: ActivationCache | None = None,
 ) -> list[list[int]]:
     """Each prompt's completion: up to `limit` tokens, with the end token if one came."""
+    # In inference mode, autocast would cast every weight again for each token.
+    mode: Any = (
+        torch.no_grad if torch.is_autocast_enabled(model.device.type) else torch.inference_mode
+    )
+    with mode(), attention.without_cudnn():
+        return _generate(model, prompts, choose, ends, limit, kept)
+
+
+def _generate(
+    model: Any,
+    prompts: Sequence[list[int]],
+    choose: Chooser,
+    ends: Collection[int],
+    limit: int,
+    kept: ActivationCache | None,
+) -> list[list[int]]:
     rows_of: dict[tuple[int, ...], list[int]] = {}
     for row, prompt in enumerate(prompts):
         rows_of.setdefault(tuple(prompt), []).append(row)
@@ -156,8 +171,7 @@ def generate(
     completions: list[list[int]] = [[] for _ in prompts]
     for step in range(limit):
         tokens, positions = torch.tensor(inputs, device=model.device)
-        with attention.without_cudnn():
-            logits = decoder.logits(tokens, positions, cache, read)
+        logits = decoder.logits(tokens, positions, cache, read)
         drawn = choose(logits, max(len(branch.rows) for branch in branches)).tolist()
         branches = _fork(branches, drawn, completions, ends)
         if not branches or step + 1 == limit:
