@@ -41,13 +41,6 @@ def check_hooks(recipe: Recipe) -> None:
             "bad recipe: hooks.entropy.milestones and grpo.use_adaptive_entropy each set the "
             "entropy coefficient: remove one"
         )
-    uses_vllm = recipe.grpo.get("use_vllm") or recipe.launch.rollout.vllm != "off"
-    filters_tokens = recipe.grpo.keys() & {"top_k", "top_p", "min_p"}
-    if recipe.hooks.gold_fallback.enabled and uses_vllm and filters_tokens:
-        raise InputError(
-            "bad recipe: with vLLM, top_k, top_p and min_p can rule out the tokens that "
-            "hooks.gold_fallback teaches: remove them from [grpo], or turn the hook off"
-        )
     for stage in recipe.stages:
         schedule_options(recipe, stage)
         snapshot_hooks(_hooks(recipe, stage))
