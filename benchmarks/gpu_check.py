@@ -197,8 +197,8 @@ def _timed_rows(part: Callable[[], Iterator[Row]]) -> list[tuple[str, str, str]]
     started = time.monotonic()
     try:
         rows = list(part())
-    except (CheckFailedError, RuntimeError, OSError) as error:
-        cause = str(error).partition("\n")[0].replace("|", "/")
+    except Exception as error:
+        cause = (str(error) or repr(error)).partition("\n")[0].replace("|", "/")
         rows = [(part.__name__.capitalize(), f"FAILED: {cause}")]
     seconds = f"{time.monotonic() - started:.0f}"
     return [(*row, "" if at else seconds) for at, row in enumerate(rows)]

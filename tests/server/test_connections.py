@@ -1,5 +1,6 @@
 """Heads that are too large, clients that are too slow, and too many connections."""
 
+import asyncio
 import http.client
 import json
 import select
@@ -7,6 +8,7 @@ import socket
 import time
 from contextlib import ExitStack
 
+import aiohttp
 import httpx
 import pytest
 
@@ -183,4 +185,39 @@ def test_at_the_limit_of_connections_the_idle_give_way(library):
         for connection in busy:
             connection.sendall(BODY)
             assert reply_on(connection)[1]["rewards"] == [1.0]
-        assert httpx.get(f"{server.url}/healthz").status_code == 200
+        # Each has only just had its reply, and may be sending again.
+        busy[0].sendall(HEALTH)
+        assert reply_on(busy[0])[0] == 200
+        while httpx.get(f"{server.url}/healthz").status_code != 200:
+            time.sleep(0.1)
+
+
+@pytest.mark.slow
+def test_senders_beyond_the_limit_are_refused_and_never_reset(library):
+    async def send(http, url):
+        statuses = set()
+        for _ in range(20):
+            async with http.post(url, data=BODY) as reply:
+                await reply.read()
+                statuses.add(reply.status)
+        return statuses
+
+    async def send_all(url):
+        async with aiohttp.ClientSession() as http:
+            return set().union(*await asyncio.gather(*(send(http, url) for _ in range(10))))
+
+    with running_server("--db", library, "--workers=1", "--max-connections=8") as server:
+        assert asyncio.run(send_all(f"{server.url}/reward")) == {200, 503}
+
+
+@pytest.mark.slow
+def test_an_upload_that_outlasts_the_drain_gets_an_error_reply(library):
+    waiting = head("/reward", len(BODY)).replace(b"Host: x", b"Expect: 100-continue")
+    with (
+        running_server("--db", library, "--workers=1", "--drain-s=1") as server,
+        connect(server, waiting) as connection,
+    ):
+        assert b"100 Continue" in connection.recv(100)
+        server.process.terminate()
+        status, reply = reply_on(connection)
+        assert (status, reply["code"]) == (500, "service_error")

@@ -29,6 +29,8 @@ SLOW_BODY = "the body came too slowly; send it at 1 KB a second or more, or rais
 #: A key of the ASGI scope, which is set once the whole body is in.
 HAS_ARRIVED = "sqlverdict.has_arrived"
 _CLIENT_HEADER = CLIENT_HEADER.lower().encode()
+# Apart from a hang-up, only uvicorn cancels a request, when the time to drain has run out.
+_STOPPED = "the server stopped before it had the verdicts"
 _BEFORE_A_VALUE = (b",", b"[", b"{")
 
 
@@ -184,8 +186,10 @@ class _Stay(Generic[Entered]):
                 ticket.hold_items(1)
             else:
                 entered = await ticket.read(self._model, self._field), ticket
-        except BaseException:
+        except BaseException as error:
             ticket.close()
+            if isinstance(error, asyncio.CancelledError):
+                raise ServiceError(_STOPPED) from None
             raise
         self._task = cast("asyncio.Task[object]", asyncio.current_task())
         ticket.admission.hang_ups.watch(self._task, ticket.receive)
@@ -198,8 +202,7 @@ class _Stay(Generic[Entered]):
             return
         if hung_up and not self._task.uncancel():
             raise ClientDisconnect from None
-        # Only uvicorn cancels a request, when the time to drain has run out.
-        raise ServiceError("the server stopped before it had the verdicts") from None
+        raise ServiceError(_STOPPED) from None
 
 
 def _has_more_values(body: bytearray, most: int) -> bool:

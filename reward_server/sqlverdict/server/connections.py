@@ -32,6 +32,7 @@ KEEP_ALIVE_S = 75
 # Closing on unread bytes resets the connection, and the client may then never see the refusal.
 _LINGER_S = 5
 _MOST_LINGERING = 4
+_IDLE_AFTER_S = 1
 # For those that linger, for replacing a worker and for the playground's files.
 _SPARE_DESCRIPTORS = 16
 _MOST_PIPELINED = 1024
@@ -54,7 +55,7 @@ class Connections:
     def fit_descriptors(self) -> None:
         """Call it once the workers have theirs."""
         limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-        room = limit - psutil.Process().num_fds() - _SPARE_DESCRIPTORS
+        room = limit - psutil.Process().num_fds() - min(_SPARE_DESCRIPTORS, limit // 16)
         if limit != resource.RLIM_INFINITY and room < self._most:
             self._most = max(room, 2)
             log.info("`ulimit -n` is %d, which leaves room for %d connections", limit, self._most)
@@ -157,8 +158,9 @@ class Connection(HttpToolsProtocol):
             self.refuse(400, "the request is not valid HTTP/1.1; the address starts with http://")
 
     def is_idle(self) -> bool:
-        is_answered = self.cycle is not None and self.cycle.response_complete
-        return is_answered and not self.transport.get_write_buffer_size()
+        """For a while: just after a reply, the client's next request may be on its way."""
+        is_quiet = self._stage == ("idle", self.cycle) and self._room == self._most_room
+        return is_quiet and self._late_s >= _IDLE_AFTER_S
 
     def check(self, passed_s: float) -> None:
         """Cuts the client off if it has kept us waiting for too long."""

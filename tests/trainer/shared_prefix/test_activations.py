@@ -68,18 +68,31 @@ def test_completions_that_generation_did_not_make(tmp_path):
     compare(tmp_path, after=change_some)
 
 
-def test_weights_that_change_after_generation(tmp_path):
-    def shrink(trainer, rows):
-        with torch.no_grad():
-            trainer.model.get_input_embeddings().weight.add_(0.1)
+def in_training(module, _, output):
+    return output * 1.5 if module.training else None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda decoder: decoder.layers[0].mlp.up_proj.weight.data.mul_(1.5),
+        lambda decoder: decoder.layers[1].mlp.up_proj.weight.register_hook(lambda g: g / 2),
+        lambda decoder: decoder.layers[0].mlp.register_forward_hook(in_training),
+        lambda decoder: decoder.embed_tokens.register_forward_hook(in_training),
+    ],
+    ids=["weights", "gradient-hook", "layer-hook", "embedding-hook"],
+)
+def test_a_model_that_changes_after_generation(tmp_path, change):
+    def after(trainer, rows):
+        change(trainer.model.get_decoder())
         return rows
 
-    compare(tmp_path, after=shrink)
+    compare(tmp_path, after=after)
 
 
 @pytest.mark.parametrize("tokens", [0, 100, 200])
 def test_more_tokens_than_are_kept(tmp_path, monkeypatch, tokens):
-    monkeypatch.setattr(activations, "MOST_BYTES", tokens * 2 * 4 * (4 * 32 + 2 * 16 + 2 * 48))
+    monkeypatch.setattr(activations, "MOST_BYTES", tokens * 2200)
     compare(tmp_path)
 
 

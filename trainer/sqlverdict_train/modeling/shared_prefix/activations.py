@@ -36,7 +36,10 @@ def bytes_per_token(model: Any) -> int:
 def _widths(model: Any) -> dict[nn.Module, int]:
     layers = model.get_decoder().layers
     linear = {one: one.out_features for one in layers.modules() if type(one) is nn.Linear}
-    return {**linear, **dict.fromkeys(layers, model.config.hidden_size)}
+    return {
+        **linear,
+        **dict.fromkeys([model.get_input_embeddings(), *layers], model.config.hidden_size),
+    }
 
 
 class ActivationCache:
@@ -50,8 +53,10 @@ class ActivationCache:
             for module, width in _widths(model).items()
         }
         self._layers = list(model.get_decoder().layers)
+        self._embedding = model.get_input_embeddings()
         self._weights = list(model.parameters())
-        self._versions: list[int] = []
+        self._sums: list[float] = []
+        self._starts_alike = False
         self._children: dict[tuple[int, int], int] = {}
         self._pass = range(0)
 
@@ -61,7 +66,7 @@ class ActivationCache:
     def begin_pass(self, parents: Sequence[int], tokens: Sequence[int]) -> range:
         """`parents` has the row of the token before each, or -1. Returns the rows of `tokens`."""
         if not self._pass:
-            self._versions = self._weight_versions()
+            self._sums = self._weight_sums()
         self._pass = range(self._pass.stop, self._pass.stop + len(tokens))
         if self._pass.stop <= self._capacity:
             self._children.update(zip(zip(parents, tokens, strict=True), self._pass, strict=True))
@@ -75,23 +80,36 @@ class ActivationCache:
 
     def reused_for(self, tree: PrefixTree) -> AbstractContextManager[None]:
         """Inside, a pass over `tree` multiplies only for the tokens that generation did not see."""
-        # A hook may write to the weights between generation and training.
-        if not self._children or self._versions != self._weight_versions():
+        if not self._children or not self._is_as_in_generation():
             return nullcontext()
         found: list[int] = []
         for parent, token in zip(tree.parents(), tree.tokens, strict=True):
             before = _ROOT if parent == _ROOT else found[parent]
             found.append(self._children.get((before, token), _UNKNOWN))
         rows = torch.tensor(found)
-        if _UNKNOWN in found:
-            return self._known_products(self._outputs, rows)
-        return _replaced({one: partial(self._known_layer, one, rows) for one in self._layers})
+        return _replaced({one: partial(self._run_layer, one, rows) for one in self._layers})
 
-    def _known_layer(self, layer: nn.Module, rows: Tensor, states: Tensor, **rest: Any) -> Any:
+    def _is_as_in_generation(self) -> bool:
+        """A hook may since have written to the weights, or hooked a module or a gradient."""
+        return (
+            all(is_plain(module) for layer in self._layers for module in layer.modules())
+            and not any(weights._backward_hooks for weights in self._weights)
+            and self._sums == self._weight_sums()
+        )
+
+    def _run_layer(self, layer: nn.Module, rows: Tensor, states: Tensor, **rest: Any) -> Any:
         def run(states: Tensor) -> Any:
             with self._known_products(layer.modules(), rows):
                 return type(layer).forward(layer, states, **rest)
 
+        is_known = rows != _UNKNOWN
+        if layer is self._layers[0]:  # Training may add noise to the embeddings.
+            embedded = self._outputs[self._embedding][rows[is_known]]
+            self._starts_alike = embedded.equal(states[0, is_known])
+        if not self._starts_alike:
+            return type(layer).forward(layer, states, **rest)
+        if not is_known.all():
+            return run(states)
         output = self._outputs[layer].index_select(0, rows)[None]
         apply: Any = _KnownLayer.apply
         return apply(run, [output], states, *layer.parameters())
@@ -111,8 +129,9 @@ class ActivationCache:
 
         return _replaced({one: partial(multiply, one) for one in modules if type(one) is nn.Linear})
 
-    def _weight_versions(self) -> list[int]:
-        return [weights._version for weights in self._weights]
+    def _weight_sums(self) -> list[float]:
+        """A tensor's version would miss a write through `.data`."""
+        return [weights.detach().sum().item() for weights in self._weights]
 
 
 @contextmanager

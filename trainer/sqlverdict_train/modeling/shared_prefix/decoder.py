@@ -29,7 +29,7 @@ class Decoder:
     """Holds views of `model`'s weights and its adapters' modules, so it serves one generation."""
 
     def __init__(self, model: Any, kept: ActivationCache | None = None) -> None:
-        decoder = model.get_decoder()
+        decoder, self._kept = model.get_decoder(), kept
         self._embed, self._rotary = decoder.embed_tokens, decoder.rotary_emb
         self._layers = [_Layer(layer, kept) for layer in decoder.layers]
         self._norm, self._head = _norm(decoder.norm), _linear(model.get_output_embeddings())
@@ -39,6 +39,8 @@ class Decoder:
     ) -> Tensor:
         """For each of `tokens`, or for those at the places `read`."""
         states = self._embed(tokens)
+        if self._kept and (place := self._kept.place_for(self._embed)) is not None:
+            place.copy_(states)
         cos, sin = (x[0, :, None] for x in self._rotary(states, positions[None]))
         # With this sign, rotating a head's halves is a roll.
         sin[..., : sin.size(-1) // 2].neg_()
