@@ -161,6 +161,12 @@ def test_a_close_run_and_an_overruled_one_are_only_warned_of(planned, caplog):
     assert "choose a smaller model.name" in caplog.text
 
 
+def test_a_model_that_is_quantized_as_it_loads_is_only_warned_of(planned, caplog):
+    qlora = "sft.model_init_kwargs={quantization_config={load_in_4bit=true}}"
+    check_resources(*planned("7B", "resources.gpu_memory_gib=8", qlora))
+    assert "may not fit" in caplog.text
+
+
 def test_sharding_and_optimizers_change_their_own_parts(planned, monkeypatch):
     def parts(*overrides):
         return needs_of(*planned("1.5B", FULL, *overrides))["sft"].parts

@@ -33,6 +33,14 @@ def saved(model, shares, seed=0, **settings):
     return SavedModelGenerator(model, PromptSettings(), limits, "fp32", shares, seed)
 
 
+def test_every_token_of_an_answer_is_a_sign_of_progress(model, monkeypatch):
+    signs = []
+    monkeypatch.setattr("sqlverdict_train.modeling.generation.advanced", lambda: signs.append(1))
+    generator = SavedModelGenerator(model, PromptSettings(), EvalSettings(max_new_tokens=4))
+    [answer] = generator.answer([[{"role": "user", "content": "w3 w2"}]], "eval")
+    assert len(signs) >= len(answer.split()) > 1
+
+
 def test_the_interface_loads_no_torch():
     code = "import sys, sqlverdict.evaluation.generator; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -64,6 +64,15 @@ def test_any_later_change_of_a_bundled_recipe(tmp_path, monkeypatch):
         resumed(folder, str(bundled / "shop.toml"), *SETS)
 
 
+def test_a_programs_changes_to_a_bundled_recipe_count(tmp_path):
+    folder, recipe = begun(tmp_path, load_recipe("smoke")), load_recipe("smoke")
+    recipe.retry.limit = 9
+    assert recipe_to_run(recipe, folder, None, fresh=False).retry.limit == 9
+    recipe.grpo["max_steps"] = 500
+    with pytest.raises(InputError, match=r"grpo\.max_steps: 2 -> 500"):
+        recipe_to_run(recipe, folder, None, fresh=False)
+
+
 def test_a_run_from_before_adapters_were_kept_goes_on_merging(tmp_path):
     folder = begun(tmp_path, load_recipe("smoke", ["lora.enabled=true"]))
     text = folder.config.read_text()

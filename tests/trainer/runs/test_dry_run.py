@@ -45,6 +45,9 @@ def both_refuse(train_here, tmp_path):
         (["hooks.custom=[{path='absent.py:Hook'}]"], "there is no such file"),
         (["prompt.max_tokens=5"], "every prompt of data.train is over"),
         (["sft.max_length=5"], "every task is over 5 tokens"),
+        (["grpo.model_init_kwargs={attn_implementaton='eager'}"], "kwargs: .*attn_implementaton"),
+        (["grpo.dataloader_persistent_workers=true"], "cannot start grpo.*persistent_workers"),
+        (["sft.optim=galore_adamw", "sft.optim_target_modules=['mlp']"], "galore"),
         (["resources.disk_gib=0.000001"], "disk"),
         (["launch.rollout.vllm=colocate"], r"pip install '\.\[vllm\]'"),
     ],
@@ -80,6 +83,7 @@ def test_a_constructors_refusal_comes_first_and_in_its_words(
     [
         ["grpo.beta=0.1", "grpo.sync_ref_model=true", "grpo.cast_lm_head_to_fp32=true"],
         ["lora.enabled=true", "lora.merge=false", "grpo.beta=0.1", "sft.bf16=true"],
+        ["sft.model_init_kwargs={attention_dropout=0.1, use_safetensors=true, revision='main'}"],
         ["launch.processes=2", "sft.packing=true", "sft.max_length=256", "share_prompts=false"],
     ],
 )

@@ -22,7 +22,7 @@ from sqlverdict_train.modeling import models
 from sqlverdict_train.modeling.devices import choose_device
 from sqlverdict_train.modeling.shared_prefix import attention
 from sqlverdict_train.modeling.shared_prefix.decoding import Chooser, generate, greedy
-from sqlverdict_train.progress import Progress
+from sqlverdict_train.progress import Progress, advanced
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +94,7 @@ class SavedModelGenerator(Generator):
     def _model(self) -> Any:
         dtype = torch.float32 if self._device.is_cpu else self._device.dtype
         model: Any = models.with_adapter(models.load_model(self._name, dtype=dtype), self._name)
+        model.get_input_embeddings().register_forward_pre_hook(lambda *_: advanced())
         reason = attention.obstacle(model.config)
         if isinstance(model, PeftModel) and model.active_peft_config.is_prompt_learning:
             reason = "the adapter adds tokens of its own"

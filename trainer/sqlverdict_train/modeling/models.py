@@ -45,6 +45,8 @@ def _load(read: Callable[..., _Loaded], name: str, own_file: str = "", **options
     try:
         return read(located, **options | {"trust_remote_code": False})
     except Exception as error:  # The hub, safetensors and tokenizers share no base class.
+        if isinstance(error, TypeError) and any(f"'{key}'" in str(error) for key in options):
+            raise InputError(f"bad recipe: model_init_kwargs: {first_line(error)}") from None
         raise InputError(
             f"cannot load the model {name}: {first_line(error)}\n"
             "Check the name. A gated or private model needs a token in HF_TOKEN. If the hub is out "

@@ -30,7 +30,7 @@ _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 #: Of the memory that is free. vLLM counts from the card's total, and fails if less is free.
 _MEMORY_SHARE = 0.9
 #: Enough to keep a card busy, and few enough for progress to be reported.
-_PROMPTS_A_CALL = 512
+_PROMPTS_A_CALL = 256
 
 
 def generator_class(vllm: bool) -> type[SavedModelGenerator]:

@@ -42,8 +42,12 @@ def as_begun(folder: RunFolder, recipe: Recipe) -> Recipe:
 
     The command's `--set` applies to each version, so one that differs is still a change.
     """
-    if not (origin := origin_of(recipe)):
-        return folder.relocated(recipe)
+    origin, asked = origin_of(recipe), folder.relocated(recipe)
+    # A program may have changed the recipe since it was read.
+    if not origin or _differences(
+        asked, folder.relocated(origin.recipe_from(origin.tables)), _keys
+    ):
+        return asked
     saved = RunFolder(folder.path).recipe  # The caller's folder must not remember it.
 
     def distance(version: Recipe) -> tuple[int, int]:
@@ -51,7 +55,7 @@ def as_begun(folder: RunFolder, recipe: Recipe) -> Recipe:
         fixed, every = (len(_differences(saved, version, keys)) for keys in (_fixed_keys, _keys))
         return fixed, every
 
-    versions = [folder.relocated(recipe)]
+    versions = [asked]
     for tables in origin.earlier_tables():
         with suppress(InputError):  # A `--set` may fit only today's version.
             versions.append(folder.relocated(origin.recipe_from(tables)))

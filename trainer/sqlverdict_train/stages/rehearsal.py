@@ -3,7 +3,9 @@
 TRL checks many options only in its constructors, which for GRPO would be after the whole of SFT.
 """
 
+import inspect
 import logging
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -14,7 +16,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from transformers import AutoConfig, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError
@@ -39,6 +41,7 @@ _EXAMPLES = 32
 _OUTWARD = ("push_to_hub", "log_completions_hub_repo", "report_to")
 # With these, it would wait for the run's other processes.
 _SHARDING = ("deepspeed", "fsdp", "parallelism_config")
+_LOADERS = (AutoModelForCausalLM.from_pretrained, PreTrainedModel.from_pretrained)
 
 
 def run(folder: RunFolder, client: Client | None) -> None:
@@ -100,7 +103,14 @@ def _build_trainer(folder: RunFolder, stage: Stage, client: Client | None) -> No
         with tempfile.TemporaryDirectory() as scratch, _weightless(), refusals_explained(stage):
             stand_in = _StandIn(folder.path, Path(scratch))
             vars(stand_in)["recipe"] = _kept_in(folder.recipe, stage)
-            sft.build_trainer(stand_in) if stage == "sft" else grpo.build_trainer(stand_in, client)
+            trainer = (
+                sft.build_trainer(stand_in)
+                if stage == "sft"
+                else grpo.build_trainer(stand_in, client)
+            )
+            # Transformers makes these only once it has begun to train.
+            trainer.get_train_dataloader()
+            trainer.create_optimizer()
     except Exception as error:
         # A run that would work must never be refused for what the stand-in lacks.
         if isinstance(error, InputError) and "meta tensor" not in str(error):
@@ -134,6 +144,9 @@ def _empty_model(kind: Any, /, name: str, **options: Any) -> PreTrainedModel:
     chosen = {key: options[key] for key in ("attn_implementation", "dtype") if key in options}
     if chosen.get("dtype") == "auto":
         del chosen["dtype"]
+    # What neither the loaders nor the config know goes to the model's class, which refuses it.
+    known = {*re.findall(r"\w+", "".join(map(inspect.getsource, _LOADERS))), *dir(config)}
+    chosen |= {key: value for key, value in options.items() if key not in known}
     with torch.device("meta"):
         model: PreTrainedModel = kind._from_config(config, **chosen)
     return model

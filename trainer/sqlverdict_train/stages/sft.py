@@ -10,6 +10,7 @@ from sqlverdict.errors import InputError
 from sqlverdict_train.kinds.sets import sft_set, taught
 from sqlverdict_train.modeling.models import context_length, encode, load_config, load_tokenizer
 from sqlverdict_train.modeling.shared_prefix.trainer import share_scoring
+from sqlverdict_train.progress import advanced
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
 from sqlverdict_train.stages.options import sft_config
@@ -36,6 +37,7 @@ def build_trainer(folder: RunFolder) -> SFTTrainer:
         log.info("sft: left out %d tasks that have no gold SQL or worked solution", left_out)
     rows = []
     for prompt, answer in pairs:
+        advanced()
         if limit is None or len(encode(tokenizer, prompt + answer, settings)) <= limit:
             rows.append({"prompt": prompt, "completion": answer})
     if not rows:

@@ -32,7 +32,9 @@ def check_resources(folder: RunFolder, shape: Shape, workload: Workload) -> None
             "No batch, LoRA or checkpoint key is enough: choose a smaller model.name, or make room"
         )
     problems = "; ".join(need.summary() for need in over or close)
-    if over and recipe.resources.check and not shape.is_quantized:
+    loading = (getattr(recipe, stage).get("model_init_kwargs") or {} for stage in recipe.stages)
+    is_quantized = shape.is_quantized or any("quantization_config" in one for one in loading)
+    if over and recipe.resources.check and not is_quantized:
         raise InputError(
             f"the recipe cannot fit here: {problems}.\n{cure}\n"
             "This is an estimate. To overrule it: --set resources.check=false"
