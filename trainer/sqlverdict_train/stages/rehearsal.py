@@ -41,7 +41,7 @@ _EXAMPLES = 32
 _OUTWARD = ("push_to_hub", "log_completions_hub_repo", "report_to")
 # With these, it would wait for the run's other processes.
 _SHARDING = ("deepspeed", "fsdp", "parallelism_config")
-_LOADERS = (AutoModelForCausalLM.from_pretrained, PreTrainedModel.from_pretrained)
+_LOADERS: Any = (AutoModelForCausalLM.from_pretrained, PreTrainedModel.from_pretrained)
 
 
 def run(folder: RunFolder, client: Client | None) -> None:
@@ -141,7 +141,9 @@ def _weightless() -> Iterator[None]:
 def _empty_model(kind: Any, /, name: str, **options: Any) -> PreTrainedModel:
     config = options.get("config") or AutoConfig.from_pretrained(name)
     config.name_or_path = name
-    chosen = {key: options[key] for key in ("attn_implementation", "dtype") if key in options}
+    chosen: dict[str, Any] = {
+        key: options[key] for key in ("attn_implementation", "dtype") if key in options
+    }
     if chosen.get("dtype") == "auto":
         del chosen["dtype"]
     # What neither the loaders nor the config know goes to the model's class, which refuses it.
