@@ -43,7 +43,7 @@ class Workload(NamedTuple):
 CPU = Workload(False, 1, 0, 2, (OURS, STOCK, NARROW_HEAD))
 # One prompt would leave a GPU idle, and its first step compiles kernels.
 GPU = Workload(True, 8, 1, 2, (OURS, STOCK), "Qwen2.5-1.5B")
-#: Stock TRL's step on the larger shape needs more than this.
+#: A cautious guess at the least card on which stock TRL's step fits the larger shape.
 SMALL_CARD_BYTES = 60e9
 
 

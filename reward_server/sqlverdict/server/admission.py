@@ -173,7 +173,7 @@ class Admission:
 
 
 class _Stay(Generic[Entered]):
-    """A class, because nested generators would cost a small request a fifth of its time."""
+    """A class, because nested generators are slow to enter and leave."""
 
     def __init__(self, ticket: Ticket, model: type[BaseModel] | None, field: str | None) -> None:
         self._ticket, self._model, self._field = ticket, model, field

@@ -9,7 +9,7 @@ _WATCH_AFTER_S = 0.1
 
 
 class HangUps:
-    """One timer serves all requests: a timer of its own would cost each a tenth of its time."""
+    """One timer serves all requests: making and cancelling one for each is slow."""
 
     def __init__(self) -> None:
         self._unwatched: dict[asyncio.Task[object], Receive] = {}

@@ -23,7 +23,6 @@ from sqlverdict.sql import statement
 COMPOUNDS = frozenset({TokenType.UNION, TokenType.INTERSECT, TokenType.EXCEPT})
 BODIES = frozenset({TokenType.SELECT, TokenType.VALUES})
 
-#: Raises SqlglotError.
 _TOKENIZER = SQLite().tokenizer()
 
 _DEEPEST = 32
@@ -346,6 +345,7 @@ def _has_outer_order_by(sql: str) -> bool:
 
 
 def tokenize(sql: str) -> list[Token]:
+    """Raises SqlglotError."""
     try:
         return _TOKENIZER.tokenize(sql)
     except SqlglotError as error:

@@ -1,8 +1,6 @@
 """Hooks that choose what GRPO learns from: they drop groups, or put gold in their place."""
 
 from collections.abc import Sequence
-from itertools import takewhile
-from operator import eq
 from typing import Any
 
 from sqlverdict.verdict import Status
@@ -10,6 +8,7 @@ from sqlverdict_train.config.hooks import FilterSettings, GoldFallbackSettings
 from sqlverdict_train.hooks.base import Group, Hook, Rollouts
 from sqlverdict_train.kinds.sets import sft_target
 from sqlverdict_train.modeling.models import encode
+from sqlverdict_train.modeling.shared_prefix.tree import shared_length
 
 
 def select_groups(spreads: Sequence[float], settings: FilterSettings) -> set[int]:
@@ -63,7 +62,7 @@ class GoldFallback(Hook):
             return None
         # Through the template, as in SFT: it may open an answer with an empty thinking block.
         whole = encode(tokenizer, [*example["prompt"], *target], recipe.prompt)
-        tokens = whole[sum(takewhile(bool, map(eq, whole, group.prompt_ids))) :]
+        tokens = whole[shared_length(whole, group.prompt_ids) :]
         # A sample stops at its end token, whatever the template puts after that.
         ends = [at for at, token in enumerate(tokens) if token in trainer.eos_token_ids]
         tokens = tokens[: ends[-1] + 1] if ends else [*tokens, tokenizer.eos_token_id]

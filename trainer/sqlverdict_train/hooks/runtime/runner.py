@@ -10,7 +10,7 @@ from transformers import TrainerCallback, TrainerControl, TrainerState, Training
 from transformers.trainer_callback import ExportableState
 
 from sqlverdict.errors import InputError
-from sqlverdict.verdict import Status
+from sqlverdict.verdict import TASK_FAULTS
 from sqlverdict_train.hooks.base import Hook, Rollouts, Run
 from sqlverdict_train.hooks.builtin.validation import validate
 from sqlverdict_train.hooks.runtime.recording import CHANGED_BY_A_SAVE, Recording, count_unchecked
@@ -87,7 +87,7 @@ class HookRunner(TrainerCallback):
     def _check_tasks(self, rollouts: Rollouts) -> None:
         """A batch of faulty tasks may be chance, so the whole set decides."""
         statuses = {sample.status for sample in rollouts.samples if sample.status}
-        if statuses and statuses <= {Status.UNKNOWN_DB, Status.GOLD_ERROR}:
+        if statuses and statuses <= TASK_FAULTS:
             check_scorable("train", self.run.folder.examples("train"), self.run.client)
 
     def on_pre_optimizer_step(self, *arguments: Any, **kwargs: Any) -> None:

@@ -7,6 +7,11 @@ from operator import ne
 from typing import NamedTuple
 
 
+def shared_length(one: Sequence[int], other: Sequence[int]) -> int:
+    """How many tokens the two start with alike."""
+    return next(compress(count(), map(ne, one, other)), min(len(one), len(other)))
+
+
 class Block(NamedTuple):
     """Consecutive nodes, whose attention takes one call."""
 
@@ -38,8 +43,7 @@ class PrefixTree:
         previous: list[int] = []
         for index in sorted(range(len(sequences)), key=sequences.__getitem__):
             sequence = sequences[index]
-            # In sorted order, the previous sequence is never longer than one that it begins.
-            shared = next(compress(count(), map(ne, previous, sequence)), len(previous))
+            shared = shared_length(previous, sequence)
             ends.update(dict.fromkeys(path[shared:], len(tokens)))
             first = len(tokens)
             tokens += sequence[shared:]

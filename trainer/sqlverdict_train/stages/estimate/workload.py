@@ -4,8 +4,7 @@ import math
 import random
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from itertools import pairwise, takewhile
-from operator import eq
+from itertools import pairwise
 from typing import NamedTuple
 
 from transformers import PreTrainedTokenizerBase
@@ -15,6 +14,7 @@ from sqlverdict_train.config import Recipe
 from sqlverdict_train.kinds import sets
 from sqlverdict_train.kinds.base import Example
 from sqlverdict_train.modeling.models import encode
+from sqlverdict_train.modeling.shared_prefix.tree import shared_length
 
 _SAMPLE = 128
 _MOST_ROWS_DRAWN = 1024
@@ -59,7 +59,7 @@ class Rows:
 
 def _measure(rows: list[tuple[list[int], int]]) -> Batch:
     ordered = sorted(tokens for tokens, _ in rows)
-    shared = sum(sum(takewhile(bool, map(eq, *pair))) for pair in pairwise(ordered))
+    shared = sum(shared_length(*pair) for pair in pairwise(ordered))
     lengths = [len(tokens) for tokens in ordered]
     return Batch(max(lengths), max(answer for _, answer in rows), sum(lengths) - shared)
 
