@@ -84,7 +84,8 @@ def pytest_collection():
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     for test in items:
-        if "trained" in test.fixturenames:
+        # `-m "not slow"` replaces the default selection, which leaves out the tests of vLLM.
+        if "trained" in test.fixturenames or test.get_closest_marker("vllm"):
             test.add_marker("slow")
         if test.get_closest_marker("slow") and not test.get_closest_marker("timeout"):
             test.add_marker(pytest.mark.timeout(SLOW_LIMIT_S))
