@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import sqlverdict
+from sqlverdict.cli.output import print_note
 from sqlverdict.client.scorer import Scorer
 from sqlverdict.errors import InputError
 from sqlverdict.protocol.requests import check_answer_in
@@ -85,8 +86,15 @@ def parse_columns(pairs: list[str] | None) -> dict[str, str]:
     return columns
 
 
+def note_samples(cure: str = "give --db PATH or --server URL") -> None:
+    """Tasks that name no database, or a table that `shop` has too, would be judged on it unseen."""
+    print_note(f"Note: using the bundled sample database `shop`. For your own, {cure}.")
+
+
 def open_scorer(databases: list[Path] | None, server: str | None) -> Scorer:
     if server is None:
+        if not databases:
+            note_samples()
         return sqlverdict.Verifier(databases)
     if databases:
         raise InputError("give either --db or --server, not both")

@@ -19,6 +19,7 @@ from sqlverdict.cli.options import (
 )
 from sqlverdict.cli.output import print_result, print_table
 from sqlverdict.errors import InputError
+from sqlverdict.evaluation.accuracy import Score, describe_accuracy, measure
 from sqlverdict.evaluation.generator import Generator
 from sqlverdict.protocol import MOST_VARIANTS
 from sqlverdict.tasks.prompts import asking_for
@@ -103,7 +104,7 @@ def evaluate(
     else:
         print_table(["status", "tasks"], [[s, str(n)] for s, n in result["statuses"].items()])
         rule = f" ({result['compare']})" if result["compare"] else ""
-        print_result(f"{chosen.accuracy_title}{rule}: {grading.describe_accuracy(result)}")
+        print_result(f"{chosen.accuracy_title}{rule}: {describe_accuracy(result)}")
 
 
 def evaluate_generator(
@@ -116,7 +117,7 @@ def evaluate_generator(
     server: str | None = None,
     databases: Sequence[Path] = (),
     **sample: int,
-) -> grading.Score:
+) -> Score:
     """What `eval --json` prints. The model is opened only once the tasks have been read."""
     tasks = kind.read(source, "test", columns or {})
     with startup.client_for(kind, server, databases) as client:
@@ -126,7 +127,7 @@ def evaluate_generator(
         examples, counts = maker.make(source, tasks, "runnable", kind=kind, **sample)
         answers = generator.answer([example["prompt"] for example in examples], "eval:")
         options = grading.held_out_options(trained.eval, trained.answer_in)
-        result = grading.score(grading.judge(client, examples, answers, **options))
+        result = measure(grading.judge(client, examples, answers, **options))
     rule = trained.eval.compare if kind.needs_server else None
     return {**result, "compare": rule, "tasks": counts}
 

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from sqlverdict.cli.output import print_result, print_table
+from sqlverdict.evaluation.accuracy import describe_accuracy
 from sqlverdict_train.cli.startup import ServerOption, training_session
 from sqlverdict_train.config.loading import bundled_names, load_recipe
-from sqlverdict_train.kinds.grading import describe_accuracy
 from sqlverdict_train.kinds.sets import needs_server
 from sqlverdict_train.run_folder.layout import RunFolder
 

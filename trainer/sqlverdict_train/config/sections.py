@@ -92,6 +92,8 @@ class EvalSettings(Section):
     """Prompts answered at once."""
     variants: int = Field(0, ge=0, le=MOST_VARIANTS)
     """Generated databases to check a held-out or validation match on."""
+    keep_distinct: bool = False
+    """In `spider` mode, keep DISTINCT."""
 
 
 class DataSettings(Section):

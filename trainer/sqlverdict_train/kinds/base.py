@@ -34,6 +34,10 @@ class Example(TypedDict):
     question: str
     #: Empty for a task that has no database.
     db_id: str
+    #: Only in a held-out set: the task's position in its source, and its `labels`.
+    index: NotRequired[int]
+    id: NotRequired[str | int]
+    difficulty: NotRequired[str | None]
 
 
 class TaskCounts(TypedDict):
@@ -144,6 +148,26 @@ class TaskKind(ABC, Generic[TaskT, ExampleT]):
     ) -> tuple[Sequence[TaskT], dict[str, int]]:
         """The tasks to keep, and how many have each finding."""
         return tasks, {}
+
+    def faults(
+        self, name: str, tasks: Sequence[TaskT], client: Client | None
+    ) -> tuple[Sequence[TaskT], dict[int, tuple[str, str]], dict[str, int]]:
+        """For a held-out set: every task, the status and the detail of each that cannot be scored
+        by its position, and how many have each finding."""
+        return tasks, {}, {}
+
+    def labels(self, index: int, task: TaskT) -> Record:
+        """What a held-out record says of its task, even if the task has no prompt."""
+        return {"index": index, "id": index}
+
+    def vote(
+        self, tasks: Sequence[Sequence[Record]], client: Client | None, options: Mapping[str, Any]
+    ) -> list[int | None]:
+        """Of each task's judged samples, the position of the one that most agree with.
+
+        It must not look at the verdicts. `options` are those of `judge`.
+        """
+        raise InputError(f"{self.name} {self.noun} cannot be voted on: leave out --samples")
 
     def fault_of_all(
         self, examples: Sequence[ExampleT], client: Client | None

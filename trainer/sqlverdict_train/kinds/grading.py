@@ -1,25 +1,27 @@
 """Completions of all kinds together: GRPO's reward functions, and held-out accuracy."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError, TaskFaultError
-from sqlverdict.evaluation.metrics import Tally
-from sqlverdict.protocol import is_unchecked
+from sqlverdict.evaluation.accuracy import Score as Score
+from sqlverdict.evaluation.accuracy import describe_accuracy as describe_accuracy
+from sqlverdict.evaluation.accuracy import measure
+from sqlverdict.evaluation.generator import Reply
+from sqlverdict.evaluation.records import TOO_LONG
 from sqlverdict.verdict import CompareMode, Status
 from sqlverdict_train.config import EvalSettings, Recipe
 from sqlverdict_train.config.sections import LengthSettings
 from sqlverdict_train.kinds import KINDS, SQL, kind_of
 from sqlverdict_train.kinds.base import Example, Record, Reward, none_scorable
+from sqlverdict_train.kinds.held_out import task_of, unanswered
 from sqlverdict_train.kinds.sets import kinds_in
 from sqlverdict_train.rewards import soft_length
 from sqlverdict_train.rewards.completions import Completion
 
-#: `total`, `scored`, `matches`, `accuracy` and `statuses`, as `sqlverdict score` gives them;
-#: with variants, also `unchecked`.
-Score = dict[str, Any]
+# Released under this module, as `Score` and `describe_accuracy` were.
+score = measure
 
 
 def weighted_rewards(recipe: Recipe, client: Client | None) -> list[tuple[Reward, float]]:
@@ -83,48 +85,45 @@ class _LengthReward:
 def judge(
     client: Client | None,
     examples: Sequence[Example],
-    completions: Sequence[str],
+    completions: Sequence[str | Reply],
     compare: CompareMode,
     **options: Any,
 ) -> list[Record]:
     """One record per example: the task, the model's completion and the verdict.
 
-    Each has `kind`, `question`, `db_id`, `completion`, `status`, `reward` and `detail`. Only SQL
-    tasks need a `client`. `options` are the other ones of `POST /reward`.
+    Each has `kind`, `question`, `db_id`, `completion`, `status`, `reward` and `detail`, and from a
+    `Reply` also `cut_off`. Only SQL tasks need a `client`. `options` are those of `POST /reward`.
     """
-    records: list[Record] = [
-        {"kind": kind_of(one), "question": one["question"], "db_id": one["db_id"], "completion": c}
-        for one, c in zip(examples, completions, strict=True)
+    records = [
+        task_of(example) | _said(completion)
+        for example, completion in zip(examples, completions, strict=True)
     ]
     for name, kind in KINDS.items():
-        if rows := [at for at, record in enumerate(records) if record["kind"] == name]:
-            own = [examples[at] for at in rows], [completions[at] for at in rows]
+        rows = [at for at, one in enumerate(records) if one["kind"] == name and "status" not in one]
+        if rows:
+            own = [examples[at] for at in rows], [records[at]["completion"] for at in rows]
             verdicts = kind.judge(*own, client, {"compare": compare, **options})
             for at, verdict in zip(rows, verdicts, strict=True):
                 records[at] |= verdict
     return records
 
 
+def _said(completion: str | Reply) -> Record:
+    if isinstance(completion, str):
+        return {"completion": completion}
+    if completion.too_long:
+        return unanswered(TOO_LONG, completion.too_long)
+    reasoning = {"reasoning": completion.reasoning} if completion.reasoning else {}
+    return {"completion": completion.text, **reasoning, "cut_off": completion.cut_off}
+
+
 def held_out_options(settings: EvalSettings, answer_in: str | None) -> dict[str, Any]:
     """The keywords of `judge`. A model is tested in the format that it was rewarded for."""
-    return {"compare": settings.compare, "variants": settings.variants, "answer_in": answer_in}
+    rule = settings.model_dump(include={"compare", "variants", "keep_distinct"})
+    return rule | {"answer_in": answer_in}
 
 
-def counted_as(status: str) -> Status:
+def known_status(status: str) -> str:
     """Raises `ValueError` for a status that neither the server nor any kind gives."""
-    is_own = any(status in kind.own_statuses for kind in KINDS.values())
-    return Status.MISMATCH if is_own else Status(status)
-
-
-def score(records: Sequence[Record]) -> Score:
-    counts = Counter(record["status"] for record in records)
-    asked = [is_unchecked(one) for one in records if one.get("variants_checked") is not None]
-    tally = Tally(Counter(map(counted_as, counts.elements())), sum(asked) if asked else None)
-    return {**tally.as_json(), "statuses": dict(counts.most_common())}
-
-
-def describe_accuracy(result: Score) -> str:
-    if result["accuracy"] is None:
-        return "nothing scored"
-    unchecked = f", {result['unchecked']} unchecked" if result.get("unchecked") else ""
-    return f"{result['accuracy']:.1%} ({result['matches']}/{result['scored']}{unchecked})"
+    is_own = status == TOO_LONG or any(status in kind.own_statuses for kind in KINDS.values())
+    return status if is_own else Status(status)

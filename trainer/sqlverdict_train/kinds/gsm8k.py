@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -139,6 +140,18 @@ class Gsm8kKind(base.TaskKind[Problem, ProblemExample]):
             for example, completion in zip(examples, completions, strict=True)
         ]
 
+    def labels(self, index: int, task: Problem) -> base.Record:
+        question, answer = printable(task.question), printable(task.answer)
+        return super().labels(index, task) | {"question": question, "answer": answer}
+
+    def vote(
+        self,
+        tasks: Sequence[Sequence[base.Record]],
+        client: Client | None,
+        options: Mapping[str, Any],
+    ) -> list[int | None]:
+        return [_commonest([one["number"] for one in samples]) for samples in tasks]
+
     def gold(self, record: base.Record) -> object:
         return record.get("answer")
 
@@ -156,6 +169,12 @@ class Gsm8kKind(base.TaskKind[Problem, ProblemExample]):
                 fields, completion, failure="the model's answer holds no number"
             )
         return base.ShownAnswer(fields, f"{completion.strip()}\n\nAnswer: {number}")
+
+
+def _commonest(numbers: Sequence[object]) -> int | None:
+    """Where it first stands. Of numbers that are as common, the earlier wins."""
+    counts = Counter(number for number in numbers if number is not None)
+    return numbers.index(counts.most_common(1)[0][0]) if counts else None
 
 
 def _prompt(question: str, context: base.PromptContext) -> Messages:

@@ -102,26 +102,33 @@ class ExampleMaker:
         kept, findings = kind.audit(name, tasks, self.context.client, keep, variants)
         if not kept:
             raise InputError(_nothing_left(name, keep, findings))
-        examples = self._fitting(name, kind, kept)
+        examples = [one for one, size in self.sized(name, kind, kept) if size <= self.token_limit]
         dropped, too_long = len(tasks) - len(kept), len(kept) - len(examples)
         if 0 < max_tasks < len(examples):
             # Task files are often sorted by database, so a prefix would be a biased sample.
             examples = random.Random(seed).sample(examples, max_tasks)
-        audited = f"{dropped} not {keep}, " if kind.needs_server else ""
-        log.info(
-            "%s: using %d of %d %s; %s%d with a prompt over %d tokens%s",
-            *(name, len(examples), len(tasks), kind.noun, audited),
-            *(too_long, self.token_limit, _list_findings(findings)),
-        )
-        return examples, TaskCounts(
+        counts = TaskCounts(
             read=len(tasks),
             findings=findings,
             dropped=dropped,
             too_long=too_long,
             used=len(examples),
         )
+        self.announce(name, kind, keep, counts)
+        return examples, counts
 
-    def _fitting(self, name: str, kind: TaskKind[Any, Any], tasks: Sequence[Any]) -> list[Example]:
+    def announce(self, name: str, kind: TaskKind[Any, Any], keep: Keep, counts: TaskCounts) -> None:
+        audited = f"{counts['dropped']} not {keep}, " if kind.needs_server else ""
+        log.info(
+            "%s: using %d of %d %s; %s%d with a prompt over %d tokens%s",
+            *(name, counts["used"], counts["read"], kind.noun, audited),
+            *(counts["too_long"], self.token_limit, _list_findings(counts["findings"])),
+        )
+
+    def sized(
+        self, name: str, kind: TaskKind[Any, Any], tasks: Sequence[Any]
+    ) -> list[tuple[Example, int]]:
+        """Each task's example, and the tokens of its prompt. At least one fits."""
         # A dataset takes its columns from its first row, so every row has those of every kind.
         blank = {column: value for one in KINDS.values() for column, value in one.blank.items()}
         with working_on(f"Measuring the {len(tasks)} prompts of {name}"):
@@ -136,7 +143,7 @@ class ExampleMaker:
                 f"shortest has {min(sizes)}): raise prompt.max_tokens, choose a shorter "
                 "prompt.schema_style, or use a model with a longer context"
             )
-        return [row for row, size in zip(rows, sizes, strict=True) if size <= self.token_limit]
+        return list(zip(rows, sizes, strict=True))
 
 
 def sft_target(example: Example, answer_in: str | None = None) -> Messages | None:

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NotRequired, TypeVar
 from sqlverdict import Client
 from sqlverdict.answer import printable
 from sqlverdict.errors import InputError
+from sqlverdict.evaluation.records import task_fields, verdict_fields
 from sqlverdict.protocol import ExecuteResponse
 from sqlverdict.samples import sample_tasks
 from sqlverdict.sql.extraction.extract import extract_sql
@@ -80,21 +81,41 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
         variants: int,
     ) -> tuple[Sequence[Task], dict[str, int]]:
         client = base.required(client)
-        if not all(task.db_id for task in tasks):
-            tasks = with_database(tasks, client.databases())
-        with working_on(f"Checking the {len(tasks)} tasks of {name}"):
-            report = audit_tasks(
-                tasks,
-                client,
-                advance=lambda _: advanced(),
-                step=_TASKS_A_REQUEST,
-                variants=variants,
-            )
-            _name_faults(name, report, keep)
-            kept = report.usable() if keep == "usable" else report.runnable()
-            mixed = {task.golds for task, _ in report.examples(Finding.BROKEN_ALTERNATIVE)}
-            kept = [_broken_golds_last(t, client) if t.golds in mixed else t for t in kept]
-        return kept, {finding.value: count for finding, count in report.counts().items() if count}
+        report = _audited(name, tasks, client, keep, variants)
+        kept = report.usable() if keep == "usable" else report.runnable()
+        mixed = {task.golds for task, _ in report.examples(Finding.BROKEN_ALTERNATIVE)}
+        kept = [_broken_golds_last(t, client) if t.golds in mixed else t for t in kept]
+        return kept, _finding_counts(report)
+
+    def faults(
+        self, name: str, tasks: Sequence[Task], client: Client | None
+    ) -> tuple[Sequence[Task], dict[int, tuple[str, str]], dict[str, int]]:
+        report = _audited(name, tasks, base.required(client), "runnable", 0)
+        faults = {
+            at: (fault.value, found[fault])
+            for at, found in enumerate(report.findings)
+            for fault in _FAULTS
+            if fault in found
+        }
+        return report.tasks, faults, _finding_counts(report)
+
+    def labels(self, index: int, task: Task) -> base.Record:
+        return task_fields(index, task) | {"question": printable(task.question)}
+
+    def vote(
+        self,
+        tasks: Sequence[Sequence[base.Record]],
+        client: Client | None,
+        options: Mapping[str, Any],
+    ) -> list[int | None]:
+        items = [
+            {
+                "db_id": some[0]["db_id"],
+                "candidates": [{"completion": r["completion"]} for r in some],
+            }
+            for some in tasks
+        ]
+        return [one.winner for one in base.required(client).vote(items, **options).results]
 
     def fault_of_all(
         self, examples: Sequence[SqlExample], client: Client | None
@@ -139,11 +160,9 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
     ) -> list[base.Record]:
         items = list(map(_item, examples, completions))
         server = base.required(client)
-        results = [
-            one for some in _in_parts(items) for one in server.reward(some, **options).results
-        ]
-        pairs = zip(items, results, strict=True)
-        return [item | result.model_dump(mode="json") for item, result in pairs]
+        replies = (server.reward(some, explain=True, **options) for some in _in_parts(items))
+        results = [result for reply in replies for result in reply.results]
+        return [item | verdict_fields(one) for item, one in zip(items, results, strict=True)]
 
     def gold(self, record: base.Record) -> object:
         rows = record.get("gold_rows")
@@ -204,6 +223,23 @@ def _in_parts(values: Sequence[_T]) -> Iterator[Sequence[_T]]:
     for start in range(0, len(values), _TASKS_A_REQUEST):
         yield values[start : start + _TASKS_A_REQUEST]
         advanced()
+
+
+def _audited(
+    name: str, tasks: Sequence[Task], client: Client, keep: base.Keep, variants: int
+) -> AuditReport:
+    if not all(task.db_id for task in tasks):
+        tasks = with_database(tasks, client.databases())
+    with working_on(f"Checking the {len(tasks)} tasks of {name}"):
+        report = audit_tasks(
+            tasks, client, advance=lambda _: advanced(), step=_TASKS_A_REQUEST, variants=variants
+        )
+    _name_faults(name, report, keep)
+    return report
+
+
+def _finding_counts(report: AuditReport) -> dict[str, int]:
+    return {finding.value: count for finding, count in report.counts().items()}
 
 
 def _name_faults(name: str, report: AuditReport, keep: base.Keep) -> None:

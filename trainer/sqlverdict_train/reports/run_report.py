@@ -11,9 +11,9 @@ from typing import get_args
 from pydantic import ValidationError
 
 from sqlverdict.errors import InputError
+from sqlverdict.evaluation.accuracy import describe_accuracy
 from sqlverdict_train.config import Stage
 from sqlverdict_train.config.sections import ReportSettings
-from sqlverdict_train.kinds.grading import describe_accuracy
 from sqlverdict_train.reports.reading import History, Reader, Record, number, read_histories, table
 from sqlverdict_train.reports.statistics import NEEDED, StageStatistics, stage_statistics
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder

@@ -8,9 +8,10 @@ from typing import Annotated, Any, TypedDict
 from pydantic import AfterValidator, BaseModel, TypeAdapter, ValidationError, model_validator
 
 from sqlverdict.errors import TaskFaultError
+from sqlverdict.evaluation.accuracy import Score, measure
 from sqlverdict_train.kinds import Kind, kind_of
 from sqlverdict_train.kinds.base import TaskCounts, none_scorable
-from sqlverdict_train.kinds.grading import Score, counted_as, score
+from sqlverdict_train.kinds.grading import known_status
 from sqlverdict_train.kinds.sets import held_out_sets, set_names
 from sqlverdict_train.run_folder.checkpoints import remove
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
@@ -48,7 +49,7 @@ class _Example(BaseModel):
 
 class _JudgedAnswer(BaseModel):
     kind: Kind | None = None
-    status: Annotated[str, AfterValidator(counted_as)]
+    status: Annotated[str, AfterValidator(known_status)]
 
 
 class _Score(BaseModel):
@@ -74,11 +75,11 @@ def summarise(folder: RunFolder) -> Summary:
     for split in held_out_sets(folder.recipe):
         for model in folder.models():
             records = read_jsonl(folder.predictions(model, split))
-            scores[split][model] = score(records)
+            scores[split][model] = measure(records)
             if len(kinds := dict.fromkeys(map(kind_of, records))) > 1:
                 for kind in kinds:
                     own = [record for record in records if kind_of(record) == kind]
-                    scores[f"{split}/{kind}"][model] = score(own)
+                    scores[f"{split}/{kind}"][model] = measure(own)
     return Summary(
         format=FORMAT,
         accuracy={model: result["accuracy"] for model, result in scores["test"].items()},
@@ -118,7 +119,7 @@ def check_scored(folder: RunFolder) -> None:
     unscored = {
         path: records[0]
         for path in _predictions(folder)
-        if (records := read_jsonl(path)) and not score(records)["scored"]
+        if (records := read_jsonl(path)) and not measure(records)["scored"]
     }
     remove(unscored, below=folder.path)
     for path, first in unscored.items():

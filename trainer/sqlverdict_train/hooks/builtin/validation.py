@@ -7,9 +7,10 @@ from typing import Any
 from accelerate.utils import gather_object
 from transformers import TrainerControl, TrainerState, TrainingArguments
 
+from sqlverdict.evaluation.accuracy import describe_accuracy, measure
 from sqlverdict_train.config.hooks import ValidationSettings
 from sqlverdict_train.hooks.base import Hook, Run
-from sqlverdict_train.kinds.grading import describe_accuracy, held_out_options, judge, score
+from sqlverdict_train.kinds.grading import held_out_options, judge
 from sqlverdict_train.kinds.sets import has_validation
 
 ACCURACY = "validation/accuracy"
@@ -39,7 +40,7 @@ def validate(run: Run) -> dict[str, float] | None:
     mine = slice(trainer.accelerator.process_index, None, trainer.accelerator.num_processes)
     options = held_out_options(recipe.eval, recipe.reward.answer_in)
     records = judge(run.client, examples[mine], answers[mine], **options)
-    result = score(gather_object(records))
+    result = measure(gather_object(records))
     run.log(f"validation at step {trainer.state.global_step}: {describe_accuracy(result)}")
     return None if result["accuracy"] is None else {ACCURACY: result["accuracy"]}
 
