@@ -127,6 +127,37 @@ class Listed(NamedTuple):
     databases: list[str]
 
 
+class Extracted(NamedTuple):
+    sql: str | None
+
+
+class Ballot(NamedTuple):
+    """A candidate's result as a vote needs it, without the rows."""
+
+    #: `ok`, or the candidate's fault.
+    status: str
+    detail: str | None = None
+    #: As a group's in `POST /vote`.
+    kind: str = ""
+    row_count: int = 0
+    #: Equal only where the results, `ordered` and `limited` are all the same.
+    digest: bytes = b""
+    #: Were it gold, whether its order would count, and whether LIMIT could cut through a tie.
+    ordered: bool = False
+    limited: bool = False
+    # What two results that match must have in common, in any order of rows and columns.
+    width: int = 0
+    counted_rows: int = 0
+    text_sum: int = 0
+    number_sum: float = 0.0
+    #: How far tolerance may move `number_sum`.
+    slack: float = 0.0
+
+
+class Agreed(NamedTuple):
+    is_match: bool
+
+
 class Fault(NamedTuple):
     """In place of a reply: the task is at fault, or the item took its worker down."""
 
@@ -164,11 +195,14 @@ VARIANT_TABLES = Operation("variant_tables", Rules, Task, Dumped)
 EXECUTE = Operation("execute", ExecuteOptions, Case, Executed)
 SCHEMA = Operation("schema", NoOptions, Task, Described)
 NAMES = Operation("names", NoOptions, Task, Listed)
+# The steps of a vote. A candidate stands in the place of gold, so one worker's caches serve it.
+EXTRACT = Operation("extract", Rules, Case, Extracted)
+BALLOT = Operation("ballot", Rules, Task, Ballot)
+AGREE = Operation("agree", Rules, Case, Agreed)
 
 AnyOperation = Operation[Any, Any, Any]
-_BY_NAME: dict[str, AnyOperation] = {
-    one.name: one for one in (JUDGE, AUDIT, VARIANT, VARIANT_TABLES, EXECUTE, SCHEMA, NAMES)
-}
+_ALL = (JUDGE, AUDIT, VARIANT, VARIANT_TABLES, EXECUTE, SCHEMA, NAMES, EXTRACT, BALLOT, AGREE)
+_BY_NAME: dict[str, AnyOperation] = {one.name: one for one in _ALL}
 
 
 class Turn(NamedTuple):

@@ -12,12 +12,18 @@ from sqlverdict.answer import printable
 from sqlverdict.engines.shortages import describe
 from sqlverdict.engines.sqlite.catalog import Catalog
 from sqlverdict.engines.sqlite.scripts import Builds
-from sqlverdict.errors import DatabaseError, ServiceError, UnknownDatabaseError
+from sqlverdict.errors import (
+    DatabaseError,
+    RequestTooLargeError,
+    ServiceError,
+    UnknownDatabaseError,
+)
 from sqlverdict.protocol.scores import Scores
 from sqlverdict.samples import sample_databases
 from sqlverdict.settings import VerifierSettings
 from sqlverdict.verdict import TASK_FAULTS, Cause, Finding, Status
 from sqlverdict.workers.pool import Pool
+from sqlverdict.workers.voting import Question, vote
 
 Json = dict[str, Any]
 
@@ -37,6 +43,7 @@ class Service:
         except OSError as error:
             raise ServiceError(f"the databases cannot be read: {describe(error)}") from None
         self._max_execute_mb = settings.max_execute_mb
+        self._max_candidates = settings.max_candidates
         self.pool = Pool(
             roots,
             limits,
@@ -82,6 +89,22 @@ class Service:
             results.append(result)
         reply = {"rewards": [result["reward"] for result in results], "results": results}
         return reply | {"warnings": warnings} if (warnings := request.warnings()) else reply
+
+    async def vote(self, request: protocol.VoteRequest, client: Hashable) -> Json:
+        questions = [
+            Question(item.db_id, [(one.text(), one.sql is None) for one in item.candidates])
+            for item in request.items
+        ]
+        most = max((len(question.candidates) for question in questions), default=0)
+        if most > self._max_candidates:
+            raise RequestTooLargeError(
+                f"an item has {most:,} candidates, over the limit of {self._max_candidates:,}; "
+                "send fewer, or raise --max-candidates"
+            )
+        rules = messages.Rules(
+            request.compare.value, request.keep_distinct, False, request.variants, request.answer_in
+        )
+        return {"results": await vote(self.pool, questions, rules, client)}
 
     async def audit(self, request: protocol.AuditRequest, client: Hashable) -> Json:
         tasks = [messages.Task(*_task(item)) for item in request.items]

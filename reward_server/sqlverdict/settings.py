@@ -52,6 +52,9 @@ class VerifierSettings(BaseSettings):
         30.0, gt=0, description="Seconds without CPU use after which a busy worker is replaced."
     )
     max_sql_chars: int = Field(100_000, ge=1, description="Length of a candidate query.")
+    max_candidates: int = Field(
+        256, ge=1, description="Candidates in one item of `/vote`; beyond it, 413."
+    )
     max_rows: int = Field(2_000_000, ge=1, description="Rows in one result.")
     max_result_mb: int = Field(256, ge=1, description="Memory that one result may fill.")
     max_execute_mb: int = Field(
@@ -124,7 +127,9 @@ class ServerSettings(VerifierSettings):
     max_body_values: int = Field(
         500_000, ge=1, description="JSON values in a request, at any depth; beyond it, 413."
     )
-    max_items: int = Field(16_384, ge=1, description="Items in a request; beyond it, 413.")
+    max_items: int = Field(
+        16_384, ge=1, description="Items in a request, or candidates in a vote's; beyond it, 413."
+    )
     max_queued_items: int = Field(
         65_536, ge=1, description="Items in all unanswered requests; beyond it, 503."
     )

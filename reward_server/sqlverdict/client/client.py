@@ -21,6 +21,7 @@ from sqlverdict.client.transport import Endpoint, Transport, normalise_url
 from sqlverdict.errors import InputError, RequestTooLargeError, ServiceError
 
 Reply = TypeVar("Reply", bound=BaseModel)
+AnyItem = protocol.GoldItem | protocol.VoteItem
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -33,7 +34,7 @@ class Client(Scorer):
     """Calls a sqlverdict server. An outage is retried and then raised; it is never a reward.
 
     `deadline_s` bounds each request, with all its retries. A batch is sent in requests of about
-    `batch_size` items, `concurrency` at a time. `api_key` defaults to SQLVERDICT_API_KEY, and
+    `batch_size` candidates, `concurrency` at a time. `api_key` defaults to SQLVERDICT_API_KEY, and
     `deadline_s` to SQLVERDICT_DEADLINE_S or else 300.
     """
 
@@ -87,6 +88,10 @@ class _OverHttp(Transport):
             rewards=rewards, results=results, warnings=request.warnings()
         )
 
+    async def vote(self, request: protocol.VoteRequest) -> protocol.VoteResponse:
+        results = await self._in_parts("/vote", request, protocol.VoteResponse, "results")
+        return protocol.VoteResponse(results=results)
+
     async def audit(self, request: protocol.AuditRequest) -> Findings:
         return await self._in_parts("/audit", request, protocol.AuditResponse, "findings")
 
@@ -109,13 +114,13 @@ class _OverHttp(Transport):
     async def _in_parts(
         self,
         path: str,
-        request: protocol.RewardRequest | protocol.AuditRequest,
+        request: protocol.RewardRequest | protocol.AuditRequest | protocol.VoteRequest,
         reply: type[Reply],
         field: str,
     ) -> list[Any]:
         """One answer per item, in the items' order, or an error: never some of them."""
         fields = request.model_dump(exclude_none=True)
-        items: Sequence[protocol.GoldItem] = request.items
+        items: Sequence[AnyItem] = request.items
         answers: list[Any] = [None] * len(items)
         turns = asyncio.Semaphore(self._endpoint.concurrency)
 
@@ -126,7 +131,7 @@ class _OverHttp(Transport):
             try:
                 part = getattr(await self.call(path, reply.model_validate_json, body), field)
             except RequestTooLargeError:
-                if len(groups) == 1 and items[indexes[0]].gold_rows:
+                if len(groups) == 1 and getattr(items[indexes[0]], "gold_rows", None):
                     # Each item repeats the rows, and there is no gold run to share.
                     groups = [[index] for index in indexes]
                 if len(groups) <= 1:
@@ -159,11 +164,12 @@ def _database_file(content: bytes) -> bytes:
     return content
 
 
-def group_by_prompt(items: Sequence[protocol.GoldItem]) -> list[list[int]]:
+def group_by_prompt(items: Sequence[AnyItem]) -> list[list[int]]:
     """Indexes of the items that share a database and a gold, wherever they stand."""
     groups: dict[object, list[int]] = {}
     for index, item in enumerate(items):
-        groups.setdefault((item.db_id, item.golds()), []).append(index)
+        key = index if isinstance(item, protocol.VoteItem) else (item.db_id, item.golds())
+        groups.setdefault(key, []).append(index)
     return [
         group[start : start + _LARGEST_GROUP]
         for group in groups.values()
@@ -172,22 +178,29 @@ def group_by_prompt(items: Sequence[protocol.GoldItem]) -> list[list[int]]:
 
 
 def pack(
-    items: Sequence[protocol.GoldItem], groups: list[list[int]], batch_size: int
+    items: Sequence[AnyItem], groups: list[list[int]], batch_size: int
 ) -> list[list[list[int]]]:
     """Whole groups for each request. There is always one, so an empty batch still asks."""
     parts: list[list[list[int]]] = [[]]
     count = chars = 0
     for group in groups:
         size = sum(_chars(items[index]) for index in group)
-        if count and (count + len(group) > batch_size or chars + size > _REQUEST_CHARS):
+        queries = sum(_queries(items[index]) for index in group)
+        if count and (count + queries > batch_size or chars + size > _REQUEST_CHARS):
             parts.append([])
             count = chars = 0
         parts[-1].append(group)
-        count += len(group)
+        count += queries
         chars += size
     return parts
 
 
-def _chars(item: protocol.GoldItem) -> int:
+def _queries(item: AnyItem) -> int:
+    return max(len(item.candidates), 1) if isinstance(item, protocol.VoteItem) else 1
+
+
+def _chars(item: AnyItem) -> int:
+    if isinstance(item, protocol.VoteItem):
+        return sum(len(candidate.text()) for candidate in item.candidates)
     rows = 0 if item.gold_rows is None else len(item.golds())
     return rows + (len(item.candidate()) if isinstance(item, protocol.Item) else 0)

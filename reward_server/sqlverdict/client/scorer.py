@@ -29,11 +29,13 @@ T = TypeVar("T")
 Completion = str | Sequence[Mapping[str, Any]]
 Items = Iterable[Mapping[str, Any] | protocol.Item]
 GoldItems = Iterable[Mapping[str, Any] | protocol.GoldItem]
+VoteItems = Iterable[Mapping[str, Any] | protocol.VoteItem]
 Findings = list[dict[Finding, str]]
 
 
 class Backend(Protocol):
     async def reward(self, request: protocol.RewardRequest) -> protocol.RewardResponse: ...
+    async def vote(self, request: protocol.VoteRequest) -> protocol.VoteResponse: ...
     async def audit(self, request: protocol.AuditRequest) -> Findings: ...
     async def variant(self, request: protocol.VariantRequest) -> bytes: ...
     async def execute(self, request: protocol.ExecuteRequest) -> protocol.ExecuteResponse: ...
@@ -74,6 +76,13 @@ class Scorer(ABC):
             reply = self.reward([items[at] for at in indexes], **chosen.for_reward())
             results.update(zip(indexes, reply.results, strict=True))
         return [results[at] for at in range(len(items))]
+
+    def vote(self, items: VoteItems, **options: Any) -> protocol.VoteResponse:
+        """Group each item's `candidates` by their results and name a winner, as `POST /vote`."""
+        return _wait(self._vote(items, options))
+
+    async def avote(self, items: VoteItems, **options: Any) -> protocol.VoteResponse:
+        return await asyncio.wrap_future(self._vote(items, options))
 
     def audit(self, items: GoldItems, **options: Any) -> Findings:
         """What is wrong with each item's gold."""
@@ -159,6 +168,10 @@ class Scorer(ABC):
         for message in request.warnings():
             warnings.warn(message, protocol.RankingWarning, stacklevel=3)
         return self._submit(lambda backend: backend.reward(request))
+
+    def _vote(self, items: VoteItems, options: dict[str, Any]) -> Future[protocol.VoteResponse]:
+        request = validated(protocol.VoteRequest, options | {"items": items})
+        return self._submit(lambda backend: backend.vote(request))
 
     def _audit(self, items: GoldItems, options: dict[str, Any]) -> Future[Findings]:
         request = validated(protocol.AuditRequest, options | {"items": items})

@@ -57,6 +57,9 @@ class _InProcess:
     async def reward(self, request: protocol.RewardRequest) -> protocol.RewardResponse:
         return protocol.RewardResponse(**await self._ask(self._service.reward, request))
 
+    async def vote(self, request: protocol.VoteRequest) -> protocol.VoteResponse:
+        return protocol.VoteResponse(**await self._ask(self._service.vote, request))
+
     async def audit(self, request: protocol.AuditRequest) -> Findings:
         return protocol.AuditResponse(**await self._ask(self._service.audit, request)).findings
 

@@ -131,6 +131,10 @@ class Engine(ABC, Generic[V]):
     ) -> Answer:
         """Run untrusted SQL within its budget. Raises QueryError for the query's own faults."""
 
+    def reads_data(self, version: V, sql: str) -> bool:
+        """False if a query that has run is known to read no table."""
+        return True
+
     @abstractmethod
     def schema(self, version: V) -> list[Table]:
         """The tables of `GET /databases/{db_id}`."""

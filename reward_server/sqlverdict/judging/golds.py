@@ -44,6 +44,10 @@ class Golds:
             return known
         raise QueryError(*known)
 
+    def keep(self, version: Version, sql: str, answer: Answer) -> None:
+        """The whole result of a candidate that will stand in the place of gold."""
+        self._remember((version, sql), answer, answer.size_bytes + 60 * answer.width + len(sql))
+
     def given(self, version: Version, rows_json: str) -> Answer:
         """Raises GivenRowsError for unsound rows, and DatabaseError as a gold query would."""
         self.answer(version, "SELECT 1")

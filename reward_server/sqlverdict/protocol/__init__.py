@@ -17,6 +17,14 @@ from sqlverdict.protocol.requests import (
     VariantRequest,
 )
 from sqlverdict.protocol.scores import UNCHECKED, RankingWarning, is_unchecked
+from sqlverdict.protocol.votes import (
+    VoteCandidate,
+    VoteGroup,
+    VoteItem,
+    VoteRequest,
+    VoteResponse,
+    VoteResult,
+)
 
 __all__ = [
     "CLIENT_HEADER",
@@ -42,6 +50,12 @@ __all__ = [
     "RewardResponse",
     "Table",
     "VariantRequest",
+    "VoteCandidate",
+    "VoteGroup",
+    "VoteItem",
+    "VoteRequest",
+    "VoteResponse",
+    "VoteResult",
     "describe_problems",
     "is_unchecked",
     "text_of",

@@ -14,7 +14,7 @@ from starlette.types import Message
 
 from sqlverdict.engines.limits import MEGABYTE
 from sqlverdict.errors import OverloadedError, RequestTooLargeError, ServiceError
-from sqlverdict.protocol import CLIENT_HEADER
+from sqlverdict.protocol import CLIENT_HEADER, VoteRequest
 from sqlverdict.protocol.items import StrictRequest
 from sqlverdict.protocol.options import layered, options_in_query
 from sqlverdict.server.hang_ups import HangUps
@@ -63,10 +63,12 @@ class Ticket:
         fields = _parse(body)
         del body
         items = fields.get(items_field) if items_field else None
-        count = len(items) if isinstance(items, list) else 1
+        count, unit = len(items) if isinstance(items, list) else 1, "items"
+        if model is VoteRequest and isinstance(items, list):
+            count, unit = sum(map(_count_candidates, items)), "candidates"
         if count > self._settings.max_items:
             raise RequestTooLargeError(
-                f"{count:,} items are over the limit of {self._settings.max_items:,} a request; "
+                f"{count:,} {unit} are over the limit of {self._settings.max_items:,} a request; "
                 "send fewer, or raise --max-items"
             )
         self.hold_items(max(count, 1))
@@ -203,6 +205,12 @@ class _Stay(Generic[Entered]):
         if hung_up and not self._task.uncancel():
             raise ClientDisconnect from None
         raise ServiceError(_STOPPED) from None
+
+
+def _count_candidates(item: object) -> int:
+    """In an item of a vote that has yet to be validated."""
+    candidates = item.get("candidates") if isinstance(item, dict) else None
+    return len(candidates) if candidates and isinstance(candidates, list) else 1
 
 
 def _has_more_values(body: bytearray, most: int) -> bool:

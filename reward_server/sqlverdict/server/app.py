@@ -21,6 +21,8 @@ from sqlverdict.protocol import (
     RewardRequest,
     RewardResponse,
     VariantRequest,
+    VoteRequest,
+    VoteResponse,
 )
 from sqlverdict.server.access import Access, add_body_schemas, refusals
 from sqlverdict.server.admission import Admission
@@ -99,6 +101,14 @@ def add_data_routes(app: FastAPI, service: Service, admission: Admission, metric
             reply = await service.reward(batch, ticket.client)
         metrics.count_batch(reply["results"], ticket)
         metrics.log_warnings(reply.get("warnings", ()))
+        return json_reply(reply)
+
+    @app.post("/vote", response_model=VoteResponse, **access.taking(VoteRequest))
+    async def vote(request: Request) -> Response:
+        """Group each item's candidates by their results and name a winner. It needs no gold."""
+        async with admission.admit_body(request, VoteRequest) as (batch, ticket):
+            reply = await service.vote(batch, ticket.client)
+        metrics.count_votes(reply["results"], ticket)
         return json_reply(reply)
 
     @app.post("/audit", response_model=AuditResponse, **access.taking(AuditRequest))

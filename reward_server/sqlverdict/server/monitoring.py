@@ -29,6 +29,9 @@ class Metrics(Collector):
         self._items: Counter[str] = Counter(dict.fromkeys(Status, 0))
         self._items_logged: Counter[str] = Counter()
         self._unchecked = self._unchecked_logged = 0
+        self._votes: Counter[str] = Counter()
+        self._votes_logged: Counter[str] = Counter()
+        self._candidates: Counter[str] = Counter()
         self._warn_once = lru_cache(maxsize=256)(log.warning)
         self._refusals: Counter[int] = Counter()
         self._quiet_until: dict[int, float] = {}
@@ -41,12 +44,24 @@ class Metrics(Collector):
             buckets=_BUCKETS_S,
             registry=self._registry,
         )
+        self._vote_seconds = Histogram(
+            "sqlverdict_vote_seconds",
+            "Time to answer a request for votes.",
+            buckets=_BUCKETS_S,
+            registry=self._registry,
+        )
 
     def count_batch(self, results: Sequence[Mapping[str, Any]], ticket: Ticket) -> None:
         for result in results:
             self._items[result["status"]] += 1
             self._unchecked += is_unchecked(result)
         self._seconds.observe(time.monotonic() - ticket.started)
+
+    def count_votes(self, results: Sequence[Mapping[str, Any]], ticket: Ticket) -> None:
+        for result in results:
+            self._votes[result["status"]] += 1
+            self._candidates.update(one["status"] for one in result["candidates"])
+        self._vote_seconds.observe(time.monotonic() - ticket.started)
 
     def log_warnings(self, warnings: Iterable[str]) -> None:
         """Each once: a run sends the same options with every request."""
@@ -70,6 +85,10 @@ class Metrics(Collector):
             if unchecked:
                 counts += f"; {unchecked:,} of the matches unchecked on variants"
             log.info("judged %s items: %s", f"{recent.total():,}", counts)
+        votes, self._votes_logged = self._votes - self._votes_logged, self._votes.copy()
+        if votes:
+            counts = ", ".join(f"{count:,} {status}" for status, count in votes.most_common())
+            log.info("voted on %s items: %s", f"{votes.total():,}", counts)
 
     def render(self) -> bytes:
         return generate_latest(self._registry)
@@ -77,6 +96,8 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         for name, meaning, label, counts in (
             ("items", "Items judged for a reward.", "status", self._items),
+            ("votes", "Items voted on.", "status", self._votes),
+            ("vote_candidates", "Candidates in votes.", "status", self._candidates),
             ("refusals", "Requests that got no verdicts.", "code", self._refusals),
             ("worker_restarts", "Workers replaced.", "cause", self._pool.restarts),
         ):

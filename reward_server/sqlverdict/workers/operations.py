@@ -22,6 +22,7 @@ from sqlverdict.errors import DatabaseError, UnknownDatabaseError
 from sqlverdict.judging.audit.auditor import Auditor
 from sqlverdict.judging.golds import Golds
 from sqlverdict.judging.judge import NO_SQL, Judge, as_run, explained
+from sqlverdict.judging.vote import Voter
 from sqlverdict.messages import (
     AnyOperation,
     Audited,
@@ -46,6 +47,7 @@ Versions = tuple[Version, ...]
 # A worker hands back what it has not begun after this long, so that other clients get a turn.
 _TURN_S = 0.05
 _TRIES_ON_A_CHANGING_DATABASE = 3
+_COMPARING = (messages.JUDGE, messages.BALLOT, messages.AGREE)
 
 
 class Operations:
@@ -56,6 +58,7 @@ class Operations:
         quarter = limits.cache_mb * MEGABYTE // 4
         self._golds = Golds(engine, limits, 3 * quarter)
         self._judge = Judge(engine, self._golds, limits, quarter)
+        voter = Voter(engine, self._golds, limits, cache_bytes=0)
         self._handlers: dict[AnyOperation, Callable[[Versions, Any, Any], object]] = {
             messages.JUDGE: self._judge.judge,
             messages.AUDIT: self._findings,
@@ -63,6 +66,9 @@ class Operations:
             messages.VARIANT_TABLES: self._variant_tables,
             messages.EXECUTE: self._rows,
             messages.SCHEMA: self._schema,
+            messages.EXTRACT: _extracted,
+            messages.BALLOT: voter.ballot,
+            messages.AGREE: voter.agreed,
         }
 
     def perform(self, operation: AnyOperation, options: Any, items: list[Task | Case]) -> list[Any]:
@@ -71,7 +77,7 @@ class Operations:
         if operation is messages.NAMES:
             self._timer.begin_item(0)
             return [Listed(self._engine.names())]
-        with_suite = operation is messages.JUDGE and MODES[options.compare].uses_test_suite
+        with_suite = operation in _COMPARING and MODES[options.compare].uses_test_suite
         handle = self._handlers[operation]
         turn_ends = time.monotonic() + _TURN_S
 
@@ -158,6 +164,10 @@ class Operations:
 
     def _schema(self, versions: Versions, _task: Task, _options: NoOptions) -> Described:
         return Described(self._engine.schema(versions[0]))
+
+
+def _extracted(_versions: Versions, case: Case, rules: Rules) -> messages.Extracted:
+    return messages.Extracted(extract_sql(case.text, rules.answer_in))
 
 
 def _json(rows: list[Row]) -> list[list[Any]]:

@@ -76,6 +76,9 @@ class SqliteEngine(Engine[Snapshot]):
     ) -> Answer:
         return self._sandbox.run(version, sql, budget, phase, keep)
 
+    def reads_data(self, version: Snapshot, sql: str) -> bool:
+        return self._sandbox.opens_a_table(version, sql)
+
     def schema(self, version: Snapshot) -> list[Table]:
         return schema.describe_tables(version, self._sandbox, self._limits)
 

@@ -129,6 +129,16 @@ class Sandbox:
             self._authorizer.reads = None
         return reads
 
+    def opens_a_table(self, snapshot: Snapshot, sql: str) -> bool:
+        """For a sound query. Its program says so, where `reads` overlooks a join by USING."""
+        self._step_limit = self._stop_at_cpu_s = math.inf
+        with contextlib.closing(self._connection(snapshot).cursor()) as cursor:
+            try:
+                program = cursor.execute(f"EXPLAIN {single_query(sql)}")
+                return any(step[1] in ("OpenRead", "VOpen") for step in program)
+            except (apsw.Error, UnicodeError):
+                return True
+
     def is_open(self, snapshot: Snapshot) -> bool:
         known = self._open.get(snapshot.path)
         return known is not None and known.snapshot == snapshot
