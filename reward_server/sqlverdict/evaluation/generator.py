@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.prompts import Messages
 
+#: A few answers that never end are usual. Over this share, the limit decides the accuracy.
+MANY_CUT_OFF = 0.2
+
 
 @dataclass(frozen=True)
 class Reply:

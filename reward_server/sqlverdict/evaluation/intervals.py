@@ -57,7 +57,7 @@ def paired_p_value(differences: Sequence[Fraction]) -> float:
     With one sample a task, this is McNemar's exact test.
     """
     changed = [one for one in differences if one]
-    if not (observed := abs(sum(changed))):
+    if not (observed := abs(sum(changed, Fraction()))):
         return 1.0
     if len(set(map(abs, changed))) == 1:
         n, fewer = len(changed), min(Counter(changed)[sign * changed[0]] for sign in (1, -1))

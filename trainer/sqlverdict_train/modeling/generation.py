@@ -15,7 +15,14 @@ from transformers import GenerationConfig, LogitsProcessorList, Trainer
 from trl.distributed import DistributedBackend
 
 from sqlverdict.errors import SqlVerdictError
-from sqlverdict.evaluation.generator import Generator
+from sqlverdict.evaluation.generator import (
+    MANY_CUT_OFF,
+    Answered,
+    Generator,
+    Reply,
+    StreamingGenerator,
+    check_sampling,
+)
 from sqlverdict.tasks.prompts import Messages, PromptSettings
 from sqlverdict_train.config import EvalSettings, Precision, Recipe
 from sqlverdict_train.modeling import models
@@ -28,14 +35,12 @@ log = logging.getLogger(__name__)
 
 #: Under this, logits divided by the temperature can overflow. The result is greedy in any case.
 LEAST_TEMPERATURE = 1e-6
-#: A few answers that never end are usual. Over this share, the limit decides the accuracy.
-_MANY_CUT_OFF = 0.2
 
-#: For each prompt, the tokens of each of its samples.
-Completions = list[list[list[int]]]
+#: A prompt's position, and the tokens of each of its samples.
+Completed = tuple[int, list[list[int]]]
 
 
-class SavedModelGenerator(Generator):
+class SavedModelGenerator(StreamingGenerator):
     """Loads the weights on first use, so that prompts can be checked before that.
 
     Each call draws new samples, and the same calls with the same `seed` draw the same ones.
@@ -64,31 +69,44 @@ class SavedModelGenerator(Generator):
     def count_tokens(self, prompt: Messages) -> int:
         return len(models.encode(self._tokenizer, prompt, self._prompt))
 
-    def complete(
-        self, prompts: Sequence[Messages], n: int, temperature: float, label: str
-    ) -> list[list[str]]:
-        model, tokenizer = self._model, self._tokenizer
-        encoded = [models.encode(tokenizer, prompt, self._prompt) for prompt in prompts]
-        choose = _chooser(temperature, self._seeds, model.device)
-        cpu_bf16 = self._device.is_cpu and self._device.precision == "bf16"
-        # In inference mode, autocast would cast every weight again for each token.
-        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=cpu_bf16):
-            tokens = _complete(model, tokenizer, encoded, self._settings, n, choose, label)
-        return self._texts(tokens, end_tokens(model.generation_config, tokenizer), label)
-
-    def _texts(self, tokens: Completions, ends: list[int], label: str) -> list[list[str]]:
-        rows = [row for samples in tokens for row in samples]
-        cut_off = sum(set(ends).isdisjoint(row) for row in rows)
-        if cut_off > _MANY_CUT_OFF * len(rows):
+    def stream(
+        self, prompts: Sequence[Messages], n: int = 1, temperature: float = 0.0, label: str = ""
+    ) -> Iterator[Answered]:
+        check_sampling(n, temperature)
+        encoded = [models.encode(self._tokenizer, prompt, self._prompt) for prompt in prompts]
+        cut_off = 0
+        for at, replies in self._answers(encoded, n, temperature, label) if prompts else ():
+            cut_off += sum(reply.cut_off for reply in replies)
+            yield at, replies
+        if cut_off > MANY_CUT_OFF * n * len(prompts):
             thinking = models.unasked_thinking(self._tokenizer, self._prompt)
             log.warning(
                 "Warning: %s: %d of %d answers were cut off at %d tokens, so this may understate "
                 "the model: raise eval.max_new_tokens (--max-new-tokens in `sqlverdict eval`)%s",
-                *(label.rstrip(":") or self._name, cut_off, len(rows)),
+                *(label.rstrip(":") or self._name, cut_off, n * len(prompts)),
                 self._settings.max_new_tokens,
                 f". The model thinks before it answers: {thinking}" if thinking else "",
             )
-        return _decoded(self._tokenizer, tokens)
+
+    def _answers(
+        self, prompts: list[list[int]], n: int, temperature: float, label: str
+    ) -> Iterator[Answered]:
+        model, tokenizer = self._model, self._tokenizer
+        choose = _chooser(temperature, self._seeds, model.device)
+        cpu_bf16 = self._device.is_cpu and self._device.precision == "bf16"
+        ends = end_tokens(model.generation_config, tokenizer)
+        completed = _complete(model, tokenizer, prompts, self._settings, n, choose, label)
+        while True:
+            # In inference mode, autocast would cast every weight again for each token.
+            with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=cpu_bf16):
+                done = next(completed, None)
+            if done is None:
+                return
+            yield done[0], self._replies(done[1], ends)
+
+    def _replies(self, samples: list[list[int]], ends: list[int]) -> list[Reply]:
+        texts = zip(_decoded(self._tokenizer, samples), samples, strict=True)
+        return [Reply(text, cut_off=set(ends).isdisjoint(tokens)) for text, tokens in texts]
 
     @cached_property
     def _model(self) -> Any:
@@ -136,8 +154,9 @@ class TrainerGenerator(Generator):
         with eval_mode(trainer), backend.summon_full_params(trainer.model_wrapped, recurse=False):
             model = accelerator.unwrap_model(trainer.model)
             with accelerator.autocast():
-                tokens = _complete(model, tokenizer, encoded, self._recipe.eval, n, choose, label)
-        mine = _decoded(tokenizer, tokens)
+                settings = self._recipe.eval
+                tokens = dict(_complete(model, tokenizer, encoded, settings, n, choose, label))
+        mine = [_decoded(tokenizer, tokens[at]) for at in range(len(encoded))]
         parts = [mine] if sharded else gather_object([mine])
         return [parts[at % ranks][at // ranks] for at in range(len(prompts))]
 
@@ -181,8 +200,8 @@ def end_tokens(config: GenerationConfig, tokenizer: Any) -> list[int]:
     return [token for token in named if token is not None]
 
 
-def _decoded(tokenizer: Any, tokens: Completions) -> list[list[str]]:
-    return [tokenizer.batch_decode(samples, skip_special_tokens=True) for samples in tokens]
+def _decoded(tokenizer: Any, samples: list[list[int]]) -> list[str]:
+    return list(tokenizer.batch_decode(samples, skip_special_tokens=True))
 
 
 def _complete(
@@ -193,14 +212,14 @@ def _complete(
     n: int,
     choose: Chooser,
     label: str,
-) -> Completions:
+) -> Iterator[Completed]:
     # The model's owner has weighed every obstacle. Sharing here alone would change its attention.
     shares = attention.has_tree_attention(model.config)
     ends, limit = end_tokens(model.generation_config, tokenizer), settings.max_new_tokens
     # Neighbours share a schema. Without sharing, like lengths waste little padding.
     order = sorted(range(len(prompts)), key=lambda at: prompts[at] if shares else -len(prompts[at]))
     order = [at for at in order for _ in range(n)]
-    completions: Completions = [[] for _ in prompts]
+    samples: list[list[int]] = []
     progress = Progress(label, len(order))
     for start in range(0, len(order), settings.batch_size):
         rows = order[start : start + settings.batch_size]
@@ -214,11 +233,13 @@ def _complete(
             raise SqlVerdictError(
                 "evaluation ran out of memory: run `sqlverdict eval` with a smaller --batch-size"
             ) from None
-        for row, completion in zip(rows, tokens, strict=True):
-            completions[row].append(completion)
         if label:
             progress.reach(start + len(rows))
-    return completions
+        for row, completion in zip(rows, tokens, strict=True):
+            samples.append(completion)
+            if len(samples) == n:
+                yield row, samples
+                samples = []
 
 
 def _generate_padded(

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,12 +10,11 @@ from typing import Any
 
 from transformers import GenerationConfig
 
-from sqlverdict.tasks.prompts import Messages
+from sqlverdict.evaluation.generator import Answered
 from sqlverdict_train.modeling import models
 from sqlverdict_train.modeling.devices import device_memory
 from sqlverdict_train.modeling.generation import (
     LEAST_TEMPERATURE,
-    Completions,
     SavedModelGenerator,
     end_tokens,
 )
@@ -43,22 +42,21 @@ def generator_class(vllm: bool) -> type[SavedModelGenerator]:
 class VllmGenerator(SavedModelGenerator):
     """An engine lasts for one call: it is sized for those prompts, and then frees the card."""
 
-    def complete(
-        self, prompts: Sequence[Messages], n: int, temperature: float, label: str
-    ) -> list[list[str]]:
-        if not prompts:
-            return []
-        encoded = [models.encode(self._tokenizer, prompt, self._prompt) for prompt in prompts]
-        sampling = self.sampling_options(n, temperature)
+    def _answers(
+        self, prompts: list[list[int]], n: int, temperature: float, label: str
+    ) -> Iterator[Answered]:
+        sampling, done = self.sampling_options(n, temperature), 0
         try:
-            tokens = self._generate(encoded, sampling, label)
+            for samples in self._generate(prompts, sampling, label):
+                yield done, self._replies(samples, sampling["stop_token_ids"])
+                done += 1
         except Exception as error:
             # vLLM serves fewer models and adapters, and a finished training must get its figures.
             cause = models.first_line(error)
             log.warning("Warning: vLLM failed, so Transformers answers instead: %s", cause)
-        else:
-            return self._texts(tokens, sampling["stop_token_ids"], label)
-        return super().complete(prompts, n, temperature, label)
+        if rest := prompts[done:]:
+            for at, replies in super()._answers(rest, n, temperature, label):
+                yield done + at, replies
 
     def engine_options(self, longest_prompt: int) -> dict[str, Any]:
         name = locate_model(self._name)
@@ -96,7 +94,7 @@ class VllmGenerator(SavedModelGenerator):
 
     def _generate(
         self, prompts: list[list[int]], sampling: dict[str, Any], label: str
-    ) -> Completions:
+    ) -> Iterator[list[list[int]]]:
         os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")  # Results alone on stdout.
         vllm, name = import_module("vllm"), locate_model(self._name)
         # vLLM refuses to give a greedy answer several times.
@@ -108,7 +106,6 @@ class VllmGenerator(SavedModelGenerator):
             adapter = request("adapter", 1, str(Path(name).resolve()))
         with working_on(f"Loading {self._name} into vLLM"):
             engine = vllm.LLM(**self.engine_options(max(map(len, prompts))))
-        completions: Completions = []
         progress = Progress(label, len(prompts))
         try:
             for start in range(0, len(prompts), _PROMPTS_A_CALL):
@@ -116,9 +113,8 @@ class VllmGenerator(SavedModelGenerator):
                 for done in engine.generate(
                     batch, parameters, use_tqdm=False, lora_request=adapter
                 ):
-                    completions.append([list(one.token_ids) for one in done.outputs] * copies)
+                    yield [list(one.token_ids) for one in done.outputs] * copies
                 if label:
-                    progress.reach(len(completions))
+                    progress.reach(start + len(batch))
         finally:
             engine.llm_engine.engine_core.shutdown()  # Ends the process that holds the card.
-        return completions
