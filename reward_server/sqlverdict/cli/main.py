@@ -10,7 +10,14 @@ from typing import Annotated, Any
 import typer
 
 from sqlverdict.cli.audit import audit
-from sqlverdict.cli.options import Compare, Databases, KeepDistinct, Server, open_scorer
+from sqlverdict.cli.options import (
+    Compare,
+    Databases,
+    KeepDistinct,
+    Server,
+    note_samples,
+    open_scorer,
+)
 from sqlverdict.cli.output import print_note, print_result
 from sqlverdict.cli.score import score
 from sqlverdict.engines.shortages import describe, is_shortage
@@ -34,6 +41,8 @@ def serve(
     if exit_with_stdin:
         die_when_stdin_closes()
     settings = ServerSettings.load(**flags)
+    if not db:
+        note_samples("give --db PATH")
 
     from sqlverdict.server import run
 

@@ -9,6 +9,8 @@ import sqlverdict
 from sqlverdict.cli.output import print_note
 from sqlverdict.client.scorer import Scorer
 from sqlverdict.errors import InputError
+from sqlverdict.evaluation.record_file import check_writable, is_stream
+from sqlverdict.evaluation.submission import SubmissionFormat
 from sqlverdict.protocol.requests import check_answer_in
 from sqlverdict.tasks.columns import FIELDS
 from sqlverdict.tasks.files import file_content, local_path
@@ -73,6 +75,22 @@ TASKS_HELP = (
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 TaskSource = Annotated[str, typer.Argument(metavar="TASKS", help=TASKS_HELP)]
 
+Examples = Annotated[
+    int, typer.Option(metavar="N", min=0, help="Examples shown of each cause of failure.")
+]
+Submission = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        help="Write the queries as BIRD's or Spider's evaluator reads them. With samples, the "
+        "vote's winners.",
+    ),
+]
+SubmissionFormatOption = Annotated[
+    SubmissionFormat | None,
+    typer.Option("--submission-format", help="By default bird for a .json file, or else spider."),
+]
+
 
 def parse_columns(pairs: list[str] | None) -> dict[str, str]:
     """The `--column` options, as `read_tasks` takes them."""
@@ -105,13 +123,36 @@ def open_scorer(databases: list[Path] | None, server: str | None) -> Scorer:
 
 def check_task_output(out: Path | None, tasks_source: str, *inputs: Path) -> None:
     """Before the work, so that a slip costs neither the work nor an input file."""
-    if out is None:
+    if out is not None:
+        check_output("--out", out, local_path(tasks_source), *inputs)
+        file_content(out, [])  # fails now if the format needs an extra
+
+
+def check_submission(
+    submission: Path | None,
+    format: SubmissionFormat | None,
+    out: Path | None,
+    tasks_source: str,
+    *inputs: Path,
+) -> None:
+    """As `check_task_output`, for `--submission` and `--submission-format`."""
+    if submission is None:
+        if format:
+            raise InputError("--submission-format needs --submission FILE; add it")
         return
-    source = local_path(tasks_source)
+    check_output("--submission", submission, local_path(tasks_source), *inputs)
+    if is_stream(submission):
+        return
+    if out and out.resolve() == submission.resolve():
+        raise InputError(f"--out and --submission are both {out}; name two files")
+    check_writable(submission)
+
+
+def check_output(flag: str, out: Path, source: Path, *inputs: Path) -> None:
+    """`source` is an input that may be a data set's folder."""
     if out.is_dir():
-        raise InputError(f"--out {out} is a folder; name a file")
+        raise InputError(f"{flag} {out} is a folder; name a file")
     if out.exists() and any(path.exists() and out.samefile(path) for path in (source, *inputs)):
-        raise InputError(f"--out {out} is one of the inputs; name another file")
+        raise InputError(f"{flag} {out} is one of the inputs; name another file")
     if out.exists() and out.resolve().is_relative_to(source.resolve()):
-        raise InputError(f"--out {out} is part of the data set {source}; name another file")
-    file_content(out, [])  # fails now if the format needs an extra
+        raise InputError(f"{flag} {out} is part of the data set {source}; name another file")

@@ -41,7 +41,7 @@ class RecordFile:
 
     def __enter__(self) -> Self:
         if self._path and not self._is_stream:
-            _check_writable(self._path)
+            check_writable(self._path)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -61,7 +61,7 @@ class RecordFile:
         self._has_begun = True
 
 
-def _check_writable(path: Path) -> None:
+def check_writable(path: Path) -> None:
     try:
         make_folder(path.parent)
     except OSError as error:

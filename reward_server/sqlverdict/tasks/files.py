@@ -183,7 +183,10 @@ def write_tasks(path: Path, tasks: Iterable[Task]) -> None:
 
 def write_records(path: Path, records: Iterable[Mapping[str, Any]]) -> None:
     """A JSON array, CSV, TSV or Parquet by the file's suffix, or else JSON Lines."""
-    content = file_content(path, list(records))
+    write_file(path, file_content(path, list(records)))
+
+
+def write_file(path: Path, content: bytes) -> None:
     try:
         make_folder(path.parent)
         # A rename would replace a link, a pipe or /dev/stdout, in place of writing through it.
