@@ -7,6 +7,7 @@ from sqlverdict.engines.limits import BuildLimits
 from sqlverdict.engines.sqlite.scripts import DEFAULT_LIMITS, build_database
 from sqlverdict.errors import InputError
 
+SAMPLE_DATABASES = frozenset({"shop"})
 SPLITS = ("train", "validation", "test", "test_unseen")
 
 

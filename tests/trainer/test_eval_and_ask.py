@@ -30,12 +30,17 @@ def test_eval_agrees_with_the_runs_own_figure(trained, command, tiny):
     assert result.returncode == 0, result.stderr
     summary = json.loads(folder.summary.read_text())
     expected = {**summary["scores"]["test"]["grpo"], "tasks": summary["tasks"]["test"]}
-    assert json.loads(result.stdout) == {**expected, "compare": "fair"}
+    figures = json.loads(result.stdout)
+    assert {key: figures[key] for key in expected} == expected
+    assert (figures["compare"], figures["total"], figures["scored"]) == ("fair", 8, 5)
+    assert figures["left_out"] == {"gold_error": 1, "unknown_db": 1, "too_long": 1}
+    assert figures["accuracy_all"] == figures["matches"] / 8
+    assert figures["failures"]["too_long"]["count"] == 1
 
 
 def test_eval_defaults_to_the_samples(run, sample_server, capsys):
     evaluate(run, server=sample_server, max_tasks=3)
-    assert "Execution accuracy (fair): 0.0% (0/3)" in capsys.readouterr().out
+    assert "Execution accuracy (fair): 0.0% (0 of 3 scored; 3 tasks)" in capsys.readouterr().out
 
 
 def test_a_copied_model_is_asked_as_it_was_trained(

@@ -10,8 +10,8 @@ import pytest
 import sqlverdict
 import sqlverdict_train
 from sqlverdict_train.cli.ask import ask_generator
+from sqlverdict_train.cli.evaluate import Plan, evaluate_generator
 from sqlverdict_train.cli.evaluate import evaluate as eval_command
-from sqlverdict_train.cli.evaluate import evaluate_generator
 from sqlverdict_train.config import Recipe, loading
 from sqlverdict_train.config.sections import Section
 from sqlverdict_train.kinds import KINDS
@@ -79,9 +79,11 @@ class MirrorKind(TaskKind):
     def gold(self, record):
         return f"{record['backwards']}, of course"
 
-    def ask(self, question, context, reply):
-        word = reply(self.example(question.text, context)["prompt"])
-        return ShownAnswer({"word": word}, word.upper())
+    def prompt(self, question, context):
+        return self.example(question.text, context)["prompt"]
+
+    def show(self, question, context, completions, options):
+        return ShownAnswer({"word": completions[0]}, completions[0].upper())
 
 
 @pytest.fixture
@@ -120,13 +122,13 @@ def test_it_trains_beside_the_others_and_is_reported(words, prepared, client, ca
     assert "reward, of course" in folder.report.read_text()
 
     eval_command(str(folder.path), "some.words")
-    assert "Accuracy: 100.0% (2/2)" in capsys.readouterr().out
+    assert "Accuracy: 100.0% (2 of 2 scored; 2 tasks)" in capsys.readouterr().out
     trained, model = saved_settings(str(folder.model)), Scripted(lambda prompt: "pots")
     assert trained.kinds == ["sql", "gsm8k", "mirror"]
     assert ask_generator(lambda: model, trained, KINDS["mirror"], Question("stop")).text == "POTS"
     assert model.prompts == [[{"role": "user", "content": "Turn stop"}]]
-    result = evaluate_generator(lambda: model, trained, KINDS["mirror"], "some.words")
-    assert result["statuses"] == {"match": 1, "misspelt": 1}
+    result = evaluate_generator(lambda: model, trained, KINDS["mirror"], "words", WORDS, Plan())
+    assert [record["status"] for record in result.records] == ["match", "misspelt"]
 
 
 @pytest.mark.parametrize("needs_server", [True, False])

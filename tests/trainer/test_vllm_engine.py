@@ -111,7 +111,7 @@ def test_a_run_with_vllm_is_evaluated_with_it(
     save_settings(folder.model, folder.recipe)
     opened = []
     monkeypatch.setattr(
-        command, "evaluate_generator", lambda model, *_, **__: opened.append(model())
+        command, "evaluate_generator", lambda model, *_: (opened.append(model()) or [], {})
     )
     command.evaluate(str(folder.path), as_json=True)
     monkeypatch.setattr(devices, "choose_device", lambda: devices.Device("cuda", "bf16"))

@@ -8,12 +8,13 @@ from sqlverdict.errors import InputError
 _TRAIN_EXTRA = ("torch", "transformers", "trl", "datasets", "peft", "accelerate")
 
 
-def require_train_extra() -> None:
+def require_train_extra(alternative: str = "") -> None:
     if missing := [name for name in _TRAIN_EXTRA if find_spec(name) is None]:
         raise InputError(
             f"this command needs the training libraries (missing: {', '.join(missing)}). "
             "In a clone, run: scripts/setup train (for .venv), or pip install '.[train]'. "
             "Without one: pip install 'sqlverdict[train] @ git+URL', with the repository's URL."
+            + (alternative and f" {alternative}")
         )
 
 

@@ -2,59 +2,89 @@
 
 import json
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from sqlverdict.cli.options import AsJson, Databases
+from sqlverdict.cli.options import AnswerIn, AsJson, Databases
 from sqlverdict.cli.output import print_note, print_result, print_table
 from sqlverdict.errors import InputError, SqlVerdictError
-from sqlverdict.evaluation.generator import Generator
-from sqlverdict.tasks.prompts import Messages
-from sqlverdict_train.cli import startup
+from sqlverdict.evaluation.generator import Generator, check_sampling
+from sqlverdict.protocol import MOST_VARIANTS
+from sqlverdict_train.cli import model_setup, startup
 from sqlverdict_train.kinds import KINDS, SQL
 from sqlverdict_train.kinds.base import PromptContext, Question, ShownAnswer, TaskKind
-from sqlverdict_train.run_folder.saved_models import TrainedWith, locate_model, saved_settings
+from sqlverdict_train.kinds.grading import held_out_options
+from sqlverdict_train.run_folder.saved_models import TrainedWith
+
+QuestionArgument = Annotated[
+    str, typer.Argument(help="A question about the database, or a word problem.")
+]
+DbId = Annotated[str | None, typer.Option(help="Which database to ask, where there are several.")]
+Evidence = Annotated[str | None, typer.Option(help="A hint to put in the prompt.")]
+QuestionKind = Annotated[
+    startup.KindName | None,
+    typer.Option(
+        help="The kind of question. Default: sql, unless the model was trained without SQL "
+        "and no database is named."
+    ),
+]
 
 
 def ask(
     model: startup.ModelArgument,
-    question: Annotated[
-        str, typer.Argument(help="A question about the database, or a word problem.")
-    ],
+    question: QuestionArgument,
     server: startup.ServerOption = None,
     databases: Databases = None,
-    db_id: Annotated[
-        str | None, typer.Option(help="Which database to ask, where there are several.")
-    ] = None,
-    evidence: Annotated[str | None, typer.Option(help="A hint to put in the prompt.")] = None,
+    db_id: DbId = None,
+    evidence: Evidence = None,
     max_rows: Annotated[int, typer.Option(min=0, max=1_000_000, help="Rows to show.")] = 20,
     as_json: AsJson = False,
-    kind: Annotated[
-        startup.KindName | None,
+    kind: QuestionKind = None,
+    precision: startup.PrecisionOption = None,
+    base_url: model_setup.BaseUrl = None,
+    samples: model_setup.Samples = 1,
+    temperature: model_setup.Temperature = None,
+    seed: Annotated[int | None, typer.Option(help="Fixes the sampled answers.")] = None,
+    variants: Annotated[
+        int | None,
         typer.Option(
-            help="The kind of question. Default: sql, unless the model was trained without SQL "
-            "and no database is named."
+            min=0,
+            max=MOST_VARIANTS,
+            metavar="N",
+            help="In a vote, part the queries that differ on N generated databases.",
         ),
     ] = None,
-    precision: startup.PrecisionOption = None,
+    max_new_tokens: model_setup.MaxNewTokens = None,
+    prompt_from: model_setup.PromptFrom = None,
+    overrides: model_setup.Overrides = None,
+    answer_in: AnswerIn = None,
+    concurrency: model_setup.Concurrency = 8,
+    deadline_s: model_setup.Deadline = 600,
+    extra_body: model_setup.ExtraBody = None,
 ) -> None:
     """Answer one question with a model.
 
     Prints its SQL and the rows, or for a word problem its solution.
     """
-    with startup.training_session():
+    with startup.session():
         startup.check_one_source(server, databases)
-        if not question.strip():
-            raise InputError("the question is empty: give it in quotes after the model")
-        name = locate_model(model)
-        trained = saved_settings(name) or TrainedWith()
-        kind = kind or (SQL.name if server or databases or db_id else trained.kinds[0])
-        asked = Question(question, db_id, evidence, max_rows, trained.answer_in)
-        local = partial(startup.open_generator, name, trained, precision)
-        answer = ask_generator(local, trained, KINDS[kind], asked, server, databases or ())
+        check_question(question)
+        check_sampling(samples, temperature := model_setup.choose_temperature(samples, temperature))
+        chosen = model_setup.Model(
+            model, base_url, precision, seed, concurrency, deadline_s, extra_body
+        )
+        setup = chosen.setup(prompt_from)
+        setup.change(overrides, answer_in, max_new_tokens=max_new_tokens, variants=variants)
+        trained, open_model = setup.trained, chosen.opener(setup)
+        about = choose_kind(kind, trained, is_about_a_database=any((server, databases, db_id)))
+        if about.needs_server:
+            databases = setup.databases(databases, server, [db_id] if db_id else [])
+        asked = Question(question, db_id, evidence, max_rows)
+        answer = ask_generator(
+            open_model, trained, about, asked, server, databases or (), samples, temperature
+        )
     print_result(json.dumps(answer.fields) if as_json else answer.text)
     if answer.table and not as_json:
         print_table(*answer.table)
@@ -64,6 +94,17 @@ def ask(
         raise SqlVerdictError(answer.failure)
 
 
+def check_question(question: str) -> None:
+    if not question.strip():
+        raise InputError("the question is empty: give it in quotes after the model")
+
+
+def choose_kind(
+    name: str | None, trained: TrainedWith, *, is_about_a_database: bool
+) -> TaskKind[Any, Any]:
+    return KINDS[name or (SQL.name if is_about_a_database else trained.kinds[0])]
+
+
 def ask_generator(
     open_model: Callable[[], Generator],
     trained: TrainedWith,
@@ -71,18 +112,26 @@ def ask_generator(
     question: Question,
     server: str | None = None,
     databases: Sequence[Path] = (),
+    samples: int = 1,
+    temperature: float = 0.0,
 ) -> ShownAnswer:
     """The model is opened only once its prompt is written, since that can take long."""
-
-    def reply(prompt: Messages) -> str:
-        generator = open_model()
+    with startup.client_for(kind, server, databases) as client:
+        context = PromptContext(client, trained.prompt, databases, dict(trained))
+        prompt, generator = kind.prompt(question, context), open_model()
         if (size := generator.count_tokens(prompt)) > generator.token_limit:
             raise InputError(
                 f"the prompt has {size} tokens; this model's limit is {generator.token_limit}: "
-                "shorten the question, or use a model trained with a higher prompt.max_tokens"
+                "shorten the question, or raise the limit with --set prompt.max_tokens=N"
             )
-        return generator.answer([prompt], "ask:")[0]
-
-    with startup.client_for(kind, server, databases) as client:
-        context = PromptContext(client, trained.prompt, databases, dict(trained))
-        return kind.ask(question, context, reply)
+        (replies,) = generator.replies([prompt], samples, temperature, "ask:")
+        if replies[0].too_long:
+            raise InputError(
+                f"the prompt is too long for the model ({replies[0].too_long}): give its server a "
+                "longer context, or add --set prompt.schema_style=names"
+            )
+        if cut_off := sum(reply.cut_off for reply in replies):
+            some = f"{cut_off} of the answers were" if samples > 1 else "the answer was"
+            print_note(f"Warning: {some} cut off; --max-new-tokens allows a longer one")
+        options = held_out_options(trained.eval, trained.answer_in)
+        return kind.show(question, context, [reply.text for reply in replies], options)

@@ -1,34 +1,37 @@
 """`sqlverdict eval`."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from sqlverdict.cli.options import (
-    TASKS_HELP,
-    VARIANTS_HELP,
-    AnswerIn,
-    AsJson,
-    Columns,
-    Databases,
-    parse_columns,
-)
-from sqlverdict.cli.output import print_result, print_table
+from sqlverdict.cli import options
+from sqlverdict.cli.figures import figures_json, print_figures
+from sqlverdict.cli.output import print_result, progress
 from sqlverdict.errors import InputError
-from sqlverdict.evaluation.accuracy import Score, describe_accuracy, measure
-from sqlverdict.evaluation.generator import Generator
+from sqlverdict.evaluation.generator import MANY_CUT_OFF, Generator, check_sampling
+from sqlverdict.evaluation.journal import Journal
+from sqlverdict.evaluation.record_file import RecordFile
+from sqlverdict.evaluation.records import TOO_LONG
+from sqlverdict.evaluation.submission import write_submission
 from sqlverdict.protocol import MOST_VARIANTS
-from sqlverdict.tasks.prompts import asking_for
 from sqlverdict.verdict import CompareMode
-from sqlverdict_train.cli import startup
-from sqlverdict_train.kinds import KINDS, SQL, grading
-from sqlverdict_train.kinds.base import PromptContext, TaskKind
+from sqlverdict_train.cli import model_setup, startup
+from sqlverdict_train.config import SAMPLES
+from sqlverdict_train.kinds import KINDS, SQL
+from sqlverdict_train.kinds.base import PromptContext, Record, TaskCounts, TaskKind, existing_path
+from sqlverdict_train.kinds.evaluation import Evaluation
+from sqlverdict_train.kinds.grading import held_out_options
+from sqlverdict_train.kinds.held_out import held_out
 from sqlverdict_train.kinds.sets import ExampleMaker
-from sqlverdict_train.run_folder.saved_models import TrainedWith, locate_model, saved_settings
+from sqlverdict_train.run_folder.saved_models import TrainedWith
+
+log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -36,75 +39,141 @@ def evaluate(
     tasks: Annotated[
         str | None,
         typer.Argument(
-            help=f"SQL tasks or word problems. {TASKS_HELP} Or bundled tasks, such as "
-            "samples:test_unseen. Default: samples:test, or for word problems the run's test set."
+            help=f"SQL tasks or word problems. {options.TASKS_HELP} Or bundled tasks, such as "
+            "samples:test_unseen. Default: the run's test set if it has databases of its own or "
+            "only word problems, or else samples:test."
         ),
     ] = None,
     server: startup.ServerOption = None,
-    databases: Databases = None,
+    databases: options.Databases = None,
     compare: Annotated[
         CompareMode | None, typer.Option(help=f"The comparison rule for SQL. {startup.AS_TRAINED}")
     ] = None,
     max_tasks: Annotated[
         int, typer.Option(min=0, help="Use a random sample of this many tasks; 0 uses all.")
     ] = 0,
-    seed: Annotated[int, typer.Option(help="Chooses the sample.")] = 0,
-    max_new_tokens: Annotated[
-        int | None, typer.Option(min=1, help=f"The longest answer. {startup.AS_TRAINED}")
+    seed: Annotated[
+        int | None,
+        typer.Option(help="Chooses the tasks of --max-tasks, and fixes sampled answers."),
     ] = None,
+    max_new_tokens: model_setup.MaxNewTokens = None,
     batch_size: Annotated[
-        int | None, typer.Option(min=1, help=f"Prompts answered at once. {startup.AS_TRAINED}")
+        int | None,
+        typer.Option(
+            min=1, help=f"Answers that a local model writes at once. {startup.AS_TRAINED}"
+        ),
     ] = None,
-    as_json: AsJson = False,
+    as_json: options.AsJson = False,
     kind: Annotated[
         startup.KindName | None,
         typer.Option(help="The kind of task. Default: what TASKS holds, or else the model's kind."),
     ] = None,
-    columns: Columns = None,
+    columns: options.Columns = None,
     precision: startup.PrecisionOption = None,
     variants: Annotated[
         int | None,
         typer.Option(
-            min=0, max=MOST_VARIANTS, metavar="N", help=f"{VARIANTS_HELP} {startup.AS_TRAINED}"
+            min=0,
+            max=MOST_VARIANTS,
+            metavar="N",
+            help=f"{options.VARIANTS_HELP} {startup.AS_TRAINED}",
         ),
     ] = None,
-    answer_in: AnswerIn = None,
+    answer_in: options.AnswerIn = None,
+    keep_distinct: options.KeepDistinct = False,
+    base_url: model_setup.BaseUrl = None,
+    samples: model_setup.Samples = 1,
+    temperature: model_setup.Temperature = None,
+    prompt_from: model_setup.PromptFrom = None,
+    overrides: model_setup.Overrides = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Write each completion and its verdict as it comes, as .jsonl, .json, .csv, .tsv "
+            "or .parquet. The answers that a .jsonl file already has are not asked for again.",
+        ),
+    ] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Ask for every answer again, and write over --out.")
+    ] = False,
+    examples: options.Examples = 1,
+    submission: options.Submission = None,
+    submission_format: options.SubmissionFormatOption = None,
+    concurrency: model_setup.Concurrency = 8,
+    deadline_s: model_setup.Deadline = 600,
+    extra_body: model_setup.ExtraBody = None,
 ) -> None:
     """Measure a model's accuracy.
 
-    SQL is scored by execution, and a word problem by its final number.
+    SQL is scored by execution, and a word problem by its final number. After an interruption, the
+    same command goes on where it stopped.
     """
-    with startup.training_session():
+    with startup.session():
         startup.check_one_source(server, databases)
-        name = locate_model(model)
-        trained = saved_settings(name) or TrainedWith()
-        given = {"compare": compare, "max_new_tokens": max_new_tokens, "batch_size": batch_size}
-        changes = {k: v for k, v in (given | {"variants": variants}).items() if v is not None}
-        trained.eval = trained.eval.model_copy(update=changes)
-        trained.prompt = asking_for(trained.prompt, answer_in)
-        trained.answer_in = answer_in or trained.answer_in
-        chosen = KINDS[kind] if kind else _kind_in(tasks, KINDS[trained.kinds[0]])
-        if (variants or answer_in) and not chosen.needs_server:
-            raise InputError(
-                f"--variants and --answer-in are for SQL tasks, not {chosen.name} {chosen.noun}"
-            )
-        result = evaluate_generator(
-            partial(startup.open_generator, name, trained, precision, vllm=trained.vllm),
-            trained,
-            chosen,
-            tasks or chosen.default_test(dict(trained)),
-            columns=parse_columns(columns),
-            server=server,
-            databases=databases or (),
-            max_tasks=max_tasks,
-            seed=seed,
+        check_sampling(samples, temperature := model_setup.choose_temperature(samples, temperature))
+        chosen = model_setup.Model(
+            model, base_url, precision, seed, concurrency, deadline_s, extra_body
         )
+        setup = chosen.setup(prompt_from)
+        rule = {"compare": compare, "variants": variants, "keep_distinct": keep_distinct or None}
+        sizes = {"max_new_tokens": max_new_tokens, "batch_size": batch_size}
+        setup.change(overrides, answer_in, **rule, **sizes)
+        trained = setup.trained
+        open_model = chosen.opener(setup, vllm=trained.vllm)
+        about = KINDS[kind] if kind else _kind_in(tasks, KINDS[trained.kinds[0]])
+        if (variants or answer_in or keep_distinct or submission) and not about.needs_server:
+            raise InputError(
+                "--variants, --keep-distinct, --submission and --answer-in are for SQL tasks, not "
+                f"{about.name} {about.noun}"
+            )
+        source, mapped = _source(tasks, setup, about)
+        read = about.read(source, "test", mapped | options.parse_columns(columns))
+        if about.needs_server and source.startswith(SAMPLES) and not (databases or server):
+            databases = model_setup.Setup().databases(None, None)
+        elif about.needs_server:
+            databases = setup.databases(databases, server, {task.db_id for task in read})
+        options.check_task_output(out, source, *(databases or []))
+        options.check_submission(submission, submission_format, out, source, *(databases or []))
+        max_tasks = max_tasks or _max_tasks(overrides, trained)
+        if submission and 0 < max_tasks < len(read):
+            raise InputError("a submission answers every task: leave out --max-tasks")
+        plan = Plan(
+            *(samples, temperature, max_tasks, seed or 0),
+            *(out, fresh, chosen.identity(setup), base_url),
+        )
+        records, counts = evaluate_generator(
+            open_model, trained, about, source, read, plan, server, databases or ()
+        )
+        if submission:
+            write_submission(submission, records, submission_format)
+        if base_url:
+            _warn_of_limits(records)
+    rule = {key: getattr(trained.eval, key) if about.needs_server else None for key in rule}
     if as_json:
-        print_result(json.dumps(result))
+        asked = {"model": model, "temperature": temperature, "tasks": counts}
+        print_result(json.dumps(figures_json(records) | rule | asked))
     else:
-        print_table(["status", "tasks"], [[s, str(n)] for s, n in result["statuses"].items()])
-        rule = f" ({result['compare']})" if result["compare"] else ""
-        print_result(f"{chosen.accuracy_title}{rule}: {describe_accuracy(result)}")
+        mode = f" ({rule['compare']})" if about.needs_server else ""
+        print_figures(f"{about.accuracy_title}{mode}", records, examples)
+
+
+@dataclass(frozen=True)
+class Plan:
+    samples: int = 1
+    temperature: float = 0.0
+    max_tasks: int = 0
+    seed: int = 0
+    out: Path | None = None
+    fresh: bool = False
+    #: Earlier answers are taken only from a model with the same.
+    identity: object = None
+    base_url: str | None = None
+
+
+class Evaluated(NamedTuple):
+    records: list[Record]
+    counts: TaskCounts
 
 
 def evaluate_generator(
@@ -112,24 +181,65 @@ def evaluate_generator(
     trained: TrainedWith,
     kind: TaskKind[Any, Any],
     source: str,
-    *,
-    columns: Mapping[str, str] | None = None,
+    tasks: Sequence[Any],
+    plan: Plan,
     server: str | None = None,
     databases: Sequence[Path] = (),
-    **sample: int,
-) -> Score:
-    """What `eval --json` prints. The model is opened only once the tasks have been read."""
-    tasks = kind.read(source, "test", columns or {})
-    with startup.client_for(kind, server, databases) as client:
+) -> Evaluated:
+    """The model is opened only once the server is up, since that can take long."""
+    with RecordFile(plan.out) as file, startup.client_for(kind, server, databases) as client:
         generator = open_model()
         context = PromptContext(client, trained.prompt, databases, dict(trained))
         maker = ExampleMaker(context, generator.count_tokens, generator.token_limit)
-        examples, counts = maker.make(source, tasks, "runnable", kind=kind, **sample)
-        answers = generator.answer([example["prompt"] for example in examples], "eval:")
-        options = grading.held_out_options(trained.eval, trained.answer_in)
-        result = measure(grading.judge(client, examples, answers, **options))
-    rule = trained.eval.compare if kind.needs_server else None
-    return {**result, "compare": rule, "tasks": counts}
+        chosen = held_out(maker, source, tasks, kind, plan.max_tasks, plan.seed)
+        prompts = [example["prompt"] for example in chosen.examples]
+        asking = plan.identity, plan.temperature
+        journal = Journal(asking, prompts, plan.samples, plan.out, plan.base_url or "")
+        if plan.fresh:
+            journal.clear()
+        if earlier := {} if plan.fresh else journal.earlier():
+            log.info(
+                "Going on with the earlier answers to %d of %d %s; --fresh asks again",
+                *(len(earlier), len(prompts), kind.noun),
+            )
+        rule = held_out_options(trained.eval, trained.answer_in)
+        work = Evaluation(kind, chosen, client, rule, journal, plan.samples, plan.temperature)
+        # A local model logs its own progress.
+        bar = progress("eval", len(prompts)) if plan.base_url else nullcontext(lambda count: None)
+        with _saying_what_is_kept(journal), bar as advance:
+            advance(len(earlier))
+            work.run(generator, earlier, file, advance, "eval:")
+    journal.clear()
+    return Evaluated(file.records, chosen.counts)
+
+
+@contextmanager
+def _saying_what_is_kept(journal: Journal) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        if journal.kept:
+            log.info(
+                "Stopped with %d more tasks answered. The same command goes on from there.",
+                journal.kept,
+            )
+        raise
+
+
+def _source(
+    given: str | None, setup: model_setup.Setup, kind: TaskKind[Any, Any]
+) -> tuple[str, dict[str, str]]:
+    """Where the tasks are, and the run's names for their columns if they are the run's."""
+    data = setup.data
+    if given or not (kind is SQL and setup.has_own_databases and data and data.test):
+        return given or kind.default_test(dict(setup.trained)), {}
+    return existing_path(data, data.test, "the run's test set"), dict(data.columns)
+
+
+def _max_tasks(overrides: Sequence[str] | None, trained: TrainedWith) -> int:
+    """Unlike a run, `eval` takes all tasks unless it is told otherwise."""
+    keys = (override.partition("=")[0].strip() for override in overrides or ())
+    return trained.eval.max_tasks if "eval.max_tasks" in keys else 0
 
 
 def _kind_in(source: str | None, models_kind: TaskKind[Any, Any]) -> TaskKind[Any, Any]:
@@ -137,3 +247,18 @@ def _kind_in(source: str | None, models_kind: TaskKind[Any, Any]) -> TaskKind[An
     holds = {kind: kind.holds(source) if source else None for kind in KINDS.values()}
     fallback = models_kind if holds[models_kind] is None else SQL
     return next((kind for kind in holds if holds[kind]), fallback)
+
+
+def _warn_of_limits(records: Sequence[Record]) -> None:
+    if (cut_off := sum(bool(one.get("cut_off")) for one in records)) > MANY_CUT_OFF * len(records):
+        log.warning(
+            "Warning: %d of %d answers were cut off, so this may understate the model: raise "
+            "--max-new-tokens, or the server's context",
+            *(cut_off, len(records)),
+        )
+    if too_long := sum(one["status"] == TOO_LONG for one in records):
+        log.warning(
+            "Warning: the server refused %d of the prompts as too long: give it a longer context, "
+            "or add --set prompt.schema_style=names",
+            too_long,
+        )

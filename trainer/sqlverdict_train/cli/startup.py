@@ -35,7 +35,8 @@ ModelArgument = Annotated[
     str,
     typer.Argument(
         help="A run folder, for its final model; a model or LoRA adapter folder, such as "
-        "RUN/sft/model or RUN/grpo/checkpoint-100; or a name on the Hugging Face hub."
+        "RUN/sft/model or RUN/grpo/checkpoint-100; a name on the Hugging Face hub; or with "
+        "--base-url, a name on that server."
     ),
 ]
 ServerOption = Annotated[
@@ -61,8 +62,14 @@ def _unwind(number: int, frame: FrameType | None) -> None:
 
 @contextmanager
 def training_session() -> Iterator[None]:
-    """Send progress to standard error, and let SIGTERM clean up child processes as Ctrl-C does."""
     require_train_extra()
+    with session():
+        yield
+
+
+@contextmanager
+def session() -> Iterator[None]:
+    """Send progress to standard error, and let SIGTERM clean up child processes as Ctrl-C does."""
     set_library_environment()
     logger = logging.getLogger("sqlverdict_train")
     logger.setLevel(logging.INFO)
@@ -81,7 +88,12 @@ def check_one_source(server: str | None, databases: list[Path] | None) -> None:
 
 
 def open_generator(
-    name: str, trained: TrainedWith, precision: Precision | None, *, vllm: bool = False
+    name: str,
+    trained: TrainedWith,
+    precision: Precision | None,
+    *,
+    vllm: bool = False,
+    seed: int = 0,
 ) -> Generator:
     """A saved model, set up as its run had it. `vllm` takes effect on a GPU."""
     from sqlverdict_train.modeling.devices import choose_device, warn_of_unused_gpu
@@ -93,7 +105,7 @@ def open_generator(
         # A model from a GPU must still answer on a CPU, which has no fp16.
         precision = "auto" if trained.precision == "fp16" and on_cpu else trained.precision
     kind = generator_class(vllm and not on_cpu)
-    return kind(name, trained.prompt, trained.eval, precision, trained.share_prompts)
+    return kind(name, trained.prompt, trained.eval, precision, trained.share_prompts, seed)
 
 
 def client_for(

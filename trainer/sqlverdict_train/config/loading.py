@@ -13,7 +13,8 @@ from pydantic import BaseModel, ValidationError
 from sqlverdict.errors import InputError
 from sqlverdict.protocol import describe_problems
 from sqlverdict.tasks.formats.hub import HUB, is_hub_name
-from sqlverdict_train.config import FOLDER, SAMPLES, Recipe
+from sqlverdict.tasks.prompts import PromptSettings
+from sqlverdict_train.config import FOLDER, SAMPLES, EvalSettings, Recipe
 from sqlverdict_train.config.hooks import hook_tables
 
 _BUNDLED = Path(__file__).parent.with_name("recipes")
@@ -77,6 +78,25 @@ def _resolve(source: str, tables: dict[str, Any], base: Path, overrides: Sequenc
     except ValidationError as error:
         problems = describe_problems(map(_explain, error.errors()))
         raise InputError(f"bad recipe {source}: {problems}") from None
+
+
+def with_overrides(
+    prompt: PromptSettings, settings: EvalSettings, overrides: Sequence[str]
+) -> tuple[PromptSettings, EvalSettings]:
+    """The `--set` of a command that has only these two tables of a recipe."""
+    tree = {"prompt": prompt.model_dump(mode="json"), "eval": settings.model_dump(mode="json")}
+    for override in overrides:
+        _apply(tree, override)
+        if len(tree) > 2:
+            raise InputError(
+                f"--set {override}: this command takes only the keys under prompt and eval, such "
+                "as prompt.schema_style=ddl"
+            )
+    try:
+        recipe = Recipe.model_validate(tree)
+    except ValidationError as error:
+        raise InputError(f"bad --set: {describe_problems(map(_explain, error.errors()))}") from None
+    return recipe.prompt, recipe.eval
 
 
 def saved_tables(recipe: Recipe) -> dict[str, Any]:

@@ -73,7 +73,6 @@ class Question:
     db_id: str | None = None
     evidence: str | None = None
     max_rows: int = 20
-    answer_in: str | None = None
 
 
 @dataclass(frozen=True)
@@ -209,10 +208,19 @@ class TaskKind(ABC, Generic[TaskT, ExampleT]):
         """The right answer in a record, for the report to show."""
 
     @abstractmethod
-    def ask(
-        self, question: Question, context: PromptContext, reply: Callable[[Messages], str]
+    def prompt(self, question: Question, context: PromptContext) -> Messages:
+        """The messages for a question that has no known answer."""
+
+    @abstractmethod
+    def show(
+        self,
+        question: Question,
+        context: PromptContext,
+        completions: Sequence[str],
+        options: Mapping[str, Any],
     ) -> ShownAnswer:
-        """Write the prompt, get the model's `reply` to it, and say how to show that."""
+        """The model's answer, or of several the one that most agree with. `options` are those of
+        `judge`."""
 
 
 def required(client: Client | None) -> Client:

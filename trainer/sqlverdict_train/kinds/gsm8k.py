@@ -3,7 +3,7 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -155,20 +155,32 @@ class Gsm8kKind(base.TaskKind[Problem, ProblemExample]):
     def gold(self, record: base.Record) -> object:
         return record.get("answer")
 
-    def ask(
-        self, question: base.Question, context: base.PromptContext, reply: Callable[[Messages], str]
-    ) -> base.ShownAnswer:
+    def prompt(self, question: base.Question, context: base.PromptContext) -> Messages:
         if question.evidence:
             raise InputError("--evidence is for SQL: put the hint in the word problem itself")
-        completion = reply(_prompt(question.text.strip(), context))
-        found = final_number(completion)
-        number = None if found is None else show_number(found)
-        fields = {"completion": completion, "number": number}
+        return _prompt(question.text.strip(), context)
+
+    def show(
+        self,
+        question: base.Question,
+        context: base.PromptContext,
+        completions: Sequence[str],
+        options: Mapping[str, Any],
+    ) -> base.ShownAnswer:
+        found = map(final_number, completions)
+        numbers = [None if number is None else show_number(number) for number in found]
+        winner = _commonest(numbers) or 0
+        completion, number = completions[winner], numbers[winner]
+        fields: dict[str, Any] = {"completion": completion, "number": number}
         if number is None:
             return base.ShownAnswer(
                 fields, completion, failure="the model's answer holds no number"
             )
-        return base.ShownAnswer(fields, f"{completion.strip()}\n\nAnswer: {number}")
+        note = None
+        if len(numbers) > 1:
+            fields |= {"samples": len(numbers), "votes": numbers.count(number)}
+            note = f"{fields['votes']} of {len(numbers)} samples gave this number."
+        return base.ShownAnswer(fields, f"{completion.strip()}\n\nAnswer: {number}", note=note)
 
 
 def _commonest(numbers: Sequence[object]) -> int | None:

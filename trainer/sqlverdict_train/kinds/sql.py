@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from sqlverdict.protocol import ExecuteResponse
 from sqlverdict.samples import sample_tasks
 from sqlverdict.sql.extraction.extract import extract_sql
 from sqlverdict.tasks.audit import AuditReport, audit_tasks
+from sqlverdict.tasks.columns import list_names
 from sqlverdict.tasks.files import read_tasks, with_database
 from sqlverdict.tasks.prompts import Messages, answer_messages
 from sqlverdict.tasks.records import Task
@@ -168,22 +169,42 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
         rows = record.get("gold_rows")
         return record.get("gold_sql") if rows is None else json.dumps(rows, ensure_ascii=False)
 
-    def ask(
-        self, question: base.Question, context: base.PromptContext, reply: Callable[[Messages], str]
+    def prompt(self, question: base.Question, context: base.PromptContext) -> Messages:
+        db_id, trained_on = _database_of(question, context), context.saved.get("db_ids")
+        if trained_on and db_id not in trained_on and not question.db_id:
+            log.warning(
+                "Note: asking %s; the model was trained on %s", db_id, list_names(trained_on)
+            )
+        return context.builder.messages(db_id, question.text, question.evidence)
+
+    def show(
+        self,
+        question: base.Question,
+        context: base.PromptContext,
+        completions: Sequence[str],
+        options: Mapping[str, Any],
     ) -> base.ShownAnswer:
         client, limit = base.required(context.client), question.max_rows
-        db_id = question.db_id or _only_database(client.databases())
-        completion = reply(context.builder.messages(db_id, question.text, question.evidence))
-        sql, result = run_completion(client, db_id, completion, limit, question.answer_in)
+        db_id, completion = _database_of(question, context), completions[0]
+        voting, notes = {}, []
+        if len(completions) > 1:
+            item = {"db_id": db_id, "candidates": [{"completion": text} for text in completions]}
+            (vote,) = client.vote([item], **options).results
+            completion = completions[vote.winner or 0]
+            voting = {"samples": len(completions), "votes": vote.votes, "vote": vote.model_dump()}
+            notes.append(f"{vote.votes} of {len(completions)} samples gave this result.")
+            notes += [f"Note: {vote.detail}"] if vote.detail else []
+        sql, result = run_completion(client, db_id, completion, limit, options["answer_in"])
         fields = {"db_id": db_id, "completion": completion, "sql": sql, **result.model_dump()}
         if result.status != "ok":
-            failure = f"the model's answer gave no rows ({result.status}): {result.detail}"
-            return base.ShownAnswer(fields, sql or completion, failure=failure)
+            whose = "no sample ran, and the first" if voting else "the model's answer"
+            failure = f"{whose} gave no rows ({result.status}): {result.detail}"
+            return base.ShownAnswer(fields | voting, sql or completion, failure=failure)
         rows = [["NULL" if cell is None else str(cell) for cell in row] for row in result.rows]
-        note = f"Only the first {limit} rows are shown; --max-rows shows more."
-        return base.ShownAnswer(
-            fields, sql or completion, (result.columns, rows), note if result.truncated else None
-        )
+        if result.truncated:
+            notes.append(f"Only the first {limit} rows are shown; --max-rows shows more.")
+        table = result.columns, rows
+        return base.ShownAnswer(fields | voting, sql or completion, table, "\n".join(notes) or None)
 
 
 def database_paths(data: DataSettings) -> list[Path]:
@@ -282,7 +303,12 @@ def _item(example: SqlExample, completion: str) -> dict[str, Any]:
     }
 
 
-def _only_database(names: list[str]) -> str:
+def _database_of(question: base.Question, context: base.PromptContext) -> str:
+    if question.db_id:
+        return question.db_id
+    names = base.required(context.client).databases()
+    if len(trained_on := context.saved.get("db_ids", ())) == 1 and trained_on[0] in names:
+        return str(trained_on[0])
     if not names:
         raise InputError("the server has no database: give it a SQLite file or folder with --db")
     if len(names) > 1:

@@ -1,7 +1,9 @@
 """Finding a model, and the settings that it was trained with."""
 
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Self, get_args
+from typing import Any, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -13,7 +15,7 @@ from sqlverdict_train.kinds import KINDS, Kind
 from sqlverdict_train.kinds.base import SFT_SET
 from sqlverdict_train.kinds.sets import kind_settings, kinds_in
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder, holds_model
-from sqlverdict_train.run_folder.storage import DamagedFileError, read_json, write_json
+from sqlverdict_train.run_folder.storage import DamagedFileError, read_json, read_jsonl, write_json
 
 _SETTINGS_FILE = "sqlverdict.json"
 _ADAPTER_FILE = "adapter_config.json"
@@ -35,6 +37,8 @@ class TrainedWith(BaseModel):
     answer_in: AnswerIn = None
     #: Whether the run generated with vLLM.
     vllm: bool = False
+    #: The databases of its tasks. Their paths stay in the run folder, since models get uploaded.
+    db_ids: list[str] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _kinds_save_text(self) -> Self:
@@ -99,8 +103,15 @@ def _run_of(checkpoint: str) -> RunFolder | None:
     return run if stage.name in get_args(Stage) and run.marker.exists() else None
 
 
-def _settings_of(recipe: Recipe) -> dict[str, object]:
-    settings = TrainedWith(
+def run_around(model: Path) -> RunFolder | None:
+    """The run that a model folder or a checkpoint lies in."""
+    parent = model.resolve().parent
+    return RunFolder(parent) if RunFolder(parent).marker.exists() else _run_of(str(model))
+
+
+def settings_of(recipe: Recipe, run: RunFolder | None = None) -> TrainedWith:
+    own: dict[str, Any] = kind_settings(recipe)
+    return TrainedWith(
         prompt=_as_trained(recipe.prompt),
         eval=recipe.eval,
         kinds=[kind.name for kind in kinds_in(recipe, "train", SFT_SET)],
@@ -108,13 +119,28 @@ def _settings_of(recipe: Recipe) -> dict[str, object]:
         share_prompts=recipe.share_prompts,
         answer_in=recipe.reward.answer_in,
         vllm=recipe.uses_vllm(),
+        db_ids=_db_ids(run) if run else [],
+        **own,
     )
-    return settings.model_dump(mode="json") | kind_settings(recipe)
+
+
+def _db_ids(run: RunFolder) -> list[str]:
+    found: set[str] = set()
+    for path in (run.tasks("train"), run.tasks(SFT_SET)):
+        with suppress(OSError, DamagedFileError):
+            found |= _db_ids_in(path, path.stat().st_mtime_ns)
+    return sorted(found)
+
+
+@cache  # Every checkpoint asks, and the file holds every prompt.
+def _db_ids_in(tasks: Path, _written: int) -> frozenset[str]:
+    return frozenset(row["db_id"] for row in read_jsonl(tasks) if row.get("db_id"))
 
 
 def save_settings(model_folder: Path, recipe: Recipe) -> None:
     """`recipe` is the one that the run folder holds."""
-    write_json(model_folder / _SETTINGS_FILE, _settings_of(recipe))
+    settings = settings_of(recipe, run_around(model_folder))
+    write_json(model_folder / _SETTINGS_FILE, settings.model_dump(mode="json"))
 
 
 def saved_settings(model: str) -> TrainedWith | None:
@@ -124,7 +150,7 @@ def saved_settings(model: str) -> TrainedWith | None:
         if not is_adapter(model):
             return None
         if run := _run_of(model):
-            return TrainedWith.model_validate(_settings_of(run.recipe))
+            return settings_of(run.recipe, run)
         return saved_settings(base_model(model))
     try:
         settings = TrainedWith.model_validate_json(path.read_bytes())

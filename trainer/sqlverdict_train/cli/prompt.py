@@ -1,0 +1,65 @@
+"""`sqlverdict prompt`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sqlverdict.cli.options import AnswerIn, Databases
+from sqlverdict.cli.output import print_note, print_result
+from sqlverdict_train.cli import ask, model_setup, startup
+from sqlverdict_train.kinds.base import PromptContext, Question
+
+
+def prompt(
+    source: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A run folder, a model folder or a recipe.")
+    ],
+    question: ask.QuestionArgument,
+    server: startup.ServerOption = None,
+    databases: Databases = None,
+    db_id: ask.DbId = None,
+    evidence: ask.Evidence = None,
+    kind: ask.QuestionKind = None,
+    overrides: model_setup.Overrides = None,
+    answer_in: AnswerIn = None,
+    request: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Print a whole request for /v1/chat/completions, to the model of this name.",
+        ),
+    ] = None,
+) -> None:
+    """Print the exact messages that a trained model needs for a question.
+
+    They are a JSON list, as chat APIs and `apply_chat_template` take them. It needs no torch.
+    """
+    with startup.session():
+        startup.check_one_source(server, databases)
+        ask.check_question(question)
+        setup = model_setup.setup_from(source)
+        setup.change(overrides, answer_in)
+        trained = setup.trained
+        chosen = ask.choose_kind(kind, trained, is_about_a_database=any((server, databases, db_id)))
+        paths: list[Path] = []
+        if chosen.needs_server:
+            paths = setup.databases(databases, server, [db_id] if db_id else [])
+        with startup.client_for(chosen, server, paths) as client:
+            context = PromptContext(client, trained.prompt, paths, dict(trained))
+            messages = chosen.prompt(Question(question, db_id, evidence), context)
+        switches = trained.prompt.chat_template_kwargs
+        if switches and request is None:
+            print_note(f"Note: its chat template also needs {json.dumps(switches)}")
+    body = {
+        "model": request,
+        "messages": messages,
+        "temperature": 0,
+        "max_tokens": trained.eval.max_new_tokens,
+        **({"chat_template_kwargs": switches} if switches else {}),
+    }
+    # In ASCII, since the terminal's escapes for control characters are not JSON's.
+    print_result(
+        json.dumps(messages if request is None else body, indent=2).replace("\x7f", "\\u007f")
+    )
