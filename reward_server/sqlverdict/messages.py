@@ -109,6 +109,17 @@ class Executed(NamedTuple):
     truncated: bool = False
 
 
+class Diffed(NamedTuple):
+    """The fields of the reply to `POST /diff`."""
+
+    gold: dict[str, Any] | None
+    candidate: dict[str, Any] | None
+    detail: str | None = None
+    notes: Sequence[str] = ()
+    test_suite: str | None = None
+    tables: Sequence[dict[str, Any]] = ()
+
+
 class TableRows(TypedDict):
     name: str
     columns: list[str]
@@ -166,6 +177,10 @@ class Fault(NamedTuple):
     cause: str | None = None
 
 
+class Death(Fault):
+    """The fault of an item that took its worker down. The pool makes it, so it never travels."""
+
+
 Options = TypeVar("Options", bound=tuple[Any, ...])
 Item = TypeVar("Item", Task, Case)
 Reply = TypeVar("Reply", bound=tuple[Any, ...])
@@ -192,6 +207,8 @@ AUDIT = Operation("audit", AuditOptions, Task, Audited)
 #: `Rules.variants` is the number of the variant.
 VARIANT = Operation("variant", Rules, Task, Exported)
 VARIANT_TABLES = Operation("variant_tables", Rules, Task, Dumped)
+#: `Rules.variants` is the number of a counterexample, or 0.
+DIFF = Operation("diff", Rules, Case, Diffed)
 EXECUTE = Operation("execute", ExecuteOptions, Case, Executed)
 SCHEMA = Operation("schema", NoOptions, Task, Described)
 NAMES = Operation("names", NoOptions, Task, Listed)
@@ -201,7 +218,7 @@ BALLOT = Operation("ballot", Rules, Task, Ballot)
 AGREE = Operation("agree", Rules, Case, Agreed)
 
 AnyOperation = Operation[Any, Any, Any]
-_ALL = (JUDGE, AUDIT, VARIANT, VARIANT_TABLES, EXECUTE, SCHEMA, NAMES, EXTRACT, BALLOT, AGREE)
+_ALL = (JUDGE, AUDIT, VARIANT, VARIANT_TABLES, EXECUTE, SCHEMA, NAMES, EXTRACT, BALLOT, AGREE, DIFF)
 _BY_NAME: dict[str, AnyOperation] = {one.name: one for one in _ALL}
 
 

@@ -119,6 +119,14 @@ class Service:
         (reply,) = await self.pool.run(messages.VARIANT_TABLES, *_variant(request), client)
         return {"tables": _sound(reply).tables}
 
+    async def diff(self, request: protocol.DiffRequest, client: Hashable) -> Json:
+        text, is_completion = protocol.text_of(request.sql, request.completion), request.sql is None
+        task = messages.Task(request.db_id, (request.gold_sql,))
+        case = messages.Case(*task, request.ordered, text, is_completion)
+        number = request.counterexample or 0
+        rules = messages.Rules(request.compare.value, request.keep_distinct, False, number)
+        return _sound(*await self.pool.run(messages.DIFF, rules, [case], client))._asdict()
+
     async def execute(self, request: protocol.ExecuteRequest, client: Hashable) -> Json:
         text = protocol.text_of(request.sql, request.completion)
         case = messages.Case(request.db_id, (), "", None, text, request.sql is None)

@@ -1,11 +1,12 @@
 """The `fair` and `loose` rules, for two results and the queries that gave them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from sqlverdict.answer import Answer, Row
+from sqlverdict.compare.alignment import Allowances, align, wrong_values, zeroed
 from sqlverdict.compare.credit import NEARLY_RIGHT, credit, for_width
 from sqlverdict.compare.guesses import guesses_in
 from sqlverdict.compare.noise import find_noise, is_small
@@ -29,6 +30,8 @@ class Fit(NamedTuple):
     difference: Difference | None
     #: The candidate's column for each of gold's, if the rows are right apart from their order.
     columns: list[int] | None = None
+    #: Where no choice of rows fits: the ties that were tried, and the values taken for zero.
+    allowed: Allowances | None = None
 
 
 def _fitting_columns(
@@ -81,10 +84,20 @@ class Pair:
         if got.rows == wanted.rows:
             return None
         fit = self._fit(ordered, loose=loose)
+        if fit.allowed:
+            found = align(wanted, got, fit.allowed)
+            # With a whole group of tied rows, the count may be right though it is not gold's.
+            if found.lacking == len(found.wrong) + len(found.surplus):
+                return wrong_values(found, got.rows)
         if fit.difference or not fit.columns:
             return fit.difference
         guesses = self._guesses(got.rows, fit.columns)
         return Difference(Cause.GUESSES, f"a list of guesses: {guesses}") if guesses else None
+
+    def allowances(self, ordered: bool | None, *, loose: bool) -> Allowances:
+        """All that `difference` would forgive, whatever it costs to find out."""
+        ties = self._ties_for(self.outline.ordered if ordered is None else ordered)
+        return Allowances(True, loose, ties, self._noise(self.gold), self._noise(self.candidate))
 
     def share(self, wanted: Sequence[Row], rows: Sequence[Row]) -> float:
         """The partial credit of a mismatch, for the rows of each side that count."""
@@ -109,35 +122,47 @@ class Pair:
             cell for table in (wanted, rows) for row in table for cell in row if is_small(cell)
         }
         # Finding noise costs queries, so first see whether it could make a difference.
-        if not small or fit(small, small).difference:
+        if not small:
             return exact
+        at_best = fit(small, small)
+        if at_best.difference and (at_best.columns is None or exact.columns):
+            return exact._replace(allowed=exact.allowed and at_best.allowed)
         forgiving = fit(self._noise(self.gold), self._noise(self.candidate))
-        return exact if forgiving.difference else forgiving
+        if not at_best.difference and not forgiving.difference:
+            return forgiving
+        # A mismatch either way, but noise is not what makes it one.
+        return forgiving if forgiving.difference and not exact.columns else exact
 
     def _fit_with_zeros(
-        self, gold_zeros: set[float], zeros: set[float], *, order: bool | None, loose: bool
+        self, gold_zeros: Set[float], zeros: Set[float], *, order: bool | None, loose: bool
     ) -> Fit:
-        gold = _zeroed(self.gold.answer.rows, gold_zeros)
-        rows = _zeroed(self.candidate.answer.rows, zeros)
+        gold = zeroed(self.gold.answer.rows, gold_zeros)
+        rows = zeroed(self.candidate.answer.rows, zeros)
         ordered = self.outline.ordered if order is None else order
         fit = partial(_fitting_columns, rows=rows, loose=loose)
         own = [Expected.of_rows(gold)]
         if (columns := fit(own, ordered=ordered)) is not None:
             return Fit(None, columns)
         same_bag = fit(own, ordered=False) if ordered else None
+        ties, accepted = None, []
         # Finding ties costs queries, so it is done only where it can matter.
         if same_bag or (self.outline.limited and len(rows) >= len(gold)):
-            # An item that asks for an order that gold does not name means gold's own.
-            ties = self.ties() if self.outline.ordered or not ordered else None
+            ties = self._ties_for(ordered)
             accepted = ties.accepting(len(rows)) if ties else []
-            tied = [one._replace(rows=_zeroed(one.rows, gold_zeros)) for one in accepted]
+            tied = [one._replace(rows=zeroed(one.rows, gold_zeros)) for one in accepted]
             if columns := fit(tied, ordered=ordered):
                 return Fit(None, columns)
             if ordered and (columns := same_bag or fit(tied, ordered=False)):
                 return Fit(OTHER_ORDER, columns)
+        allowed = Allowances(True, loose, ties, gold_zeros, zeros)
         if len(rows) != len(gold):
-            return Fit(other_count(len(rows), len(gold), "row"))
-        return Fit(other_values(gold, rows, tolerant=True))
+            count = other_count(len(rows), len(gold), "row")
+            return Fit(count, allowed=allowed if accepted else None)
+        return Fit(other_values(), allowed=allowed)
+
+    def _ties_for(self, ordered: bool) -> Ties | None:
+        # An item that asks for an order that gold does not name means gold's own.
+        return self.ties() if self.outline.ordered or not ordered else None
 
     def _noise(self, ran: Ran) -> set[float]:
         on = self.database
@@ -164,9 +189,3 @@ class Pair:
     def _projections(self, ran: Ran) -> list[Projection] | None:
         on = self.database
         return projections_of(ran.sql, ran.answer.width, on.column_names, on.dialect)
-
-
-def _zeroed(rows: Sequence[Row], noise: set[float]) -> Sequence[Row]:
-    if not noise:
-        return rows
-    return [tuple(0.0 if cell in noise else cell for cell in row) for row in rows]

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from sqlverdict.answer import Answer, QueryError, Row, RowFilter
 from sqlverdict.compare import spider
+from sqlverdict.compare.alignment import Allowances, align, wrong_values
 from sqlverdict.compare.fair import Database, Pair, Ran, width_difference
 from sqlverdict.compare.rows import Expected, fits
-from sqlverdict.compare.wording import Difference, other_count, other_values
+from sqlverdict.compare.wording import Difference, other_count
 from sqlverdict.errors import InputError
 from sqlverdict.sql.outline import Outline
 from sqlverdict.verdict import Cause, CompareMode
@@ -71,6 +72,15 @@ class Fair:
                 return got, other_count(cap, len(wanted.rows), "row", at_least=True)
         return got, pair.difference(candidate.ordered, loose=self.is_loose)
 
+    def allowances(self, pair: Pair, ordered: bool | None) -> Allowances:
+        return pair.allowances(ordered, loose=self.is_loose)
+
+    def counts_order(self, pair: Pair, ordered: bool | None) -> bool:
+        return pair.outline.ordered if ordered is None else ordered
+
+    def as_compared(self, rows: list[Row]) -> list[Row]:
+        return rows
+
     def accepts_on_variant(self, gold: Answer, got: Answer) -> bool:
         """Whether this rule takes a result that `fair` refuses."""
         return False
@@ -90,6 +100,12 @@ class Bird(Fair):
         complete = len(got.rows) < candidate.cap
         return got, bird_difference(with_width(gold.answer, got), got, complete=complete)
 
+    def allowances(self, pair: Pair, ordered: bool | None) -> Allowances:
+        return Allowances(fixed_columns=True)
+
+    def counts_order(self, pair: Pair, ordered: bool | None) -> bool:
+        return False
+
     def accepts_on_variant(self, gold: Answer, got: Answer) -> bool:
         return set(got.rows) == set(gold.rows)
 
@@ -105,6 +121,15 @@ class Spider(Fair):
             return got, other_count(candidate.cap, len(gold.answer.rows), "row", at_least=True)
         ordered = spider.is_ordered(gold.sql) if candidate.ordered is None else candidate.ordered
         return got, spider.difference(with_width(gold.answer, got), got, ordered=ordered)
+
+    def allowances(self, pair: Pair, ordered: bool | None) -> Allowances:
+        return Allowances()
+
+    def counts_order(self, pair: Pair, ordered: bool | None) -> bool:
+        return spider.is_ordered(pair.gold.sql) if ordered is None else ordered
+
+    def as_compared(self, rows: list[Row]) -> list[Row]:
+        return spider.without_bad_bytes(rows)
 
     def accepts_on_variant(self, gold: Answer, got: Answer) -> bool:
         return not gold.rows and not got.rows
@@ -129,7 +154,8 @@ def bird_difference(gold: Answer, candidate: Answer, *, complete: bool) -> Diffe
         return other_count(len(candidate.rows), len(wanted), "distinct row", at_least=not complete)
     if fits(Expected.of_rows(list(wanted)), candidate.rows, ordered=False, tolerant=False):
         return Difference(Cause.COLUMN_ORDER, "same rows, other column order")
-    return other_values(list(wanted), candidate.rows, tolerant=False)
+    found = align(replace(gold, rows=list(wanted)), candidate, Allowances(fixed_columns=True))
+    return wrong_values(found, candidate.rows)
 
 
 def with_width(answer: Answer, other: Answer) -> Answer:

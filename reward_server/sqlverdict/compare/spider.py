@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 
 from sqlverdict.answer import Answer, QueryError, Row
+from sqlverdict.compare.alignment import Allowances, align, wrong_values
 from sqlverdict.compare.rows import Expected, fits
-from sqlverdict.compare.wording import OTHER_ORDER, Difference, other_count, other_values
+from sqlverdict.compare.wording import OTHER_ORDER, Difference, other_count
 from sqlverdict.sql.statement import COMMENT, QUOTED, without_comments
 from sqlverdict.verdict import Cause
 
@@ -51,16 +53,17 @@ def difference(gold: Answer, candidate: Answer, *, ordered: bool) -> Difference 
         return other_count(candidate.width, gold.width, "column")
     if len(candidate.rows) != len(gold.rows):
         return other_count(len(candidate.rows), len(gold.rows), "row")
-    wanted, rows = _without_bad_bytes(gold.rows), _without_bad_bytes(candidate.rows)
+    wanted, rows = without_bad_bytes(gold.rows), without_bad_bytes(candidate.rows)
     expected = Expected.of_rows(wanted)
     if fits(expected, rows, ordered=ordered, tolerant=False):
         return None if _print_alike(wanted, rows, ordered) else _OTHER_TYPE
     if ordered and fits(expected, rows, ordered=False, tolerant=False):
         return OTHER_ORDER
-    return other_values(wanted, rows, tolerant=False)
+    found = align(replace(gold, rows=wanted), replace(candidate, rows=rows), Allowances())
+    return wrong_values(found, rows)
 
 
-def _without_bad_bytes(rows: Sequence[Row]) -> Sequence[Row]:
+def without_bad_bytes(rows: list[Row]) -> list[Row]:
     """The evaluator drops bytes that are not UTF-8."""
     if not any(type(cell) is str and not cell.isascii() for cell in chain.from_iterable(rows)):
         return rows
@@ -74,8 +77,9 @@ def _print_alike(gold: Sequence[Row], rows: Sequence[Row], ordered: bool) -> boo
     """The evaluator first sorts each row's cells by how they print, and 1 and 1.0 print apart."""
     if len(gold[0]) == 1 or float not in map(type, chain.from_iterable(chain(gold, rows))):
         return True
-    wanted, got = (
-        [tuple(sorted(row, key=lambda cell: f"{cell}{type(cell)}")) for row in table]
-        for table in (gold, rows)
-    )
+    wanted, got = (list(map(as_printed, table)) for table in (gold, rows))
     return wanted == got if ordered else set(wanted) == set(got)
+
+
+def as_printed(row: Row) -> Row:
+    return tuple(sorted(row, key=lambda cell: f"{cell}{type(cell)}"))

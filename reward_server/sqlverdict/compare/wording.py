@@ -1,16 +1,16 @@
 """Says how a result differs from gold's."""
 
-from collections import Counter
+import os
 from collections.abc import Sequence
 from typing import Any, Self
 
 from sqlverdict.answer import Row
-from sqlverdict.compare.numbers import cluster_numbers
 from sqlverdict.verdict import Cause
 
 _ROWS_SHOWN = 3
 _CELLS_SHOWN = 6
 _CHARS_SHOWN = 40
+_CHARS_BEFORE_A_DIFFERENCE = 15
 
 
 class Difference(str):
@@ -33,19 +33,8 @@ def other_count(count: int, expected: int, noun: str, *, at_least: bool = False)
     return Difference(Cause.COLUMN_COUNT if noun == "column" else Cause.ROW_COUNT, sentence)
 
 
-def other_values(gold: Sequence[Row], rows: Sequence[Row], *, tolerant: bool) -> Difference:
-    """Names a row that only the candidate has and one that only gold has."""
-    if tolerant and (clusters := cluster_numbers(*gold, *rows)).tight:
-        gold, rows = clusters.apply(gold), clusters.apply(rows)
-    # Rows that differ only in column order are not where the fault lies, unless all rows do.
-    for key in (frozenset, tuple):
-        wanted, got = Counter(map(key, gold)), Counter(map(key, rows))
-        extra = next((row for row in rows if got[key(row)] > wanted[key(row)]), None)
-        missing = next((row for row in gold if wanted[key(row)] > got[key(row)]), None)
-        if extra and missing:
-            example = f"returned {show_row(extra)}, expected {show_row(missing)}"
-            return Difference(Cause.VALUES, f"other values: {example}")
-    return Difference(Cause.VALUES, "other values")
+def other_values(example: str = "") -> Difference:
+    return Difference(Cause.VALUES, f"other values: {example}" if example else "other values")
 
 
 def show_rows(rows: Sequence[Row]) -> str:
@@ -53,16 +42,35 @@ def show_rows(rows: Sequence[Row]) -> str:
     return ", ".join(map(show_row, rows[:_ROWS_SHOWN])) + more if rows else "no rows"
 
 
-def show_row(row: Row) -> str:
-    more = ", ..." if len(row) > _CELLS_SHOWN else ""
-    return f"({', '.join(map(_show_cell, row[:_CELLS_SHOWN]))}{more})"
+def show_row(row: Row, column: int = 0, start: int = 0) -> str:
+    """Its first cells, but always that of `column`, whose text is shown from `start`."""
+    places = [*range(min(len(row), _CELLS_SHOWN))]
+    if column >= _CELLS_SHOWN:
+        places[-2:] = [-1, column]
+    cells = ("..." if at < 0 else _show_cell(row[at], start * (at == column)) for at in places)
+    more = ", ..." if places and places[-1] < len(row) - 1 else ""
+    return f"({', '.join(cells)}{more})"
 
 
-def _show_cell(value: Any) -> str:
+def show_apart(row: Row, column: int, other: Row, other_column: int) -> tuple[str, str]:
+    """Two rows that differ in these columns, shortened so that the difference stays."""
+    start = start_of_difference(row[column], other[other_column], _CHARS_SHOWN)
+    return show_row(row, column, start), show_row(other, other_column, start)
+
+
+def start_of_difference(one: Any, other: Any, shown: int) -> int:
+    """From where to show two long values, if only so many characters are shown."""
+    if type(one) is not type(other) or not isinstance(one, str | bytes):
+        return 0
+    common = len(os.path.commonprefix([one, other]))  # noqa: RUF071 (they are not paths)
+    return common - _CHARS_BEFORE_A_DIFFERENCE if common >= shown else 0
+
+
+def _show_cell(value: Any, start: int) -> str:
     if value is None:
         return "NULL"
     if not isinstance(value, str | bytes):
         return repr(value)
-    start = value[:_CHARS_SHOWN]
-    shown = f"x'{start.hex()}'" if isinstance(start, bytes) else repr(start)
-    return shown + ("..." if len(value) > _CHARS_SHOWN else "")
+    part = value[start : start + _CHARS_SHOWN]
+    shown = f"x'{part.hex()}'" if isinstance(part, bytes) else repr(part)
+    return "..." * (start > 0) + shown + "..." * (len(value) > start + _CHARS_SHOWN)

@@ -10,6 +10,7 @@ from sqlverdict.compare.credit import for_coincidence
 from sqlverdict.compare.fair import Database, Pair, Ran
 from sqlverdict.compare.modes import MODES, Candidate, with_width
 from sqlverdict.compare.rows import Expected, fits
+from sqlverdict.compare.wording import Difference
 from sqlverdict.engines.base import Engine, Gold, OnVariant, Version
 from sqlverdict.engines.limits import Budget, Limits, Phase
 from sqlverdict.judging.golds import Golds, as_spelt_in_json
@@ -151,18 +152,8 @@ class Judge:
     def _on_variants(
         self, gold: Gold[Any], sql: str, ordered: bool | None, rules: Rules
     ) -> Verdict:
-        # Without views, like the outline from which a variant's ties were found.
-        outline, mode = outline_of(gold.sql), MODES[rules.compare]
-        if ordered is None and outline.limited:
-            ordered = False  # the ORDER BY of a top three is there to choose them
-
         def difference(variant: OnVariant, got: Answer) -> str | None:
-            on = self._database(gold.version, variant.run)
-            wanted = Ran(gold.sql, variant.gold)
-            pair = Pair(wanted, Ran(sql, got), on, outline, lambda: variant.ties)
-            # Whatever `fair` accepts is no coincidence: the published rules punish mere ties.
-            how = pair.difference(ordered, loose=mode.is_loose)
-            return None if how and mode.accepts_on_variant(variant.gold, got) else how
+            return self._on_variant(gold, sql, ordered, rules, variant, got)[2]
 
         variants, budget = self._engine.variants, self._budget(gold.version, 0, 0)
         found = variants.check(gold, rules.variants, sql, budget, difference)
@@ -179,6 +170,26 @@ class Judge:
         )
         evidence = (found.checked, found.counterexample, (found.gold_gave, gave))
         return Verdict(Status.COINCIDENCE, detail, Cause.VARIANT, share, *evidence)
+
+    def _on_variant(
+        self,
+        gold: Gold[Any],
+        sql: str,
+        ordered: bool | None,
+        rules: Rules,
+        variant: OnVariant,
+        got: Answer,
+    ) -> tuple[Pair, bool | None, Difference | None]:
+        """Both results there, whether their order counts, and how they differ."""
+        # Without views, like the outline from which a variant's ties were found.
+        outline, mode = outline_of(gold.sql), MODES[rules.compare]
+        if ordered is None and outline.limited:
+            ordered = False  # the ORDER BY of a top three is there to choose them
+        on = self._database(gold.version, variant.run)
+        pair = Pair(Ran(gold.sql, variant.gold), Ran(sql, got), on, outline, lambda: variant.ties)
+        # Whatever `fair` accepts is no coincidence: the published rules punish mere ties.
+        how = pair.difference(ordered, loose=mode.is_loose)
+        return pair, ordered, None if how and mode.accepts_on_variant(variant.gold, got) else how
 
     def _budget(self, version: Version, gold_steps: int, gold_cpu_s: float) -> Budget:
         is_large = self._golds.contents(version).is_large

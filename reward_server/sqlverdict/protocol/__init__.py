@@ -1,6 +1,7 @@
 """The JSON that travels between client and server."""
 
 from sqlverdict.protocol.databases import Column, DatabaseList, DatabaseSchema, ForeignKey, Table
+from sqlverdict.protocol.diffs import DiffRequest, DiffResponse
 from sqlverdict.protocol.items import Cell, ContentPart, GoldItem, Item, Message, text_of
 from sqlverdict.protocol.problems import describe_problems
 from sqlverdict.protocol.requests import (
@@ -37,6 +38,8 @@ __all__ = [
     "ContentPart",
     "DatabaseList",
     "DatabaseSchema",
+    "DiffRequest",
+    "DiffResponse",
     "ExecuteRequest",
     "ExecuteResponse",
     "ForeignKey",

@@ -16,6 +16,8 @@ from sqlverdict.protocol import (
     AuditResponse,
     DatabaseList,
     DatabaseSchema,
+    DiffRequest,
+    DiffResponse,
     ExecuteRequest,
     ExecuteResponse,
     RewardRequest,
@@ -122,6 +124,12 @@ def add_data_routes(app: FastAPI, service: Service, admission: Admission, metric
         """Run one query in the sandbox and return its first rows."""
         async with admission.admit_body(request, ExecuteRequest) as (query, ticket):
             return json_reply(await service.execute(query, ticket.client))
+
+    @app.post("/diff", response_model=DiffResponse, **access.taking(DiffRequest, 404, 409))
+    async def diff(request: Request) -> Response:
+        """Gold's rows and a candidate's, marked where they differ. The playground draws them."""
+        async with admission.admit_body(request, DiffRequest) as (item, ticket):
+            return json_reply(await service.diff(item, ticket.client))
 
     variant_options = access.taking(VariantRequest, 404, 409)
     variant_options["responses"][200] = {"content": {_SQLITE_FILE: {}}}

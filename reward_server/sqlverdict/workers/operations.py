@@ -20,6 +20,7 @@ from sqlverdict.engines.base import Engine, Gold, NoVariantsError, Version
 from sqlverdict.engines.limits import MEGABYTE, CpuTimer, Limits, Phase
 from sqlverdict.errors import DatabaseError, UnknownDatabaseError
 from sqlverdict.judging.audit.auditor import Auditor
+from sqlverdict.judging.diffs import Differ
 from sqlverdict.judging.golds import Golds
 from sqlverdict.judging.judge import NO_SQL, Judge, as_run, explained
 from sqlverdict.judging.vote import Voter
@@ -47,7 +48,7 @@ Versions = tuple[Version, ...]
 # A worker hands back what it has not begun after this long, so that other clients get a turn.
 _TURN_S = 0.05
 _TRIES_ON_A_CHANGING_DATABASE = 3
-_COMPARING = (messages.JUDGE, messages.BALLOT, messages.AGREE)
+_COMPARING = (messages.JUDGE, messages.BALLOT, messages.AGREE, messages.DIFF)
 
 
 class Operations:
@@ -61,6 +62,7 @@ class Operations:
         voter = Voter(engine, self._golds, limits, cache_bytes=0)
         self._handlers: dict[AnyOperation, Callable[[Versions, Any, Any], object]] = {
             messages.JUDGE: self._judge.judge,
+            messages.DIFF: Differ(engine, self._golds, limits, cache_bytes=0).diff,
             messages.AUDIT: self._findings,
             messages.VARIANT: self._variant,
             messages.VARIANT_TABLES: self._variant_tables,
