@@ -104,3 +104,35 @@ def test_mistakes_are_explained(run, sample_server, prepared, tmp_path):
     (tmp_path / "adapter_config.json").write_text("{}")
     with pytest.raises(InputError, match="only LoRA adapters"):
         evaluate(str(tmp_path))
+
+
+def test_a_local_model_is_sampled_and_goes_on_from_its_file(
+    trained, tiny, sample_server, tmp_path, capsys
+):
+    model, out = shutil.copytree(trained[0].model, tmp_path / "model"), tmp_path / "items.jsonl"
+    options = {"server": sample_server, "samples": 3, "temperature": 0.1, "batch_size": 2}
+
+    def figures():
+        evaluate(str(model), str(tiny / "tasks.jsonl"), out=out, as_json=True, **options)
+        printed = capsys.readouterr()
+        return json.loads(printed.out), printed.err
+
+    whole, _ = figures()
+    assert whole["vote_accuracy"] == whole["pass_at_k"]["3"] >= 0.8
+    lines = out.read_text().splitlines(keepends=True)
+    assert len(lines) == 5 * 3 + 3
+    out.write_text("".join(lines[:7]))
+    resumed, notes = figures()
+    assert "earlier answers to 2 of 5" in notes
+    assert (resumed["vote_accuracy"], len(out.read_text().splitlines())) == (
+        whole["vote_accuracy"],
+        len(lines),
+    )
+    (model / "model.safetensors").touch()  # as if it had been trained again
+    with pytest.raises(InputError, match="another model"):
+        figures()
+
+
+def test_an_answer_that_was_cut_off_is_marked(run, tiny, sample_server, capsys):
+    evaluate(run, str(tiny / "tasks.jsonl"), server=sample_server, max_new_tokens=3, as_json=True)
+    assert json.loads(capsys.readouterr().out)["failures"]["cut_off"]["count"] == 5

@@ -210,7 +210,12 @@ def evaluate_generator(
             advance(len(earlier))
             work.run(generator, earlier, file, advance, "eval:")
     journal.clear()
-    return Evaluated(file.records, chosen.counts)
+    # A server tells only now which prompts were too long.
+    counts = chosen.counts
+    refused = sum(one["status"] == TOO_LONG for one in file.records) - counts["too_long"]
+    counts["too_long"] += refused
+    counts["used"] -= refused
+    return Evaluated(file.records, counts)
 
 
 @contextmanager

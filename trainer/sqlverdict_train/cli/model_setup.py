@@ -1,4 +1,4 @@
-"""What `eval`, `ask` and `prompt` share: which model, how it is prompted, and on which databases."""
+"""For `eval`, `ask` and `prompt`: which model, how it is prompted, and on which databases."""
 
 import json
 import logging

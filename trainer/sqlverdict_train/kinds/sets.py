@@ -2,6 +2,7 @@
 
 import logging
 import random
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -118,11 +119,13 @@ class ExampleMaker:
         return examples, counts
 
     def announce(self, name: str, kind: TaskKind[Any, Any], keep: Keep, counts: TaskCounts) -> None:
-        audited = f"{counts['dropped']} not {keep}, " if kind.needs_server else ""
+        reasons = [f"{counts['dropped']} not {keep}"] if kind.needs_server else []
+        if self.token_limit < sys.maxsize:  # A model on a server has no tokenizer here.
+            reasons.append(f"{counts['too_long']} with a prompt over {self.token_limit} tokens")
         log.info(
-            "%s: using %d of %d %s; %s%d with a prompt over %d tokens%s",
-            *(name, counts["used"], counts["read"], kind.noun, audited),
-            *(counts["too_long"], self.token_limit, _list_findings(counts["findings"])),
+            "%s: using %d of %d %s%s%s",
+            *(name, counts["used"], counts["read"], kind.noun),
+            *(f"; {', '.join(reasons)}" if reasons else "", _list_findings(counts["findings"])),
         )
 
     def sized(
