@@ -4,8 +4,8 @@
         ...  # server.url, server.requests, server.peak
 
 `reply` is called once for each request, on the request's own thread, and may block. It returns
-a text (given to each of the `n` choices), a list of texts or of `choice(...)`, a `Response` such
-as `error(503)`, or `HANG_UP`.
+a text or a `choice(...)` (given to each of the `n` choices), a list of them, a `Response` such as
+`error(503)`, or `HANG_UP`.
 """
 
 import json
@@ -15,6 +15,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
+
+from sqlverdict.evaluation.hosted import HostedGenerator
 
 HANG_UP = object()
 
@@ -157,3 +159,16 @@ def mock_chat(reply=lambda request: "SELECT 1", *, models=("m",), owned_by="", r
             for connection in server.connections:
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
+
+
+def prompts(count):
+    return [[{"role": "user", "content": f"q{at}"}] for at in range(count)]
+
+
+def hosted(server, **options):
+    return HostedGenerator("m", server.url, **{"max_new_tokens": 64} | options)
+
+
+def ask(server, n=1, temperature=0.0, **options):
+    """The replies to one prompt."""
+    return hosted(server, **options).replies(prompts(1), n, temperature)[0]

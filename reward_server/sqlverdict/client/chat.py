@@ -11,6 +11,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from difflib import SequenceMatcher
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
@@ -26,7 +27,7 @@ FIRST_WAIT_S = 0.5
 LONGEST_WAIT_S = 8.0
 #: How long to try an address where nothing has ever answered: it is most likely mistyped.
 UNREACHED_S = 3.0
-#: The same for one that answers 200, but has never sent a completion.
+#: The same where something is there, but has never sent a completion or an HTTP error.
 UNPROVEN_S = 30.0
 _CONNECT_TIMEOUT_S = 5.0
 _NOTE_EVERY_S = 15.0
@@ -132,7 +133,7 @@ class ChatConnection:
         except (httpx.RequestError, TimeoutError):
             return None
         self._server.reached = True
-        if response.status_code not in _NO_SUCH_ROUTE and _is_retried(response):
+        if response.status_code in (429, 502, 503, 504):
             return None
         with suppress(TypeError, KeyError, AttributeError):
             return {str(one["id"]): str(one.get("owned_by")) for one in _json(response)["data"]}
@@ -162,7 +163,7 @@ class ChatConnection:
                         f"{server.url} gave no completion, though tried again for "
                         f"{patience_s:g} s ({error}); {error.cure}"
                     ) from None
-                if server.reached:
+                if error.patience_s > UNREACHED_S:
                     server.note_wait(error, left_s)
                 wait_s = max(error.retry_after_s, backoff_s) * _jitter.uniform(1.0, 1.25)
                 await asyncio.sleep(min(wait_s, left_s))
@@ -184,13 +185,12 @@ class ChatConnection:
                 return choices
         message = server.quote(message or fault or _plain_text(response))
         refusal = RefusedError(response.status_code, message, code, param)
-        if refusal.status in _NO_SUCH_ROUTE and not (refusal.unknown_model or server.has_answered):
-            if root == server.roots[0] and len(server.roots) > 1:
-                del server.roots[0]
-        if root != server.roots[0]:
-            return await self._try(content, model)
         if refusal.unknown_model:
             raise await self._unknown_model(model, refusal)
+        if refusal.status in _NO_SUCH_ROUTE and not server.has_answered:
+            server.roots = [other for other in server.roots if other != root] or [root]
+            if root != server.roots[0]:
+                return await self._try(content, model)
         raise self._failure(response, refusal)
 
     async def _post(self, root: httpx.URL, content: str) -> httpx.Response:
@@ -205,14 +205,14 @@ class ChatConnection:
             ) from None
         except httpx.RequestError as error:
             cause = server.quote(f"{type(error).__name__}: {error}".rstrip(": "))
-            unconnected = httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError
-            if server.reached or not isinstance(error, unconnected):
-                server.reached = True
+            if server.reached:
                 raise _TransientError(cause) from None
             cure = "start the server, or check the scheme, host and port in --base-url"
             if not _is_loopback(root.host):
                 cure += ", and any proxy variables"
-            raise _TransientError(cause, cure, patience_s=UNREACHED_S) from None
+            unconnected = httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError
+            patience_s = UNREACHED_S if isinstance(error, unconnected) else UNPROVEN_S
+            raise _TransientError(cause, cure, patience_s=patience_s) from None
         server.reached = True
         return response
 
@@ -250,10 +250,10 @@ class ChatConnection:
         return ServiceError(f"{server.url} failed ({refusal}), and asks not to be tried again")
 
     async def _unknown_model(self, model: str, refusal: RefusedError) -> InputError:
+        """The likeliest names come first: a hosted API serves hundreds."""
         cure = "check the name"
         if names := sorted(await self.models() or ()):
-            # Names that share the longest start with the one given come first.
-            names.sort(key=lambda name: -len(os.path.commonprefix([name, model])))
+            names.sort(key=lambda name: -SequenceMatcher(None, name, model).ratio())
             more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
             cure = f"it serves {', '.join(map(self._server.quote, names[:_MOST_NAMES]))}{more}"
         return InputError(f"{self._server.url} has no model {model!r} ({refusal}); {cure}")
@@ -309,9 +309,7 @@ def _is_retried(response: httpx.Response) -> bool:
     """For a response that holds no answer, which a 200 can be too."""
     if (wish := response.headers.get("x-should-retry")) in ("true", "false"):
         return bool(wish == "true")
-    if response.is_success:
-        return not response.request.url.path.endswith("/models")
-    return response.status_code in (408, 409, 429) or response.is_server_error
+    return response.status_code in (408, 409, 429) or not response.is_client_error
 
 
 def _retry_after_s(headers: httpx.Headers) -> float:

@@ -38,7 +38,7 @@ class Choice:
 def read_choices(body: Any) -> list[Choice]:
     """Raises ValueError unless every choice is a model's answer."""
     choices = body.get("choices") if isinstance(body, dict) else None
-    if not choices or not isinstance(choices, list):
+    if not choices or not isinstance(choices, list) or body.get("error"):
         raise ValueError("a reply with no choices")
     return [_read_choice(choice) for choice in choices]
 
@@ -132,7 +132,7 @@ class RefusedError(Exception):
 
     @property
     def unknown_model(self) -> bool:
-        return self.status in (400, 404, 422) and self._says(
+        return self.status in (400, 403, 404, 422) and self._says(
             r"model_not_found|(invalid|unknown|no such) model\b"
             r"|\bmodel\b.{0,200}(not found|not exist)|not a valid model"
         )

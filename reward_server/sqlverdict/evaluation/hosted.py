@@ -49,6 +49,7 @@ _NOT_EXTRA = {
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _STOP_WAIT_S = 2.0
+_DECLINED = "refused or filtered some answers, and each counts as empty"
 
 
 class HostedGenerator(StreamingGenerator):
@@ -83,7 +84,7 @@ class HostedGenerator(StreamingGenerator):
         # What is learnt of the server holds for later calls too.
         self._token_limit = _TOKEN_LIMITS[0]
         self._refused: set[str] = set()
-        self._sampling: dict[str, float] | None = None
+        self._owner: str | None = None
         self._said: set[str] = set()
 
     @property
@@ -116,8 +117,7 @@ class HostedGenerator(StreamingGenerator):
             if len(numbers) == 1 or self._is_greedy(temperature):
                 seed = (seeds[at] + numbers[0]) % 2**31
                 replies = await self._request(chat, prompts[at], temperature, 1, seed)
-            elif self.seed is None and "n" not in self._refused:
-                # No seed goes with `n`: some servers would give it to every choice.
+            elif self._takes_n():
                 replies = await self._request(chat, prompts[at], temperature, len(numbers), None)
             if replies and (replies[0].too_long or self._is_greedy(temperature)):
                 replies = replies[:1] * len(numbers)
@@ -147,6 +147,16 @@ class HostedGenerator(StreamingGenerator):
     def _is_greedy(self, temperature: float) -> bool:
         return temperature == 0 and "temperature" not in self._refused
 
+    def _takes_n(self) -> bool:
+        # Some servers give a seed to every choice. llama-server can abort on `n` with a prompt
+        # over its context, and a server that has not said what it is may be one.
+        is_safe = self.seed is None and self._owner not in (None, "llamacpp")
+        return is_safe and "n" not in self._refused
+
+    @property
+    def _sampling(self) -> dict[str, float]:
+        return _WHOLE_VOCABULARY.get(self._owner or "", {})
+
     def _seeds(self, prompts: Sequence[Messages]) -> list[int]:
         """Each prompt's first seed. It follows the text, as positions change when a run resumes."""
         base = secrets.randbits(64) if self.seed is None else self.seed
@@ -160,13 +170,13 @@ class HostedGenerator(StreamingGenerator):
 
     async def _identify(self, chat: ChatConnection) -> None:
         """Learn which server this is, if it is ready to say."""
-        if self._sampling is not None:
+        if self._owner is not None:
             return
         models = await chat.models()
         if models is None and not self._server.has_answered:
             return
         owners = list((models or {}).values())
-        self._sampling = self._sampling or _WHOLE_VOCABULARY.get(owners[0] if owners else "", {})
+        self._owner = self._owner or (owners[0] if owners else "")
         if models and owners == ["llamacpp"] and self.model not in models:
             served = self._server.quote(*models)
             self._say("model", f"answers with its one model, {served}, whatever name is given")
@@ -178,7 +188,7 @@ class HostedGenerator(StreamingGenerator):
         limited = True
         while True:
             body = self._body(prompt, temperature, n, seed, limited)
-            sampling = self._sampling or {}
+            sampling = self._sampling
             try:
                 choices = await chat.complete(body)
             except RefusedError as refusal:
@@ -198,7 +208,7 @@ class HostedGenerator(StreamingGenerator):
                     return []
                 continue
             await self._identify(chat)
-            if (self._sampling or {}) == sampling:  # Or else it was still loading when first asked.
+            if self._sampling == sampling:  # Or else it was still loading when first asked.
                 break
         if not limited:
             self._say("room", "has no room for --max-new-tokens after some prompts: they get less")
@@ -217,7 +227,7 @@ class HostedGenerator(StreamingGenerator):
             "top_p": 1.0 if temperature else None,
             "seed": None if self._is_greedy(temperature) else seed,
             "chat_template_kwargs": self._template_kwargs or None,
-            **(self._sampling or {}),
+            **self._sampling,
         }
         if self._extra.keys().isdisjoint(_TOKEN_LIMITS):
             ours[self._token_limit] = self.max_new_tokens
@@ -239,14 +249,14 @@ class HostedGenerator(StreamingGenerator):
             self._token_limit = new
             self._say(old, f"refuses {old}, so {new} is sent, which counts reasoning too")
             return True
-        optional = dict.fromkeys(self._sampling or (), _OPTIONAL["top_p"]) | _OPTIONAL
+        optional = dict.fromkeys(self._sampling, _OPTIONAL["top_p"]) | _OPTIONAL
+        if not refusal.unsupported:
+            del optional["temperature"]  # One that is out of range is the user's to mend.
         for name, loss in optional.items():
-            # A temperature out of range is the user's to mend.
             if name in ours and refusal.names(name):
-                if name != "temperature" or refusal.unsupported:
-                    self._refused.add(name)
-                    self._say(name, f"refuses {name}, so it is left out: {loss}")
-                    return True
+                self._refused.add(name)
+                self._say(name, f"refuses {name}, so it is left out: {loss}")
+                return True
         return False
 
     def _rejection(self, refusal: RefusedError) -> InputError:
@@ -265,14 +275,11 @@ class HostedGenerator(StreamingGenerator):
             log.warning("%s %s", self.url, note)
 
 
-_DECLINED = "refused or filtered some answers, and each counts as empty"
-
-
 def _check_extra(extra_body: Mapping[str, Any]) -> None:
     if not isinstance(extra_body, Mapping):
         raise InputError("--extra-body must be a JSON object, like '{\"top_k\": 20}'")
     for name, cure in _NOT_EXTRA.items():
-        if extra_body.get(name) is not None or name in {"model", "messages", "n"} & {*extra_body}:
+        if name in extra_body:
             raise InputError(f"--extra-body cannot set {name}: {cure}")
     try:
         json.dumps(dict(extra_body), allow_nan=False)
