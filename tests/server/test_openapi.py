@@ -10,14 +10,14 @@ def test_the_examples_work(sample_server):
     document = httpx.get(f"{sample_server}/openapi.json").json()
     posts = {path: item["post"] for path, item in document["paths"].items() if "post" in item}
     frameworks = {"/openrlhf", "/slime", "/verify", "/seed_session"}
-    assert (
-        set(posts) == {"/reward", "/audit", "/execute", "/variant", "/variant/tables"} | frameworks
-    )
+    own = {"/reward", "/vote", "/audit", "/execute", "/diff", "/variant", "/variant/tables"}
+    assert set(posts) == own | frameworks
     replies = {}
     for path, operation in posts.items():
         example = operation["requestBody"]["content"]["application/json"]["example"]
         replies[path] = httpx.post(sample_server + path, json=example)
     assert replies["/reward"].json()["rewards"] == [1.0, 0.0]
+    assert replies["/vote"].json()["results"][0]["sql"] == "SELECT count(*) FROM customers"
     assert replies["/audit"].json() == {"findings": [{}]}
     assert replies["/execute"].json()["rows"] == [[300]]
     assert replies["/variant"].content.startswith(b"SQLite format 3")

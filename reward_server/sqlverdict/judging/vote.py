@@ -11,8 +11,10 @@ from typing import Any
 
 from sqlverdict.answer import Answer, QueryError, Row, RowFilter, says_something
 from sqlverdict.compare import spider
+from sqlverdict.compare.fair import Pair
 from sqlverdict.compare.modes import MODES
 from sqlverdict.compare.noise import LARGEST_NOISE
+from sqlverdict.compare.ties import Ties
 from sqlverdict.engines.base import Gold, Version
 from sqlverdict.engines.limits import Budget, Phase
 from sqlverdict.judging.judge import Judge, as_run, explained
@@ -42,7 +44,7 @@ class Voter(Judge):
                 self._golds.keep(version, sql, answer)
                 ordered, limited = self._shape(real, sql, rules)
                 rows = answer.rows if mode.counts_duplicates else list(dict.fromkeys(answer.rows))
-                digest.update(_digest(rows, ordered=ordered))
+                digest.update(_digest(rows, ordered=ordered) + b";")
         except QueryError as error:
             return Ballot(error.status.value, brief(explained(error, written, rules)))
         digest.update(bytes([ordered, limited]) + str(answer.width).encode())
@@ -80,6 +82,17 @@ class Voter(Judge):
         answer = self._golds.answer(gold.version, sql)
         return replace(answer, rows=list(keep(iter(answer.rows))))
 
+    def _pair(self, gold: Gold[Any], sql: str, budget: Budget, got: Answer) -> Pair:
+        pair = super()._pair(gold, sql, budget, got)
+
+        def ties() -> Ties | None:
+            """A LIMIT that cuts rows which all tie would agree with any of them, and with all."""
+            found = pair.ties()
+            is_arbitrary = found and found.exhaustive and len(found.groups) == 1
+            return None if found and is_arbitrary and found.cut_groups else found
+
+        return replace(pair, ties=ties)
+
     def _shape(self, version: Version, sql: str, rules: Rules) -> tuple[bool, bool]:
         """As gold, whether its order would count, and whether its LIMIT could admit other rows."""
         if rules.compare == CompareMode.BIRD:
@@ -87,7 +100,7 @@ class Voter(Judge):
         if rules.compare == CompareMode.SPIDER:
             return spider.is_ordered(sql), False
         outline = self._golds.outline(version, sql)
-        return outline.ordered, outline.limited
+        return outline.ordered, outline.ordered and outline.limited
 
 
 def _kind(rows: Sequence[Row]) -> str:
@@ -98,8 +111,8 @@ def _kind(rows: Sequence[Row]) -> str:
 
 def _digest(rows: Sequence[Row], *, ordered: bool) -> bytes:
     """Equal only for the same values of the same types."""
-    each = (blake2b(marshal.dumps(row, _PLAIN_MARSHAL), digest_size=16).digest() for row in rows)
-    return b"".join(each if ordered else sorted(each))
+    written = (marshal.dumps(row, _PLAIN_MARSHAL) for row in (enumerate(rows) if ordered else rows))
+    return b"%x" % sum(int.from_bytes(blake2b(row, digest_size=32).digest()) for row in written)
 
 
 def _sums(rows: Sequence[Row], *, loose: bool) -> tuple[int, float, float]:

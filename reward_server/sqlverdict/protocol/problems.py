@@ -12,15 +12,15 @@ Model = TypeVar("Model", bound=BaseModel)
 _PROBLEMS_SHOWN = 5
 _BESIDE_ITEMS = "beside `items` in a request to {} (in Python, a keyword of {})"
 _REWARD = _BESIDE_ITEMS.format("/reward", "reward()")
-_REWARD_OR_VARIANT = f"{_REWARD}, or in a request to /variant"
+_REWARD_OR_VARIANT = f"{_REWARD}, or in a request to /vote or /variant"
 #: Where each option belongs, for when it is found somewhere else.
 OPTION_PLACES = {
     "compare": _REWARD_OR_VARIANT,
     "keep_distinct": _REWARD_OR_VARIANT,
-    "variants": _BESIDE_ITEMS.format("/reward or /audit", "reward() or audit()"),
+    "variants": _BESIDE_ITEMS.format("/vote, /reward or /audit", "reward(), vote() or audit()"),
     "scores": _REWARD,
     "partial_credit": _REWARD,
-    "answer_in": _REWARD,
+    "answer_in": f"{_REWARD}, or in a request to /vote",
     "ordered": "in each item of /reward, or in a framework's label",
     "slow_s": _BESIDE_ITEMS.format("/audit", "audit()"),
     "max_rows": "in a request to /execute",

@@ -1,5 +1,6 @@
 """The request and the reply of `POST /vote`."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
@@ -49,23 +50,26 @@ class VoteItem(StrictRequest):
     @classmethod
     def _shows_its_form(cls, given: Any) -> Any:
         """The likeliest mistake is an item of /reward, of which pydantic would list each field."""
-        if not isinstance(given, dict):
-            return given if isinstance(given, cls) else _refuse("expected an object")
-        for name in given.keys() - cls.model_fields.keys():
-            _refuse(f"{str(name)[:40]!a} is no field of a vote, which needs no gold")
-        if not isinstance(given.get("db_id"), str):
-            _refuse("`db_id` must be the name of a database")
-        if not isinstance(given.get("candidates"), list | tuple):
-            _refuse("`candidates` must be a list")
+        if not isinstance(given, cls) and (problem := _problem_of(given)):
+            raise ValueError(f"{problem}; {_ITEM_FORM}")
         return given
 
 
-def _refuse(problem: str) -> None:
-    raise ValueError(f"{problem}; {_ITEM_FORM}")
+def _problem_of(item: object) -> str | None:
+    if not isinstance(item, Mapping):
+        return "expected an object"
+    for name in item:
+        if name in VoteRequest.url_options:
+            return f"`{name}` belongs beside `items`"
+        if name not in VoteItem.model_fields:
+            return f"a vote takes no {str(name)[:40]!a}"
+    if not isinstance(item.get("db_id"), str):
+        return "`db_id` must be the name of a database"
+    return None if isinstance(item.get("candidates"), list | tuple) else "give a list of candidates"
 
 
 class VoteRequest(StrictRequest):
-    items: list[VoteItem]
+    items: list[VoteItem] = Field(description="One for each question.")
     compare: CompareMode = Field(CompareMode.FAIR, description="When two results are the same.")
     variants: int = Field(
         0,
@@ -78,6 +82,13 @@ class VoteRequest(StrictRequest):
     answer_in: AnswerIn = Field(
         None, description="Take a completion's query from this tag or fence and nowhere else."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shows_its_form(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and isinstance(given.get("items"), Mapping | str | None):
+            raise ValueError(f"`items` must be a list; {_ITEM_FORM}")
+        return given
 
     url_options = ("compare", "variants", "keep_distinct", "answer_in")
     model_config = ConfigDict(
@@ -108,7 +119,7 @@ class VoteGroup(BaseModel):
     best: int = Field(description="The member that wins if this group does.")
     row_count: int = Field(description="The rows that `best` returns.")
     kind: Literal["rows", "zero", "empty", "constant"] = Field(
-        description="`zero` is one row of 0, `empty` is no row or only NULL, and `constant` "
+        description="`zero` is one row of only 0, `empty` is no row or only NULL, and `constant` "
         "reads no table."
     )
 

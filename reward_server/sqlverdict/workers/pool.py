@@ -15,7 +15,7 @@ from sqlverdict.answer import OUT_OF_TIME, describe_gold_failure
 from sqlverdict.engines.limits import MEGABYTE, NO_ITEM, Limits, Phase
 from sqlverdict.engines.shortages import CURED_BY_RESTART, describe, shortage_of
 from sqlverdict.errors import ServiceError
-from sqlverdict.messages import Fault, Item, Operation, Options, Reply, Start, Turn
+from sqlverdict.messages import Death, Fault, Item, Operation, Options, Reply, Start, Turn
 from sqlverdict.verdict import Cause, Status
 from sqlverdict.workers.process import WorkerProcess, shared_file
 from sqlverdict.workers.scheduler import Entry, Job, Scheduler
@@ -221,7 +221,7 @@ class Pool:
         else:
             charged = job.withdraw(lambda index: index == culprit)
         for index in charged:
-            job.answer(index, Fault(verdict.value, detail, cause))
+            job.answer(index, Death(verdict.value, detail, cause))
 
     async def _watch(self) -> None:
         while True:

@@ -7,13 +7,13 @@ and one that kills its worker costs nobody else a vote. No row reaches this proc
 import asyncio
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, NamedTuple
 
 from sqlverdict import messages
 from sqlverdict.answer import printable
-from sqlverdict.messages import Ballot, Case, Fault, Rules, Task
-from sqlverdict.verdict import TASK_FAULTS, CompareMode, Status
+from sqlverdict.messages import Ballot, Case, Death, Fault, Rules, Task
+from sqlverdict.verdict import CompareMode, Status
 from sqlverdict.workers.pool import Pool
 
 Json = dict[str, Any]
@@ -24,10 +24,12 @@ Pair = tuple[str, str]
 _MOST_RIVALS = 16
 _MOST_ROUNDS_ON_VARIANTS = 16
 
-# Wrong queries arrive at these results in many ways, so agreeing on one is no evidence.
-_RANK = {"rows": 0, "zero": 1, "empty": 2, "constant": 3}
+# A group loses to any of a lower tier. Wrong queries find nothing in many different ways.
+_TIER = {"rows": 0, "zero": 0, "empty": 1, "constant": 2}
+# A wrong filter gives a count of 0, but that is also a fair answer to "how many".
+_WORTH_OF_A_ZERO = 0.5
 _WHY_IT_LOST = {
-    "zero": "return only 0",
+    "zero": "return only 0, for which a vote counts half",
     "empty": "return no rows or only NULL",
     "constant": "read no table",
 }
@@ -56,6 +58,8 @@ async def vote(
             poll: {pair: poll.case(pair, options) for pair in own} for poll, own in pairs.items()
         }
         said = await ask(messages.AGREE, options, chain(*(own.values() for own in cases.values())))
+        for poll, own in cases.items():
+            poll.note_faults(map(said.__getitem__, own.values()))
         return {
             poll: {pair for pair, case in own.items() if said[case] == messages.Agreed(True)}
             for poll, own in cases.items()
@@ -95,42 +99,47 @@ class _Poll:
         #: The queries with exactly the same result, by the one that is compared for them all.
         self._alike: dict[str, list[str]] = {}
         self._proxy: dict[str, str] = {}
-        self._rivals: dict[str, list[str]] = {}
+        #: For each of those, the stronger ones that there was no room to compare it with.
+        self._skipped: dict[str, set[str]] = {}
         self._matches: set[Pair] = set()
         #: For each query, the votes for its result on the real database.
         self._support: dict[str, int] = {}
         #: Groups that variants have yet to look at, and those that they have.
         self.unparted: list[list[str]] = []
         self._parted: list[list[str]] = []
-        self._fault = next(filter(_is_of_database, read), None)
+        self._fault: Fault | None = None
+        self.note_faults(read)
+
+    def note_faults(self, replies: Iterable[Any]) -> None:
+        """A database that failed some queries has decided the vote, so there is no winner."""
+        self._fault = self._fault or next(filter(_is_of_database, replies), None)
 
     def tasks(self) -> list[Task]:
         return [Task(self._db_id, (sql,)) for sql in self._copies]
 
     def collect(self, replies: dict[Task, Ballot | Fault]) -> None:
         own = [replies[task] for task in self.tasks()]
-        self._fault = self._fault or next(filter(_is_of_database, own), None)
+        self.note_faults(own)
         self._ballots = dict(zip(self._copies, map(_as_ballot, own), strict=True))
         ran = [sql for sql, ballot in self._ballots.items() if ballot.status == "ok"]
         by_digest: dict[bytes, list[str]] = {}
-        for sql in sorted([] if self._fault else ran, key=self._preference):
+        for sql in sorted(ran, key=self._preference):
             by_digest.setdefault(self._ballots[sql].digest, []).append(sql)
         self._alike = {same[0]: same for same in sorted(by_digest.values(), key=self._strength)}
         self._proxy = {sql: proxy for proxy, same in self._alike.items() for sql in same}
 
     def pairs_to_compare(self, *, loose: bool) -> Iterator[Pair]:
         """Each result with the stronger ones that it could match, or that could match it."""
-
-        def possible(one: str, other: str) -> list[Pair]:
-            both = (one, other), (other, one)
-            return [(a, b) for a, b in both if _may_match(ballots[a], ballots[b], loose)]
-
         proxies, ballots = list(self._alike), self._ballots
         for at, sql in enumerate(proxies):
-            near = filter(None, (possible(stronger, sql) for stronger in proxies[:at]))
-            found = list(chain(*islice(near, _MOST_RIVALS)))
-            self._rivals[sql] = [gold if gold != sql else other for gold, other in found]
-            yield from found
+            stronger, rivals = iter(proxies[:at]), 0
+            for other in stronger:
+                both = (other, sql), (sql, other)
+                pairs = [(a, b) for a, b in both if _may_match(ballots[a], ballots[b], loose)]
+                yield from pairs
+                if (rivals := rivals + bool(pairs)) == _MOST_RIVALS:
+                    break
+            self._skipped[sql] = set(stronger)
 
     def case(self, pair: Pair, rules: Rules) -> Case:
         gold, sql = pair
@@ -143,10 +152,7 @@ class _Poll:
         self._matches = matches
         groups: list[list[str]] = []
         for sql in self._alike:
-            rivals = self._rivals[sql]
-            friends = {one for one in rivals if {(one, sql), (sql, one)} & matches}
-            # A group may hold more results than one was compared with.
-            homes = (one for one in groups if friends.issuperset(one[:_MOST_RIVALS]))
+            homes = (group for group in groups if self._may_join(sql, group))
             if home := next(homes, None):
                 home.append(sql)
             else:
@@ -169,7 +175,7 @@ class _Poll:
                 self.unparted.append([sql for sql in rest if sql in differs])
 
     def result(self) -> Json:
-        ranked = sorted(self._parted + self.unparted, key=self._strength)
+        ranked = [] if self._fault else sorted(self._parted + self.unparted, key=self._strength)
         group_of = {sql: at for at, group in enumerate(ranked) for sql in group}
         groups = list(map(self._describe, ranked))
         candidates = []
@@ -202,7 +208,7 @@ class _Poll:
             why = ", ".join(f"{count} {status}" for status, count in counts) or "none was given"
             return "no_winner", f"no candidate ran: {why}"
         largest = max(groups, key=lambda group: group["votes"])
-        if largest is groups[0]:
+        if largest["votes"] == groups[0]["votes"]:
             return "ok", None
         why = _WHY_IT_LOST[largest["kind"]]
         return "ok", f"a group of {largest['votes']} was passed over: its queries {why}"
@@ -226,6 +232,10 @@ class _Poll:
             "kind": self._ballots[best].kind,
         }
 
+    def _may_join(self, sql: str, group: list[str]) -> bool:
+        compared = (one for one in group if one == group[0] or one not in self._skipped[sql])
+        return all((one, sql) in self._matches or (sql, one) in self._matches for one in compared)
+
     def _is_match(self, gold: str, sql: str) -> bool:
         gold, sql = self._proxy[gold], self._proxy[sql]
         return gold == sql or (gold, sql) in self._matches
@@ -237,8 +247,9 @@ class _Poll:
     def _votes(self, group: list[str]) -> int:
         return sum(map(self._copies.__getitem__, group))
 
-    def _rank(self, sql: str) -> int:
-        return _RANK[self._ballots[sql].kind]
+    def _rank(self, sql: str) -> tuple[int, bool]:
+        kind = self._ballots[sql].kind
+        return _TIER[kind], kind == "zero"
 
     def _preference(self, sql: str) -> tuple[object, ...]:
         """Among queries that agree. Like `_strength`, it ignores the order of the candidates."""
@@ -247,8 +258,9 @@ class _Poll:
     def _strength(self, group: list[str]) -> tuple[object, ...]:
         """The least is the best. The group is in order of preference."""
         first = group[0]
-        support = self._support.get(first, 0)
-        return self._rank(first), -self._votes(group), -support, len(first), first
+        tier, is_zero = self._rank(first)
+        weight = self._votes(group) * (_WORTH_OF_A_ZERO if is_zero else 1)
+        return tier, -weight, is_zero, -self._support.get(first, 0), len(first), first
 
 
 def _may_match(gold: Ballot, other: Ballot, loose: bool) -> bool:
@@ -266,7 +278,7 @@ def _may_match(gold: Ballot, other: Ballot, loose: bool) -> bool:
 
 
 def _is_of_database(reply: object) -> bool:
-    return isinstance(reply, Fault) and reply.status in TASK_FAULTS
+    return isinstance(reply, Fault) and not isinstance(reply, Death)
 
 
 def _as_ballot(reply: Any) -> Ballot:
