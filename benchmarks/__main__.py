@@ -18,6 +18,7 @@ from benchmarks import (
     soak,
     spider,
     variants,
+    voting,
 )
 from benchmarks.report import CheckFailedError
 
@@ -31,6 +32,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "audit": audit.run,
     "variant-rates": variants.rates,
     "variant-cost": variants.cost,
+    "voting": voting.run,
     "grpo-step": grpo_step.run,
     "memory": memory.run,
 }
