@@ -1,5 +1,6 @@
 import json
 import re
+import socket
 
 import pytest
 
@@ -22,7 +23,7 @@ def files(tmp_path):
 
 def test_score_prints_tables_and_writes_items(files, library, tmp_path):
     done = run_cli("score", *files, "--db", library, "--out", tmp_path / "items.jsonl")
-    rows = [line.split() for line in done.stdout.splitlines()]
+    rows = [line.split()[:5] for line in done.stdout.splitlines()]
     assert done.stdout.startswith("Execution accuracy (fair): 50.0% (1 of 2 scored; 3 tasks)")
     assert rows.index(["easy", "1", "1", "0", "0.0%"]) < rows.index(
         ["hard", "1", "1", "1", "100.0%"]
@@ -87,6 +88,15 @@ def test_score_bird_is_the_same_with_sorted_keys(shared, tmp_path):
     )
     assert plain == resorted
     assert (plain["scored"], plain["accuracy"] > 0.5) == (129, True)
+
+
+@pytest.mark.slow
+def test_a_fall_back_to_the_samples_is_said_aloud(files, library):
+    assert "sample database `shop`. For your own, give --db" in run_cli("audit", files[0]).stderr
+    assert "sample" not in run_cli("audit", files[0], "--db", library).stderr
+    with socket.create_server(("127.0.0.1", 0)) as taken:  # so that it ends at once
+        done = run_cli("serve", "--workers=1", "--port", taken.getsockname()[1])
+    assert "sample database `shop`. For your own, give --db" in done.stderr
 
 
 def test_audit_shows_examples(files, library):

@@ -70,7 +70,7 @@ def _print_headline(title: str, score: Score) -> None:
         [
             f"pass@{k}",
             *(
-                _cell(score[f"pass_at_k{s}"][k], score[f"pass_at_k_intervals{s}"][k])
+                describe_rate(score[f"pass_at_k{s}"][k], score[f"pass_at_k_intervals{s}"][k])
                 for s in ("", "_all")
             ),
         ]
@@ -78,7 +78,8 @@ def _print_headline(title: str, score: Score) -> None:
     ]
     if "vote_accuracy" in score:
         cells = (
-            _cell(score[f"vote_accuracy{s}"], score[f"vote_interval{s}"]) for s in ("", "_all")
+            describe_rate(score[f"vote_accuracy{s}"], score[f"vote_interval{s}"])
+            for s in ("", "_all")
         )
         rows.append(["after voting", *cells])
     print_result("")
@@ -87,8 +88,8 @@ def _print_headline(title: str, score: Score) -> None:
     print_table(headers[:shown], [row[:shown] for row in rows])
 
 
-def _cell(share: float, interval: list[float]) -> str:
-    return f"{percent(share)} ({describe_interval(interval)})"
+def describe_rate(share: float | None, interval: list[float] | None) -> str:
+    return "-" if share is None else f"{percent(share)} ({describe_interval(interval)})"
 
 
 def _print_groups(name: str, field: str, records: Records, *, any_left_out: bool) -> None:
@@ -141,10 +142,10 @@ def describe_task(record: Mapping[str, Any]) -> str:
 
 
 def print_answer(label: str, record: Mapping[str, Any]) -> None:
-    if answer := record.get("sql") or record.get("completion"):
-        print_result(f"  {label}: {one_line(str(answer))}")
+    answer = record.get("sql") or record.get("completion") or "(none)"
+    print_result(f"  {label}: {one_line(str(answer))}")
     if record.get("detail"):
-        print_result(f"  {record['status']}: {one_line(str(record['detail']))}")
+        print_result(f"    {record['status']}: {one_line(str(record['detail']))}")
 
 
 def one_line(text: str) -> str:

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from sqlverdict.cli.audit import audit
+from sqlverdict.cli.compare import compare as compare_files
 from sqlverdict.cli.options import (
     Compare,
     Databases,
@@ -124,7 +125,9 @@ def build_app(chosen: str | None = None) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    commands = {command.__name__: command for command in (serve, score, audit, variant)}
+    commands = {
+        command.__name__: command for command in (serve, score, compare_files, audit, variant)
+    }
     if chosen not in commands:
         commands |= {
             entry.name: entry.load() for entry in entry_points(group="sqlverdict.commands")

@@ -130,14 +130,14 @@ def check_task_output(out: Path | None, tasks_source: str, *inputs: Path) -> Non
 
 def check_submission(
     submission: Path | None,
-    format: SubmissionFormat | None,
+    submission_format: SubmissionFormat | None,
     out: Path | None,
     tasks_source: str,
     *inputs: Path,
 ) -> None:
     """As `check_task_output`, for `--submission` and `--submission-format`."""
     if submission is None:
-        if format:
+        if submission_format:
             raise InputError("--submission-format needs --submission FILE; add it")
         return
     check_output("--submission", submission, local_path(tasks_source), *inputs)

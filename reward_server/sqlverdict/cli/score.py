@@ -1,25 +1,35 @@
 """`sqlverdict score`."""
 
 import json
-from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from sqlverdict.cli import options
-from sqlverdict.cli.output import print_result, print_table, progress
+from sqlverdict.cli.figures import figures_json, print_figures
+from sqlverdict.cli.output import print_note, print_result, progress
+from sqlverdict.client.scorer import Scorer
 from sqlverdict.errors import InputError
-from sqlverdict.evaluation.metrics import Tally, tally, tally_by
-from sqlverdict.protocol import Result
-from sqlverdict.tasks.files import read_tasks, with_database, write_records
-from sqlverdict.tasks.predictions import read_predictions
+from sqlverdict.evaluation.record_file import RecordFile
+from sqlverdict.evaluation.records import (
+    LEFT_OUT,
+    TOO_LONG,
+    Record,
+    task_fields,
+    verdict_fields,
+)
+from sqlverdict.evaluation.submission import write_submission
+from sqlverdict.tasks.files import read_tasks, with_database
+from sqlverdict.tasks.predictions import Prediction, read_samples
 from sqlverdict.tasks.records import Task
-from sqlverdict.verdict import TASK_FAULTS, CompareMode
+from sqlverdict.verdict import CompareMode
 
 _ITEMS_A_STEP = 512
-_CAUSES_SHOWN = 5
-_EASIEST_FIRST = ("easy", "simple", "medium", "moderate", "hard", "challenging", "extra")
+
+#: A task with its position and its samples.
+_Answered = tuple[int, Task, list[Prediction]]
 
 
 def score(
@@ -28,8 +38,9 @@ def score(
         Path,
         typer.Argument(
             metavar="PREDICTIONS",
-            help="A query a line, in the tasks' order; BIRD's JSON; or JSONL with a sql, "
-            "prediction or completion field, paired by question_id, id or position.",
+            help="A query a line, in the tasks' order; BIRD's JSON; a batch API's output; or JSON, "
+            "JSONL, CSV, TSV or Parquet with a column of queries, completions or lists of "
+            "samples, paired by question_id, id or position.",
         ),
     ],
     db: options.Databases = None,
@@ -47,97 +58,86 @@ def score(
     as_json: options.AsJson = False,
     columns: options.Columns = None,
     answer_in: options.AnswerIn = None,
+    prediction_column: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The column of PREDICTIONS with the model's answers. a.b is a field of the "
+            "object in a.",
+        ),
+    ] = None,
+    examples: options.Examples = 1,
+    submission: options.Submission = None,
+    submission_format: options.SubmissionFormatOption = None,
 ) -> None:
     """Execution accuracy of a prediction file."""
-    options.check_task_output(out, tasks_file, predictions_file, *(db or []))
+    inputs = predictions_file, *(db or [])
+    options.check_task_output(out, tasks_file, *inputs)
+    options.check_submission(submission, submission_format, out, tasks_file, *inputs)
     tasks = read_tasks(tasks_file, options.parse_columns(columns), need_questions=False)
     published = compare in (CompareMode.BIRD, CompareMode.SPIDER)
-    results: list[Result] = []
-    with options.open_scorer(db, server) as scorer, progress("scoring", len(tasks)) as advance:
+    given = {"compare": compare.value, "variants": variants, "keep_distinct": keep_distinct}
+    rule = {name: value for name, value in given.items() if value}
+    with options.open_scorer(db, server) as scorer, RecordFile(out) as file:
         tasks = with_database(tasks, scorer.databases())
-        candidates = read_predictions(predictions_file, tasks, cut_at_tab=published)
-        if answer_in and not any("completion" in candidate for candidate in candidates):
+        samples = read_samples(
+            predictions_file, tasks, cut_at_tab=published, column=prediction_column
+        )
+        if answer_in and not any("completion" in one.candidate for some in samples for one in some):
             raise InputError(
                 f"--answer-in is for completions, and {predictions_file} holds only queries; "
-                "put the model's text in a `completion` field of a JSONL file"
+                "put the model's text in a `completion` field of a JSONL file, or name its column "
+                "with --prediction-column"
             )
-        items = [task.item(**candidate) for task, candidate in zip(tasks, candidates, strict=True)]
-        for start in range(0, len(items), _ITEMS_A_STEP):
-            some = items[start : start + _ITEMS_A_STEP]
-            results += scorer.reward(
-                some,
-                compare=compare,
-                keep_distinct=keep_distinct,
-                variants=variants,
-                answer_in=answer_in,
-            ).results
-            advance(len(some))
+        is_sampled = any(len(some) > 1 for some in samples)
+        with progress("scoring", len(tasks)) as advance:
+            for step in _steps(tasks, samples):
+                judged = _judge(scorer, step, rule | {"answer_in": answer_in}, vote=is_sampled)
+                file.add([record | rule for record in judged])
+                advance(len(step))
 
-    whole = tally(results)
-    by_database = tally_by(lambda task: task.db_id, tasks, results)
-    by_difficulty = tally_by(lambda task: task.difficulty, tasks, results)
-    levels = [name for name in (*_EASIEST_FIRST, *by_difficulty) if name in by_difficulty]
-    groups = {
-        "database": dict(sorted(by_database.items())),
-        "difficulty": {name: by_difficulty[name] for name in levels},
-    }
+    records = file.records
     if as_json:
-        by_group = {
-            f"by_{kind}": {name: part.as_json() for name, part in parts.items()}
-            for kind, parts in groups.items()
-        }
         settings = {"compare": compare, "variants": variants, "unchecked": 0}
-        print_result(json.dumps(settings | whole.as_json() | by_group, indent=2))
+        print_result(json.dumps(settings | figures_json(records), indent=2))
     else:
-        _print_tables(compare, whole, groups, results)
-    if out:
-        write_records(out, map(_item_record, range(len(tasks)), tasks, results))
-    if not whole.scored:
-        raise InputError(f"no task could be scored ({results[0].detail})")
+        print_figures(f"Execution accuracy ({compare})", records, examples)
+    if submission:
+        write_submission(submission, records, submission_format)
+        print_note(f"wrote {len(tasks):,} queries to {submission}")
+    if all(record["status"] in LEFT_OUT for record in records):
+        raise InputError(f"no task could be scored ({records[0]['detail']})")
 
 
-def _item_record(index: int, task: Task, result: Result) -> dict[str, Any]:
-    return {
-        "index": index,
-        "db_id": task.db_id,
-        "question": task.question,
-        "difficulty": task.difficulty,
-        **task.gold_field(),
-        **result.model_dump(exclude_unset=True),
-    }
+def _steps(tasks: Sequence[Task], samples: list[list[Prediction]]) -> Iterator[list[_Answered]]:
+    answered = list(zip(range(len(tasks)), tasks, samples, strict=True))
+    size = max(1, _ITEMS_A_STEP // max(map(len, samples)))
+    return (answered[start : start + size] for start in range(0, len(answered), size))
 
 
-def _print_tables(
-    compare: CompareMode, whole: Tally, groups: dict[str, dict[str, Tally]], results: list[Result]
-) -> None:
-    print_result(
-        f"Execution accuracy ({compare}): {_percent(whole)} "
-        f"({whole.matches:,} of {whole.scored:,} scored; {whole.total:,} tasks)\n"
-    )
-    print_table(
-        ["status", "items", "share"],
-        [(status, n, f"{n / whole.total:.1%}") for status, n in whole.statuses.most_common()],
-    )
-    for kind, parts in groups.items():
-        if parts:
-            print_result("")
-            print_table(
-                [kind, "tasks", "scored", "matches", "accuracy"],
-                [(name, p.total, p.scored, p.matches, _percent(p)) for name, p in parts.items()],
-            )
-    if whole.unchecked:
-        print_result(f"\nMatches that could not be checked on variants: {whole.unchecked:,}")
-        details = Counter(r.detail for r in results if r.is_unchecked)
-        for detail, count in details.most_common(_CAUSES_SHOWN):
-            print_result(f"  {count:,} {detail}")
-    causes = Counter((r.status, r.detail) for r in results if r.status in TASK_FAULTS)
-    if causes:
-        print_result(f"\nNot scored, and left out of the accuracy: {causes.total():,}")
-        for (status, detail), count in causes.most_common(_CAUSES_SHOWN):
-            print_result(f"  {count:,} {status}: {detail}")
-        if len(causes) > _CAUSES_SHOWN:
-            print_result(f"  and {len(causes) - _CAUSES_SHOWN:,} more causes; --out lists all")
+def _judge(
+    scorer: Scorer, step: list[_Answered], rule: dict[str, Any], *, vote: bool
+) -> Iterator[Record]:
+    items = [task.item(**one.candidate) for _, task, some in step for one in some]
+    results = iter(scorer.reward(items, explain=True, **rule).results)
+    ballots = [
+        {"db_id": task.db_id, "candidates": [one.candidate for one in some]}
+        for _, task, some in step
+    ]
+    votes = scorer.vote(ballots, **rule).results if vote else None
+    for at, (index, task, some) in enumerate(step):
+        for number, one in enumerate(some):
+            record = task_fields(index, task) | _answer_fields(one, verdict_fields(next(results)))
+            if votes:
+                record |= {"sample": number, "voted": number == votes[at].winner}
+            yield record
 
 
-def _percent(part: Tally) -> str:
-    return "-" if part.accuracy is None else f"{part.accuracy:.1%}"
+def _answer_fields(prediction: Prediction, verdict: Record) -> Record:
+    if prediction.too_long and verdict["status"] not in LEFT_OUT:
+        return {"status": TOO_LONG, "reward": 0.0, "sql": None, "detail": prediction.too_long}
+    ended = {} if prediction.cut_off is None else {"cut_off": prediction.cut_off}
+    if "completion" in prediction.candidate:
+        return verdict | prediction.candidate | ended
+    # On an unknown database the verdict has no query, and a submission still needs it.
+    return verdict | {"sql": verdict.get("sql") or prediction.text} | ended

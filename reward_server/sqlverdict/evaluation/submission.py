@@ -34,7 +34,9 @@ class SubmissionFormat(StrEnum):
 
 
 def write_submission(
-    path: Path, records: Iterable[Mapping[str, Any]], format: SubmissionFormat | str | None = None
+    path: Path,
+    records: Iterable[Mapping[str, Any]],
+    format: SubmissionFormat | str | None = None,  # noqa: A002
 ) -> None:
     """One query for each task: with samples, the vote's winner. By default `.json` is BIRD's."""
     answers = [

@@ -4,7 +4,7 @@ import csv
 import io
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN_LINES = 50
 _QUERY = re.compile(r"""(?:^|[,;\t|])["\s]*select\s.*\bfrom\b""", re.IGNORECASE)
+_OPENS_QUERY = re.compile(r"""(?:^|[,;\t|])["\s]*(?:select\b|```)""", re.IGNORECASE)
 # A spreadsheet would run such a cell as a formula, unless a tab stands before it.
 _FORMULA = re.compile(r"\t*[=+\-@](?![\d.]+$)")
 
@@ -51,6 +52,19 @@ def find_header(text: str, columns: Columns, *, fewest_known: int = 1) -> Header
             if len(fields) >= fewest_known and weight > most:
                 best, most = Header(number, delimiter), weight
     return best
+
+
+def header_with(text: str, is_known: Callable[[str], bool], fewest: int = 1) -> Header | None:
+    """Of the lines above any query, the one with the most known names, and then the most cells."""
+    found: dict[Header, tuple[int, int]] = {}
+    for number, line in enumerate(_first_lines(text), start=1):
+        if _QUERY.search(line) or _OPENS_QUERY.search(line):
+            break
+        for delimiter in _DELIMITERS:
+            cells = list(filter(None, (name.strip(' "') for name in _cells(line, delimiter))))
+            if (known := sum(map(is_known, cells))) >= fewest:
+                found[Header(number, delimiter)] = known, len(cells)
+    return max(found, key=found.__getitem__, default=None)
 
 
 def guess_header(text: str) -> Header:
