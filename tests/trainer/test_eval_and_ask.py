@@ -30,6 +30,7 @@ def test_eval_agrees_with_the_runs_own_figure(trained, command, tiny):
     assert result.returncode == 0, result.stderr
     summary = json.loads(folder.summary.read_text())
     expected = {**summary["scores"]["test"]["grpo"], "tasks": summary["tasks"]["test"]}
+    del expected["comparison"]  # with the model before it
     figures = json.loads(result.stdout)
     assert {key: figures[key] for key in expected} == expected
     assert (figures["compare"], figures["total"], figures["scored"]) == ("fair", 8, 5)
@@ -40,7 +41,7 @@ def test_eval_agrees_with_the_runs_own_figure(trained, command, tiny):
 
 def test_eval_defaults_to_the_samples(run, sample_server, capsys):
     evaluate(run, server=sample_server, max_tasks=3)
-    assert "Execution accuracy (fair): 0.0% (0 of 3 scored; 3 tasks)" in capsys.readouterr().out
+    assert "Execution accuracy (fair): 0.0% (0/3)" in capsys.readouterr().out
 
 
 def test_a_copied_model_is_asked_as_it_was_trained(

@@ -87,7 +87,7 @@ def test_every_task_has_a_record_and_a_place_in_the_figures(figures, tasks, tmp_
     ]
     assert (read(out)[0]["reasoning"], read(out)[1]["cut_off"]) == ("SELECT 1", True)
     first, second, *_ = text.splitlines()
-    assert "33.3% (1 of 3 scored; 5 tasks), 95% interval 6.1% to 79.2%" in first
+    assert "33.3% (1/3), 95% interval 6.1% to 79.2%" in first
     assert "over all 5 tasks 20.0%" in second
     assert "1 with a prompt too long" in second
 

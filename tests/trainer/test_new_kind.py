@@ -122,7 +122,7 @@ def test_it_trains_beside_the_others_and_is_reported(words, prepared, client, ca
     assert "reward, of course" in folder.report.read_text()
 
     eval_command(str(folder.path), "some.words")
-    assert "Accuracy: 100.0% (2 of 2 scored; 2 tasks)" in capsys.readouterr().out
+    assert "Accuracy: 100.0% (2/2)" in capsys.readouterr().out
     trained, model = saved_settings(str(folder.model)), Scripted(lambda prompt: "pots")
     assert trained.kinds == ["sql", "gsm8k", "mirror"]
     assert ask_generator(lambda: model, trained, KINDS["mirror"], Question("stop")).text == "POTS"

@@ -94,7 +94,9 @@ def test_eval_takes_the_runs_problems_or_tells_a_files_kind(solved, tiny, files,
     eval_command(str(solved.path), as_json=True)
     summary = summarise(solved)
     expected = {**summary["scores"]["test"]["grpo"], "tasks": summary["tasks"]["test"]}
-    assert json.loads(capsys.readouterr().out) == {**expected, "compare": None}
+    del expected["comparison"]  # with the model before it
+    figures = json.loads(capsys.readouterr().out)
+    assert {key: figures[key] for key in [*expected, "compare"]} == {**expected, "compare": None}
     eval_command(str(tiny / "model"), str(files / "problems.jsonl"), max_new_tokens=1)
     assert "Accuracy of the final number: 0.0% (0/2)" in capsys.readouterr().out
 
@@ -136,7 +138,7 @@ def test_a_mixed_run_reports_each_kind_apart(prepared, problem_keys, tiny, clien
         stage.run(folder, client)
     summary = summarise(folder)
     totals = {name: by_model["grpo"]["total"] for name, by_model in summary["scores"].items()}
-    assert totals == {"test": 7, "test/sql": 5, "test/gsm8k": 2}
+    assert totals == {"test": 10, "test/sql": 8, "test/gsm8k": 2}
     assert list(summary["accuracy"]) == ["base", "sft", "grpo"]
     step = read_jsonl(folder.metrics)[-1]
     assert (step["sql/no_sql"], step["rewards/sql/mean"]) == (1, pytest.approx(-0.2))
@@ -202,7 +204,7 @@ def test_a_run_folder_without_the_newer_columns_still_trains(prepared, client):
     for stage in (sft, grpo, evaluate):
         stage.run(folder, client)
     assert read_jsonl(folder.metrics)[-1]["rewards/soft_length/mean"] == pytest.approx(0.1)
-    assert summarise(folder)["scores"]["test"]["grpo"]["total"] == 5
+    assert summarise(folder)["scores"]["test"]["grpo"]["scored"] == 5
 
 
 def test_a_mixed_folder_that_stores_no_kinds_is_judged_by_its_columns(
@@ -222,5 +224,6 @@ def test_a_mixed_folder_that_stores_no_kinds_is_judged_by_its_columns(
         records = read_jsonl(path := folder.predictions(model, "test"))
         write_jsonl(path, [{k: v for k, v in one.items() if k != "kind"} for one in records])
     scores = {name: by_model["sft"] for name, by_model in summarise(folder)["scores"].items()}
-    assert scores["test/sql"]["statuses"] == {"no_sql": 4, "match": 1}
+    left_out = {"gold_error": 1, "too_long": 1, "unknown_db": 1}
+    assert scores["test/sql"]["statuses"] == {"no_sql": 4, "match": 1, **left_out}
     assert scores["test/gsm8k"]["statuses"] == {"match": 1, "no_answer": 1}
