@@ -5,6 +5,7 @@ import json
 import tomli_w
 
 from sqlverdict_train.config import Recipe
+from sqlverdict_train.run_folder.integrity import summarise
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
 from sqlverdict_train.run_folder.storage import write_json
 
@@ -43,3 +44,22 @@ def finish(folder):
     write_json(
         folder.summary, {"accuracy": accuracy, "compare": "fair", "scores": {"test": scores}}
     )
+
+
+def answers(*verdicts):
+    """A held-out record for each verdict, which is a status or some of the record's fields."""
+    return [
+        {"kind": "sql", "index": at, "id": f"q{at}", "db_id": "shop", "question": f"Question {at}?"}
+        | {"completion": f"SELECT {at}", "cut_off": False, "cause": None, "detail": None}
+        | ({"status": verdict} if isinstance(verdict, str) else verdict)
+        for at, verdict in enumerate(verdicts)
+    ]
+
+
+def evaluated(folder, counts=None, **by_model):
+    """As the last stage and the supervisor leave the run."""
+    for model, records in by_model.items():
+        write_lines(folder.predictions(model, "test"), records)
+    write_json(folder.task_counts, {"test": counts or {}})
+    write_json(folder.summary, summarise(folder))
+    return folder

@@ -12,10 +12,10 @@ import pytest
 
 from sqlverdict import Status
 from sqlverdict_train.reports import describe_stage, page, write_report
-from sqlverdict_train.reports.charts import STATUS_COLOURS, is_reported, stage_charts, time_use
+from sqlverdict_train.reports.charts import STATUS_COLOURS, is_reported, stage_charts
 from sqlverdict_train.reports.page import MOST_POINTS, thin
 from sqlverdict_train.reports.run_report import RunReport
-from tests.trainer.report_runs import TIME, finish, make_run, steps, write_lines
+from tests.trainer.report_runs import TIME, answers, evaluated, finish, make_run, steps, write_lines
 
 AWKWARD = '</pre><script>alert(1)</script><img src="x.png"> $\\nope{$ {{ 7*7 }} &amp; 有多少客户？'
 
@@ -77,7 +77,16 @@ def test_a_finished_run(tmp_path, opened):
     tab = opened(folder)
 
     assert tab.inner_text("#state") == "The run is finished."
-    assert rows_of(tab, "#accuracy")[-1] == ["grpo", "75.0%", "(6/8)"]
+    assert rows_of(tab, "#accuracy")[-1] == [
+        "grpo",
+        "75.0%",
+        "(6/8)",
+        "40.9%",
+        "to",
+        "92.9%",
+        "-",
+        "-",
+    ]
     drawn = tab.eval_on_selector_all(
         "#grpo img", "all => all.filter(one => one.naturalWidth).map(one => one.alt)"
     )
@@ -91,12 +100,14 @@ def test_a_finished_run(tmp_path, opened):
     ]
     assert "Last: 50.0% at step 8. Best: 75.0% at step 4." in tab.inner_text("#grpo")
     assert tab.locator("#grpo .key").all_inner_texts() == ["match", "error"]
-    assert rows_of(tab, "#grpo .time") == [
-        ["rollout", "18.00", "s", "50.0%"],
-        ["update", "9.00", "s", "25.0%"],
-        ["other", "9.00", "s", "25.0%"],
+    assert list(map(" ".join, rows_of(tab, "#time"))) == [
+        "The whole run 42.0 s 100.0%",
+        *("SFT 6.0 s 14.3%", "steps 6.0 s 14.3%"),
+        *("GRPO 36.0 s 85.7%", "rollouts 18.0 s 42.9%", "updates 9.0 s 21.4%"),
+        "batching, hooks and logging 9.0 s 21.4%",
     ]
-    training, held_out = (" ".join(t.split()) for t in tab.locator("article").all_inner_texts())
+    shown = tab.locator("#samples article").all_inner_texts()
+    training, held_out = (" ".join(text.split()) for text in shown)
     assert "error reward 0 SELECT 1 no such table match reward 1 SELECT 1" in training
     assert held_out == (
         "How many? gold SELECT 2 base no_sql reward 0 from base grpo match reward 1 from grpo"
@@ -125,6 +136,50 @@ def test_a_failed_run_whose_text_stays_text(tmp_path, opened):
     assert tab.inner_text(".completion") == f"{AWKWARD}\\x00\\ud800"
     for place in ("header", "#warnings", ".key", ".time", ".question", ".verdict", ".detail"):
         assert AWKWARD in tab.locator(place).first.inner_text()
+
+
+@pytest.mark.slow
+def test_failures_and_changes_are_shown_with_examples_that_stay_text(tmp_path, opened):
+    odd = dict.fromkeys(("id", "db_id", "difficulty", "question", "completion"), AWKWARD)
+    wrong = {"status": "mismatch", "cause": "row_order", "detail": AWKWARD}
+    cut = {"status": "no_sql", "cut_off": True, "completion": "Let me think"}
+    unasked = {"status": "too_long", "completion": None}
+    before = answers(odd | {"status": "match"}, cut, cut, unasked)
+    after = answers(odd | wrong, "match", "match", unasked)
+    tab = opened(evaluated(make_run(tmp_path), base=before, sft=before, grpo=after))
+
+    assert rows_of(tab, ".causes") == [
+        ["failure", "base", "sft", "grpo"],
+        ["wrong", "order", "0", "0", "1"],
+        ["prompt", "too", "long", "1", "1", "1"],
+        ["cut", "off", "2", "2", "0"],
+    ]
+    assert "It fixed 2 and broke 1 of 4 tasks" in tab.inner_text(".changes")
+    while (closed := tab.locator("details:not([open]) > summary")).count():
+        closed.first.click()
+    assert tab.locator(".fixed .question").all_inner_texts() == ["Question 1?", "Question 2?"]
+    assert "Tasks: q1, q2." in tab.inner_text(".cut-off")
+    assert "The model was not asked." in tab.inner_text(".left-out")
+    assert tab.locator(".groups summary").all_inner_texts() == ["By database", "By difficulty"]
+    for place in (".broken .question", ".broken .task", ".broken .detail", ".groups", ".model"):
+        assert AWKWARD in tab.locator(place).first.inner_text()
+    assert tab.locator("script, img").count() == 0
+    tab.set_viewport_size({"width": 360, "height": 700})
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_validation_has_its_interval_even_from_an_earlier_release(tmp_path):
+    recorded = {"accuracy": 0.5, "accuracy_all": 0.4, "interval_low": 0.15, "interval_high": 0.85}
+    by_step = {1: {"accuracy": 0.75}, 2: recorded}
+    rows = steps("sft", 2, lambda at: {f"validation/{k}": v for k, v in by_step[at].items()})
+    run = RunReport(make_run(tmp_path, rows), wanted=is_reported)
+    counts = {"read": 5, "findings": {}, "too_long": 1, "used": 4}
+    found = {c.title: c for c in stage_charts("sft", run.histories["sft"], run.recipe, counts)}
+    assert found["Validation accuracy"].note == (
+        "Last: 50.0% at step 2 (95% interval 15.0% to 85.0%; 40.0% over all tasks). "
+        "Best: 75.0% at step 1 (95% interval 30.1% to 95.4%). Left out of accuracy, and counted "
+        "as wrong under all tasks: 1 with a prompt too long for the model."
+    )
 
 
 def test_a_run_that_has_only_its_marker(tmp_path, opened):
@@ -200,12 +255,6 @@ def test_every_status_has_a_colour_of_its_own():
     assert len({STATUS_COLOURS[status] for status in Status}) == len(Status)
 
 
-def test_a_line_for_several_steps_counts_for_each(tmp_path):
-    rows = steps("sft", 10, lambda step: {"time/step": 3, "time/update": 2})[4::5]
-    history = RunReport(make_run(tmp_path, rows), wanted=is_reported).histories["sft"]
-    assert [(s.name, s.seconds) for s in time_use(history)] == [("update", 20), ("other", 10)]
-
-
 def test_thinning_keeps_a_spike():
     values = np.ones(100_000)
     values[[777, 99_999]] = 50, -9
@@ -265,7 +314,6 @@ def test_the_report_reads_what_a_real_run_writes(trained, tmp_path):
     drawn = {title for title, chart in charts(folder).items() if chart.curves}
     assert drawn >= {"Mean reward", "Mix of SQL statuses", "Loss", "Entropy", "Learning rate"}
     run = RunReport(folder, wanted=is_reported)
-    assert {one.name for one in time_use(run.histories["grpo"])} >= {"rollout", "reward", "update"}
     page.write_page(run, tmp_path / "page.html")
     text = (tmp_path / "page.html").read_text()
     assert ("How many" in text, "None recorded" in text) == (True, False)

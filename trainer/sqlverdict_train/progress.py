@@ -7,9 +7,10 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from enum import StrEnum
 from pathlib import Path
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,44 @@ _SECONDS_BETWEEN_SIGNS = 0.1
 #: Names the file that a stage touches as it advances. It writes to it once its work is done.
 PROGRESS_FILE = "SQLVERDICT_PROGRESS_FILE"
 _last_sign = float("-inf")
+
+_part_listeners: list[Callable[[str, int], None]] = []
+
+
+class Part(StrEnum):
+    """What a run spends its time on. Evaluation has a part for each model and set besides."""
+
+    START_UP = "start_up"
+    SERVER = "server"
+    RETRY = "retry"
+    SUMMARY = "summary"
+    REPORT = "report"
+    VLLM = "vllm"
+    IMPORTS = "imports"
+    CHECKS = "checks"
+    TASKS = "tasks"
+    SET_UP = "set_up"
+    LOADING = "loading"
+    STEPS = "steps"
+    SAVING = "saving"
+    EXIT = "exit"
+    #: All that an earlier release's log cannot tell apart.
+    LOGGED = "logged"
+
+
+def begin(part: str, step: int = 0) -> None:
+    """Say what the run's time goes to from now on. Training steps follow the checkpoint `step`."""
+    for listener in _part_listeners:
+        listener(part, step)
+
+
+@contextmanager
+def parts_sent_to(listener: Callable[[str, int], None]) -> Iterator[None]:
+    _part_listeners.append(listener)
+    try:
+        yield
+    finally:
+        _part_listeners.remove(listener)
 
 
 def advanced() -> None:

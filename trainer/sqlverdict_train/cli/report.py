@@ -8,11 +8,13 @@ from typing import Annotated
 import typer
 
 from sqlverdict.cli.options import AsJson
-from sqlverdict.cli.output import print_note, print_result, print_table
+from sqlverdict.cli.output import print_note, print_result
 from sqlverdict.errors import InputError
+from sqlverdict_train.cli.figures import print_held_out, print_wrapped
 from sqlverdict_train.reports import MissingLibraryError, save_page
 from sqlverdict_train.reports.charts import is_reported
 from sqlverdict_train.reports.run_report import RunReport, check_run_folder
+from sqlverdict_train.reports.statistics import describe_duration
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.storage import file_errors_explained
 
@@ -38,7 +40,7 @@ def report(
 ) -> None:
     """Print a run's statistics, and write its report.
 
-    report.html has the curves, the timing and sample completions.
+    report.html has the failures, the curves, the timing and sample completions.
     """
     windows = {"sft": _window("sft", sft_window), "grpo": _window("grpo", grpo_window)}
     if out and not html:
@@ -77,9 +79,17 @@ def _print_statistics(run: RunReport) -> None:
         print_result(f"{run.state.error_label}: {run.state.error}")
     for line in [run.statistics(s).describe() for s in run.histories] or ["No step is recorded."]:
         print_result(line)
-    headers, rows = run.accuracy_table()
-    if rows:
-        print_table(headers, rows, title="Held-out accuracy")
+    if (time := run.time_use()).seconds:
+        stages = (f"{name} {describe_duration(seconds)}" for name, seconds, _ in time.rows())
+        lost = f" Of this, {describe_duration(time.lost)} was lost, or done again." * bool(
+            time.lost
+        )
+        print_wrapped(
+            f"Time: {describe_duration(time.total)}. {'; '.join(stages)}.{lost} {time.note}"
+        )
+    if run.held_out:
+        print_result("")
+        print_held_out("Held-out accuracy", run.held_out, with_failures=True)
 
 
 def _write_page(run: RunReport, out: Path | None) -> None:

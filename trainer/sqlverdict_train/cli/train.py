@@ -1,16 +1,22 @@
 """`sqlverdict train`."""
 
+import time
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sqlverdict.cli.output import print_result, print_table
-from sqlverdict.evaluation.accuracy import describe_accuracy
+from sqlverdict.cli.output import print_result
+from sqlverdict_train.cli.figures import print_held_out
 from sqlverdict_train.cli.startup import ServerOption, training_session
 from sqlverdict_train.config.loading import bundled_names, load_recipe
 from sqlverdict_train.kinds.sets import needs_server
+from sqlverdict_train.reports.run_report import RunReport
 from sqlverdict_train.run_folder.layout import RunFolder
+
+# Python's start and the imports so far are work on the CPU. The system's time of the process's
+# start would include all that a shell did before it became this command.
+_STARTED = time.monotonic() - time.process_time()
 
 
 def train(
@@ -55,11 +61,6 @@ def train(
             print_result(describe_run(resolved, out, server, fresh=fresh))
             check_run(resolved, out, server, fresh=fresh)
             return
-        summary = run_recipe(resolved, out, server, fresh=fresh)
-    scores = summary["scores"]
-    rows = [
-        [model, *(describe_accuracy(by_model[model]) for by_model in scores.values())]
-        for model in summary["accuracy"]
-    ]
+        summary = run_recipe(resolved, out, server, fresh=fresh, started=_STARTED)
     title = f"Execution accuracy ({summary['compare']})" if needs_server(resolved) else "Accuracy"
-    print_table(["model", *scores], rows, title=title)
+    print_held_out(title, RunReport(RunFolder(out)).held_out)

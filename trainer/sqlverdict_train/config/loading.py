@@ -110,6 +110,11 @@ def from_saved_tables(tables: dict[str, Any]) -> Recipe:
     return Recipe.model_validate(_map_sources(tables, lambda name: paths.get(name, name)))
 
 
+def is_bundled(source: str) -> bool:
+    """Whether the tasks come with sqlverdict."""
+    return source.startswith(SAMPLES) or source in _bundled_files().values()
+
+
 def bundled_counterpart(path: Path) -> Path | None:
     """Our file of that name, if `path` is where another installation would keep it."""
     is_alike = path.parts[-3:-1] == _BUNDLED.parts[-2:]

@@ -1,15 +1,24 @@
-"""Which charts a run gets, the reason for each that is missing, and where the time went."""
+"""Which charts a run gets, and the reason for each that is missing."""
 
 import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from sqlverdict.evaluation.accuracy import describe_interval
+from sqlverdict.evaluation.intervals import Interval, wilson
 from sqlverdict.verdict import Status
 from sqlverdict_train.config import Stage
+from sqlverdict_train.reports.held_out import describe_left_out
 from sqlverdict_train.reports.reading import History, Record, Series, number, table
-from sqlverdict_train.reports.statistics import NEEDED, WHOLE_STEP, steps_covered
-from sqlverdict_train.run_folder.metrics import UNCHECKED_COUNT
+from sqlverdict_train.reports.statistics import is_needed
+from sqlverdict_train.run_folder.figures import left_out_of
+from sqlverdict_train.run_folder.metrics import (
+    UNCHECKED_COUNT,
+    VALIDATION_ACCURACY,
+    VALIDATION_ALL,
+    VALIDATION_INTERVAL,
+)
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#666666", "#b8a900")
@@ -27,7 +36,7 @@ STATUS_COLOURS = {
 }
 
 _PART = re.compile(r"rewards/(.+)/mean", re.DOTALL)
-_VALIDATION = "validation/accuracy"
+_VALIDATION = VALIDATION_ACCURACY
 _RETRIEVAL, _CHANCE = "mi/retrieval_accuracy", "mi/chance"
 _KEPT = "filter/kept"
 _TITLES = {
@@ -44,7 +53,7 @@ _TITLES = {
     _RETRIEVAL: "Prompt retrieval accuracy",
     _KEPT: "Groups kept by the filter",
 }
-_NAMES = {*_TITLES, *NEEDED, _CHANCE}
+_NAMES = {*_TITLES, _CHANCE, VALIDATION_ALL, *VALIDATION_INTERVAL}
 _SHARES = {_VALIDATION, "frac_reward_zero_std", _RETRIEVAL, _KEPT}
 #: The charts whose absence is explained. The others appear when they have numbers.
 _EXPECTED = {
@@ -52,17 +61,14 @@ _EXPECTED = {
     "grpo": {"reward", "loss", "entropy", "kl", _VALIDATION},
 }
 
-_PREFIX = "time/"
-_OTHER = "other"
-#: In this order, so that a segment has one colour in every stage.
-_SEGMENTS = ("update", "rollout", "reward", "evaluation", "checkpoint", "mutual_information")
-
 
 @dataclass(frozen=True)
 class Curve:
     name: str
     colour: str
     values: Series
+    #: By step, where the values are accuracies.
+    intervals: dict[int, Interval] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -76,12 +82,18 @@ class Chart:
 
 
 def is_reported(name: str) -> bool:
-    return name in _NAMES or name.startswith(("sql/", _PREFIX)) or bool(_PART.fullmatch(name))
+    return (
+        name in _NAMES or is_needed(name) or name.startswith("sql/") or bool(_PART.fullmatch(name))
+    )
 
 
-def stage_charts(stage: Stage, history: History, recipe: Record) -> Iterator[Chart]:
+def stage_charts(
+    stage: Stage, history: History, recipe: Record, validation_counts: Record | None = None
+) -> Iterator[Chart]:
     for name, title in _TITLES.items():
-        if values := history.numbers(name):
+        if name == _VALIDATION and history.numbers(name):
+            yield _validation(history, validation_counts or {})
+        elif values := history.numbers(name):
             is_share = name in _SHARES and all(0 <= value <= 1 for value in values.values())
             curves = [Curve("measured", COLOURS[0], values)]
             if name == _RETRIEVAL and (chance := history.numbers(_CHANCE)):
@@ -95,6 +107,35 @@ def stage_charts(stage: Stage, history: History, recipe: Record) -> Iterator[Cha
                 yield _unchecked(counts)
             if len(parts := _reward_parts(history)) > 1:
                 yield Chart("Each reward, before weighting", parts)
+
+
+def _validation(history: History, counts: Record) -> Chart:
+    values, over_all = history.numbers(_VALIDATION), history.numbers(VALIDATION_ALL)
+    lows, highs = map(history.numbers, VALIDATION_INTERVAL)
+    intervals = {step: (lows[step], highs[step]) for step in lows.keys() & highs.keys()}
+    # An earlier release logged the accuracy alone, of the tasks that it counts as used.
+    if (used := number(counts.get("used"))) > 0:
+        for step in values.keys() - intervals.keys():
+            if 0 <= (right := values[step] * used) <= used and math.isclose(right, round(right)):
+                intervals[step] = wilson(round(right), used)
+
+    def at(step: int) -> str:
+        figures = (
+            [f"95% interval {describe_interval(intervals[step])}"] if step in intervals else []
+        )
+        if over_all.get(step, values[step]) != values[step]:
+            figures.append(f"{over_all[step]:.1%} over all tasks")
+        beside = f" ({'; '.join(figures)})" if figures else ""
+        return f"{values[step]:.1%} at step {step}{beside}"
+
+    note = f"Last: {at(max(values))}. Best: {at(max(values, key=values.__getitem__))}."
+    if left_out := left_out_of(counts):
+        note += f" {describe_left_out(left_out)}"
+    curves = [Curve("accuracy", COLOURS[0], values, intervals)]
+    if any(values.get(step) != share for step, share in over_all.items()):
+        curves.append(Curve("over all tasks", COLOURS[1], over_all))
+    is_share = all(0 <= value <= 1 for value in values.values())
+    return Chart(_TITLES[_VALIDATION], curves, note, is_share)
 
 
 def _reward_parts(history: History) -> list[Curve]:
@@ -126,8 +167,6 @@ def _remark(name: str, history: History, values: Series, is_share: bool) -> str:
         return f"{values[step]:{'.1%' if is_share else '.4g'}} at step {step}"
 
     remark = f"Last: {at(max(values))}."
-    if name == _VALIDATION:
-        return f"{remark} Best: {at(max(values, key=values.__getitem__))}."
     # A step that the filter emptied has no entropy or KL, and nothing is wrong with it.
     kept = history.numbers(_KEPT)
     nulls = (step for step, value in history.series(name).items() if math.isnan(value))
@@ -154,37 +193,3 @@ def _why_missing(name: str, stage: Stage, history: History, recipe: Record) -> s
     if name == "kl" and not recipe:
         return "Not recorded: it is computed only when grpo.beta is above 0."
     return f"Not recorded: metrics.jsonl has no {name} for this stage."
-
-
-@dataclass(frozen=True)
-class Segment:
-    name: str
-    seconds: float
-    share: float
-    colour: str
-
-
-def time_use(history: History) -> list[Segment]:
-    """The longest first. What no segment accounts for is `other`."""
-    covered = steps_covered(history)
-
-    def total(name: str) -> float:
-        return sum(mean * covered.get(step, 1) for step, mean in history.numbers(name).items())
-
-    timed = (name for name in history.columns if name.startswith(_PREFIX) and name != WHOLE_STEP)
-    totals = {name.removeprefix(_PREFIX): total(name) for name in timed}
-    if not totals:
-        return []
-    rest = total(WHOLE_STEP) - sum(totals.values())
-    totals[_OTHER] = totals.get(_OTHER, 0.0) + max(rest, 0.0)
-    spent = {name: seconds for name, seconds in totals.items() if seconds > 0}
-    order = list(dict.fromkeys([*_SEGMENTS, *spent]))
-    return [
-        Segment(
-            name.replace("_", " "),
-            seconds,
-            seconds / sum(spent.values()),
-            "#cccccc" if name == _OTHER else COLOURS[order.index(name) % len(COLOURS)],
-        )
-        for name, seconds in sorted(spent.items(), key=lambda pair: -pair[1])
-    ]

@@ -5,7 +5,7 @@ import errno
 import io
 import re
 import secrets
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +18,13 @@ from numpy.typing import NDArray
 
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict.files import atomic_write, make_folder
-from sqlverdict_train.reports.charts import STATUS_COLOURS, Chart, Curve, stage_charts, time_use
+from sqlverdict_train.progress import Part, begin
+from sqlverdict_train.reports import samples
+from sqlverdict_train.reports.charts import STATUS_COLOURS, Chart, Curve, stage_charts
 from sqlverdict_train.reports.reading import table
 from sqlverdict_train.reports.run_report import RunReport
-from sqlverdict_train.reports.samples import held_out_samples, training_samples
-from sqlverdict_train.reports.statistics import describe_seconds
+from sqlverdict_train.reports.statistics import describe_duration
+from sqlverdict_train.reports.time_use import TimeUse
 
 _MOST_CHARACTERS = 3000
 # Control characters, lone surrogates, and the marks that reorder the text around them.
@@ -71,13 +73,21 @@ def _render(run: RunReport) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"text": _text, "duration": _duration, "draw": draw}
+    templates.filters |= {"text": _text, "duration": describe_duration, "draw": draw}
+
+    def time_use() -> TimeUse:
+        """Called once the charts are drawn, so that a run's own report counts them."""
+        begin(Part.REPORT)
+        return run.time_use()
+
+    run.time_use()  # For any problem with its file, which the page names at its top.
     stages = [
         {
             "name": stage,
             "statistics": run.statistics(stage),
-            "charts": stage_charts(stage, history, run.recipe),
-            "time": time_use(history),
+            "charts": stage_charts(
+                stage, history, run.recipe, table(run.task_counts, "validation")
+            ),
         }
         for stage, history in run.histories.items()
     ]
@@ -87,11 +97,12 @@ def _render(run: RunReport) -> str:
         written=datetime.now(UTC),
         state=run.state,
         stages=stages,
-        accuracy=run.accuracy_table(),
+        held_out=run.held_out,
+        time_use=time_use,
+        samples=samples,
         overlap=run.describe_overlap(),
         compare=run.summary.get("compare"),
-        training_samples=training_samples(run.reader, run.folder),
-        held_out_samples=held_out_samples(run.reader, run.folder),
+        training_samples=samples.training_samples(run.reader, run.folder),
         problems=run.reader.problems,
         status_colours=STATUS_COLOURS,
         most_points=MOST_POINTS,
@@ -105,12 +116,6 @@ def _text(value: object) -> str:
         half = _MOST_CHARACTERS // 2
         text = f"{text[:half]}\n[{extra:,} characters left out]\n{text[-half:]}"
     return _UNSHOWABLE.sub(lambda found: ascii(found[0])[1:-1], text)
-
-
-def _duration(seconds: float) -> str:
-    if not 60 <= seconds < timedelta.max.total_seconds():
-        return describe_seconds(seconds)
-    return str(timedelta(seconds=round(seconds)))
 
 
 def draw(chart: Chart, last_step: int) -> str:
@@ -145,6 +150,11 @@ def _line(axes: Axes, curve: Curve, *, with_band: bool) -> None:
     means, lows, highs = thin(np.fromiter(curve.values.values(), float))
     if with_band and len(curve.values) > MOST_POINTS:
         axes.fill_between(steps, lows, highs, color=curve.colour, alpha=0.25, linewidth=0.8)
+    if curve.intervals:
+        at = sorted(curve.intervals)
+        ends = zip(*map(curve.intervals.__getitem__, at), strict=True)
+        bars = (thin(np.array(column, float))[0] for column in (at, *ends))
+        axes.vlines(*bars, color=curve.colour, alpha=0.35, linewidth=2)
     marker = "o" if len(steps) <= _MOST_MARKERS else ""
     axes.plot(
         steps, means, color=curve.colour, linewidth=1.3, marker=marker, markersize=3, clip_on=False

@@ -11,14 +11,17 @@ from typing import get_args
 from pydantic import ValidationError
 
 from sqlverdict.errors import InputError
-from sqlverdict.evaluation.accuracy import describe_accuracy
 from sqlverdict_train.config import Stage
 from sqlverdict_train.config.sections import ReportSettings
+from sqlverdict_train.reports.held_out import HeldOutSet, read_held_out
 from sqlverdict_train.reports.reading import History, Reader, Record, number, read_histories, table
-from sqlverdict_train.reports.statistics import NEEDED, StageStatistics, stage_statistics
+from sqlverdict_train.reports.statistics import StageStatistics, is_needed, stage_statistics
+from sqlverdict_train.reports.time_use import TimeUse, time_use
+from sqlverdict_train.run_folder.figures import beside_accuracy
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
 from sqlverdict_train.run_folder.overlap import Overlap, describe_overlap
 from sqlverdict_train.run_folder.state import StateName, saved_state
+from sqlverdict_train.run_folder.times import read_spans
 
 _LAST_LINES = 40
 _MEANINGS = {
@@ -65,7 +68,7 @@ class RunReport:
         self,
         folder: RunFolder,
         windows: Mapping[str, list[int] | None] | None = None,
-        wanted: Callable[[str], bool] = NEEDED.__contains__,
+        wanted: Callable[[str], bool] = is_needed,
     ) -> None:
         self.folder = folder
         self.reader = Reader()
@@ -128,19 +131,25 @@ class RunReport:
         window = self._windows.get(stage) or getattr(self._settings, f"{stage}_window")
         return stage_statistics(stage, self.histories.get(stage, History()), window)
 
-    def accuracy_table(self) -> tuple[list[str], list[list[str]]]:
-        """Headers, and a row per model. No rows until the run is finished."""
-        scores = table(self.summary, "scores") or {
-            "test": {model: {"accuracy": share} for model, share in self._accuracy().items()}
-        }
-        models = dict.fromkeys(model for name in scores for model in table(scores, name))
-        rows = [
-            [model, *(_describe_score(table(scores, name, model)) for name in scores)]
-            for model in models
-        ]
-        return ["model", *scores], rows
+    @cached_property
+    def task_counts(self) -> Record:
+        return self.reader.json(self.folder.task_counts) or table(self.summary, "tasks")
+
+    @cached_property
+    def held_out(self) -> list[HeldOutSet]:
+        """Until the run is finished, only of the models that have been evaluated."""
+        return read_held_out(self.reader, self.folder, self.summary, self.task_counts)
+
+    def time_use(self) -> TimeUse:
+        """As of now."""
+        problems: list[str] = []
+        spans = read_spans(self.folder, problems)
+        self.reader.problems += [one for one in problems if one not in self.reader.problems]
+        return time_use(spans, self.histories)
 
     def as_json(self) -> Record:
+        scores = {one.name: one.scores for one in self.held_out}
+        beside = beside_accuracy(scores.get("test", {}) if self._accuracy() else {})
         return {
             "state": self.state.name,
             "stage": self.state.stage,
@@ -149,6 +158,9 @@ class RunReport:
             "warnings": self.state.warnings,
             "stages": {stage: self.statistics(stage).as_json() for stage in self.histories},
             "accuracy": self._accuracy() or None,
+            **{key: by_model or None for key, by_model in beside.items()},
+            "scores": scores,
+            "time": self.time_use().as_json(),
             "overlap": Counter(task.set for task in self.overlap),
             "problems": self.reader.problems,
         }
@@ -166,14 +178,6 @@ class RunReport:
                 f"used the default windows: [report] in {self.folder.config} is not valid"
             )
             return ReportSettings()
-
-
-def _describe_score(score: Record) -> str:
-    if not number(score.get("accuracy")) >= 0:
-        return "nothing scored"
-    if {"matches", "scored"} <= score.keys():
-        return describe_accuracy(score)
-    return f"{score['accuracy']:.1%}"
 
 
 def _last_written(folder: RunFolder) -> datetime | None:

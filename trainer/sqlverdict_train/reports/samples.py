@@ -2,27 +2,32 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, islice, zip_longest
+from typing import Any
 
+from sqlverdict.evaluation.paired import Pair
 from sqlverdict_train.kinds import KINDS, kind_of
+from sqlverdict_train.reports.held_out import HeldOutSet
 from sqlverdict_train.reports.reading import Reader, Record, number
 from sqlverdict_train.run_folder.layout import RunFolder
 
 _STEPS_SHOWN = 4
 _STEPS_HELD = 64
 _PER_GROUP = 6
-_MODELS = ("base", "sft", "grpo")
+_LABELS = ("db_id", "difficulty")
 
 
 @dataclass(frozen=True)
 class AnswerRow:
     model: str
-    completion: str
+    #: None if the model was not asked.
+    completion: str | None
     verdict: str
     reward: float | None
     detail: str
+    cut_off: bool
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class QuestionCard:
     question: str
     gold: str
     answers: list[AnswerRow]
+    #: The id, database and difficulty of a held-out task.
+    task: str
 
 
 def training_samples(reader: Reader, folder: RunFolder) -> dict[str, list[QuestionCard]]:
@@ -51,24 +58,33 @@ def training_samples(reader: Reader, folder: RunFolder) -> dict[str, list[Questi
     return {title: _by_question(records) for title, records in shown}
 
 
-def held_out_samples(reader: Reader, folder: RunFolder) -> dict[str, list[QuestionCard]]:
-    """By set: questions that show the latest model's verdicts, with every model's answer."""
-    models_of = defaultdict(list)
-    for model in _MODELS:
-        for path in sorted(folder.predictions(model, "any").parent.glob("*.jsonl")):
-            models_of[path.stem].append(model)
-    groups: dict[str, list[QuestionCard]] = {}
-    for name, (*earlier, latest) in models_of.items():
-        chosen = dict(_varied(reader.records(folder.predictions(latest, name))))
-        cards = {at: _card(record) for at, record in chosen.items()}
-        for model in earlier:
-            for at, record in enumerate(reader.records(folder.predictions(model, name))):
-                if at in chosen and record.get("question") == chosen[at].get("question"):
-                    cards[at].answers.append(_answer(record, model))
-        for at, card in cards.items():
-            card.answers.append(_answer(chosen[at], latest))
-            groups.setdefault(name, []).append(card)
-    return groups
+def held_out_samples(held_out: HeldOutSet) -> list[QuestionCard]:
+    """Questions that show the latest model's verdicts, with every model's answer."""
+    *_, latest = [], *held_out.records.values()
+    return [
+        _card(
+            chosen,
+            *(
+                _answer(record, model)
+                for model, records in held_out.records.items()
+                for record in records[at : at + 1]
+                if record.get("question") == chosen.get("question")
+            ),
+        )
+        for at, chosen in _varied(latest)
+        if chosen.get("completion") is not None
+    ]
+
+
+def cards(records: Iterable[Mapping[str, Any]], model: str = "") -> list[QuestionCard]:
+    return [_card(record, _answer(record, model)) for record in records]
+
+
+def paired_cards(pairs: Sequence[Pair], models: tuple[str, str], most: int) -> list[QuestionCard]:
+    """Spread over the set: files are often sorted by database."""
+    count = min(most, len(pairs))
+    shown = ([task.samples[0] for task in pairs[at * len(pairs) // count]] for at in range(count))
+    return [_card(records[1], *map(_answer, records, models)) for records in shown]
 
 
 def _varied(records: Iterable[Record]) -> Iterator[tuple[int, Record]]:
@@ -83,27 +99,31 @@ def _varied(records: Iterable[Record]) -> Iterator[tuple[int, Record]]:
 
 
 def _by_question(records: list[Record]) -> list[QuestionCard]:
-    cards: dict[str, QuestionCard] = {}
+    found: dict[str, QuestionCard] = {}
     for record in records:
         card = _card(record)
-        cards.setdefault(card.question, card).answers.append(_answer(record))
-    return list(cards.values())
+        found.setdefault(card.question, card).answers.append(_answer(record))
+    return list(found.values())
 
 
-def _answer(record: Record, model: str = "") -> AnswerRow:
+def _answer(record: Mapping[str, Any], model: str = "") -> AnswerRow:
     reward = number(record.get("reward"))
     return AnswerRow(
         model=model,
-        completion=_text(record.get("completion")),
+        completion=None if record.get("completion") is None else _text(record["completion"]),
         verdict=_text(record.get("status")),
         reward=None if math.isnan(reward) else reward,
         detail=_text(record.get("detail")),
+        cut_off=bool(record.get("cut_off")),
     )
 
 
-def _card(record: Record) -> QuestionCard:
+def _card(record: Mapping[str, Any], *answers: AnswerRow) -> QuestionCard:
     kind = KINDS.get(kind_of(record))
-    return QuestionCard(_text(record.get("question")), _text(kind and kind.gold(record)), [])
+    gold = _text(kind and kind.gold(dict(record)))
+    labels = (f"task {record['id']}" if "id" in record else None, *map(record.get, _LABELS))
+    task = " · ".join(map(_text, filter(None, labels)))
+    return QuestionCard(_text(record.get("question")), gold, list(answers), task)
 
 
 def _text(value: object) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from datetime import timedelta
 from itertools import pairwise
 from statistics import fmean
 from typing import Any
@@ -15,7 +16,13 @@ from sqlverdict_train.run_folder.metrics import UNCHECKED_COUNT
 HEADLINES = {"sft": ("loss", "loss"), "grpo": ("reward", "mean reward")}
 #: The whole step, and failing that TRL's own clock, which only GRPO has.
 WHOLE_STEP, TRL_STEP = "time/step", "step_time"
+TIME_PREFIX = "time/"
 NEEDED = frozenset({"loss", "reward", WHOLE_STEP, TRL_STEP, UNCHECKED_COUNT})
+
+
+def is_needed(name: str) -> bool:
+    """For the statistics and the time, without the charts."""
+    return name in NEEDED or name.startswith(TIME_PREFIX)
 
 
 @dataclass(frozen=True)
@@ -88,6 +95,12 @@ def describe_seconds(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds:.3g} s" if seconds >= 0.001 else "under 0.001 s"
     return f"{seconds:,.2f} s"
+
+
+def describe_duration(seconds: float) -> str:
+    if seconds < 600 or seconds >= timedelta.max.total_seconds():
+        return f"{seconds:,.1f} s"
+    return str(timedelta(seconds=round(seconds)))
 
 
 def steps_covered(history: History) -> dict[int, int]:

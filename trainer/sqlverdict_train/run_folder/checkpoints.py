@@ -4,6 +4,7 @@ The last file written in each is its manifest, which lists the others with their
 on the disk before it is begun. No file but ours is ever removed.
 """
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -16,7 +17,14 @@ from pydantic import TypeAdapter
 from sqlverdict.files import sync
 from sqlverdict_train.progress import advanced
 from sqlverdict_train.run_folder.layout import MODEL_MARKERS, holds_model
-from sqlverdict_train.run_folder.storage import END_BYTES, DamagedFileError, read_json, write_json
+from sqlverdict_train.run_folder.storage import (
+    END_BYTES,
+    DamagedFileError,
+    partial,
+    read_json,
+    write_json,
+    write_text,
+)
 
 #: A key that we add to `trainer_state.json`, to say that a manifest is to follow it.
 MANIFEST_FOLLOWS = "sqlverdict_seal_follows"
@@ -26,7 +34,8 @@ _SIZES = TypeAdapter(dict[str, int])
 # Without these a folder is neither a checkpoint nor a model, so they are removed first.
 _MARKERS = ("trainer_state.json", *MODEL_MARKERS)
 # People edit the model card and the prompt settings, and resuming reads neither.
-_EDITABLE = ("README.md", "sqlverdict.json")
+_CARD = "README.md"
+_EDITABLE = (_CARD, "sqlverdict.json")
 # What the libraries and we write into a folder of weights, for one that has no manifest to ask.
 _WEIGHT_FILES = re.compile(
     r"(config|generation_config|adapter_config|trainer_state|entropy_ctrl_state)\.json"
@@ -37,6 +46,8 @@ _WEIGHT_FILES = re.compile(
     r"|rng_state(_\d+)?\.pth|sqlverdict(-[\w-]+)?\.(json|pt)(\.partial)?"
 )
 _MODEL_CARD = re.compile(rb"\A---\n.*?^- trl$.*?^---$", re.DOTALL | re.MULTILINE)
+# Ends our own model card, with the digest of all before it.
+_SIGNATURE = "\n<!-- sqlverdict rewrites this card until you edit it. {} -->\n"
 
 
 @dataclass(frozen=True, order=True)
@@ -133,6 +144,9 @@ def weight_files(folder: Path) -> list[Path]:
         return []
     if listed := manifest_files(folder):
         files = [*listed, folder / MANIFEST]
+        if folder.name == "model":
+            files = [path for path in files if path != folder / _CARD] + model_card(folder)
+            files += filter(Path.exists, [partial(folder / _CARD)])
     elif folder.name == "model" and not holds_model(folder):
         files = []  # What is left after an earlier removal.
     else:
@@ -163,6 +177,29 @@ def remove(files: Iterable[Path], *, below: Path) -> None:
 
 
 def model_card(folder: Path) -> list[Path]:
-    """TRL and PEFT write one, under a name that people use too."""
-    path = folder / "README.md"
-    return [path] if path.is_file() and _MODEL_CARD.match(path.read_bytes()) else []
+    """The card as TRL, PEFT or we wrote it. People edit it, and use its name for their own."""
+    path = folder / _CARD
+    if not path.is_file():
+        return []
+    text = path.read_bytes()
+    if text.endswith(_signature(text[: -len(_signature(b""))])):
+        return [path]
+    if listed := manifest_files(folder):
+        return [path] if listed.get(path) == len(text) else []
+    return [path] if _MODEL_CARD.match(text) else []
+
+
+def replace_model_card(folder: Path, text: str) -> bool:
+    """False, with nothing changed, if the card there is the user's."""
+    path = folder / _CARD
+    if os.path.lexists(path) and not model_card(folder):
+        return False
+    write_text(path, text + _signature(text.encode(errors="backslashreplace")).decode())
+    if (listed := manifest_files(folder)) and listed.pop(path, None) is not None:
+        sizes = {one.relative_to(folder).as_posix(): size for one, size in listed.items()}
+        write_json(folder / MANIFEST, sizes)
+    return True
+
+
+def _signature(text: bytes) -> bytes:
+    return _SIGNATURE.format(hashlib.sha256(text).hexdigest()[:16]).encode()

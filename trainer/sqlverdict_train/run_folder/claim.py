@@ -204,16 +204,16 @@ def _check_format(folder: RunFolder) -> None:
 
 
 def results(folder: RunFolder) -> list[Path]:
-    """All that we wrote but the marker, recipe, log and state. The latest work comes first."""
+    """All that we wrote but the marker, recipe, log, times and state. The latest comes first."""
     splits = _splits(folder)
     stages: tuple[Stage, ...] = get_args(Stage)
-    files = [folder.summary, folder.report, folder.node_status]
+    files = [folder.summary, folder.report, folder.spare_card, folder.node_status]
     files += [folder.predictions(model, split) for model in ("base", *stages) for split in splits]
     files += [*weight_files(folder.model), *weight_files(storage.partial(folder.model))]
     for stage in reversed(stages):
         files += _stage_files(folder.stage(stage))
     files += [folder.metrics, folder.samples, folder.task_counts, *map(folder.tasks, splits)]
-    files += [folder.overlap, folder.longest_prompt, folder.bundled]
+    files += [*map(folder.left_out, splits), folder.overlap, folder.longest_prompt, folder.bundled]
     return [path for file in files for path in (file, storage.partial(file)) if path.is_file()]
 
 

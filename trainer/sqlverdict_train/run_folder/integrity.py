@@ -1,19 +1,19 @@
 """`summary.json`, the last file of a run, and the checks of what a resumed run relies on."""
 
-from collections import defaultdict
 from itertools import filterfalse
 from pathlib import Path
-from typing import Annotated, Any, TypedDict
+from typing import Annotated, Any, NotRequired, TypedDict, cast
 
 from pydantic import AfterValidator, BaseModel, TypeAdapter, ValidationError, model_validator
 
 from sqlverdict.errors import TaskFaultError
 from sqlverdict.evaluation.accuracy import Score, measure
-from sqlverdict_train.kinds import Kind, kind_of
+from sqlverdict_train.kinds import Kind
 from sqlverdict_train.kinds.base import TaskCounts, none_scorable
 from sqlverdict_train.kinds.grading import known_status
 from sqlverdict_train.kinds.sets import held_out_sets, set_names
 from sqlverdict_train.run_folder.checkpoints import remove
+from sqlverdict_train.run_folder.figures import beside_accuracy, set_scores
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
 from sqlverdict_train.run_folder.storage import damaged, is_blank, read_json, read_jsonl, read_steps
 
@@ -22,6 +22,13 @@ class Summary(TypedDict):
     format: int
     #: On the whole `test` set, by model: base, sft, grpo.
     accuracy: dict[str, float | None]
+    #: These are as in each model's score on `test`. An earlier release saved none of them.
+    interval: NotRequired[dict[str, list[float] | None]]
+    accuracy_all: NotRequired[dict[str, float | None]]
+    interval_all: NotRequired[dict[str, list[float] | None]]
+    left_out: NotRequired[dict[str, dict[str, int] | None]]
+    failures: NotRequired[dict[str, dict[str, Any]]]
+    comparison: NotRequired[dict[str, dict[str, Any]]]
     compare: str
     #: By held-out set, then by model. A set of several kinds also has `SET/KIND` for each.
     scores: dict[str, dict[str, Score]]
@@ -49,6 +56,7 @@ class _Example(BaseModel):
 
 class _JudgedAnswer(BaseModel):
     kind: Kind | None = None
+    index: int = 0
     status: Annotated[str, AfterValidator(known_status)]
 
 
@@ -71,22 +79,20 @@ class _Summary(BaseModel):
 
 
 def summarise(folder: RunFolder) -> Summary:
-    scores: defaultdict[str, dict[str, Score]] = defaultdict(dict)
+    counts = read_json(folder.task_counts)
+    scores: dict[str, dict[str, Score]] = {}
     for split in held_out_sets(folder.recipe):
-        for model in folder.models():
-            records = read_jsonl(folder.predictions(model, split))
-            scores[split][model] = measure(records)
-            if len(kinds := dict.fromkeys(map(kind_of, records))) > 1:
-                for kind in kinds:
-                    own = [record for record in records if kind_of(record) == kind]
-                    scores[f"{split}/{kind}"][model] = measure(own)
-    return Summary(
-        format=FORMAT,
-        accuracy={model: result["accuracy"] for model, result in scores["test"].items()},
-        compare=folder.recipe.eval.compare.value,
-        scores=dict(scores),
-        tasks=read_json(folder.task_counts),
-    )
+        records = {model: read_jsonl(folder.predictions(model, split)) for model in folder.models()}
+        scores |= set_scores(split, records, counts.get(split, {}))
+    summary = {
+        "format": FORMAT,
+        "accuracy": {model: result["accuracy"] for model, result in scores["test"].items()},
+        **beside_accuracy(scores["test"]),
+        "compare": folder.recipe.eval.compare.value,
+        "scores": scores,
+        "tasks": counts,
+    }
+    return cast(Summary, summary)
 
 
 def read_summary(folder: RunFolder) -> Summary:
@@ -103,10 +109,23 @@ def check_files(folder: RunFolder) -> None:
         if not path.exists() or not (examples := read_jsonl(path)):
             raise damaged(path, "missing or empty")
         _check(path, examples, list[_Example])
+        _check_left_out(folder, path.stem, has_indexes="index" in examples[0])
     for path in filter(Path.exists, (folder.metrics, folder.samples)):
         _check(path, read_steps(path), list[_Step])
-    for path in filterfalse(is_blank, _predictions(folder)):
+    left_out = map(folder.left_out, set_names(folder.recipe))
+    for path in filterfalse(is_blank, [*_predictions(folder), *left_out]):
         _check(path, read_jsonl(path), list[_JudgedAnswer])
+
+
+def _check_left_out(folder: RunFolder, split: str, *, has_indexes: bool) -> None:
+    """Without the file, the accuracy over all tasks would be too high."""
+    counts = read_json(folder.task_counts).get(split, {})
+    if (
+        has_indexes
+        and any(map(counts.get, ("dropped", "too_long")))
+        and is_blank(folder.left_out(split))
+    ):
+        raise damaged(folder.left_out(split), "missing or empty")
 
 
 def remove_blank_results(folder: RunFolder) -> None:
@@ -117,7 +136,7 @@ def remove_blank_results(folder: RunFolder) -> None:
 def check_scored(folder: RunFolder) -> None:
     """Refuse answers of which none could be judged, and remove them so that a resume asks again."""
     unscored = {
-        path: records[0]
+        path: next((one for one in records if one.get("completion") is not None), records[0])
         for path in _predictions(folder)
         if (records := read_jsonl(path)) and not measure(records)["scored"]
     }

@@ -54,12 +54,15 @@ class RunFolder:
     bundled = _Entry("sqlverdict-bundled.json")
     metrics = _Entry("metrics.jsonl")
     log = _Entry("train.log")
+    times = _Entry("times.jsonl")
     samples = _Entry("samples.jsonl")
     report = _Entry("report.html")
     #: Which stage the main node has started, for the other nodes to join.
     node_status = _Entry("nodes.json")
     summary = _Entry("summary.json")
     model = _Entry("model")
+    #: The model card, where the user has edited the one in `model/`.
+    spare_card = _Entry("model-card.md")
     task_counts = _Entry("tasks/counts.json")
     #: For vLLM: the tokens of the longest training prompt.
     longest_prompt = _Entry("tasks/longest-prompt.json")
@@ -111,6 +114,10 @@ class RunFolder:
 
     def tasks(self, split: str) -> Path:
         return self.path / "tasks" / f"{split}.jsonl"
+
+    def left_out(self, split: str) -> Path:
+        """The records of a held-out set's tasks that no model is asked, if there are any."""
+        return self.path / "tasks" / f"{split}.left-out.jsonl"
 
     def examples(self, split: str) -> list[Example]:
         return read_jsonl(self.tasks(split))

@@ -13,6 +13,8 @@ from sqlverdict_train.run_folder.storage import read_steps, write_jsonl
 _BLOCK = 1 << 16
 #: The matches since the line before that no variant could check.
 UNCHECKED_COUNT = "sql/unchecked_count"
+VALIDATION_ACCURACY, VALIDATION_ALL = "validation/accuracy", "validation/accuracy_all"
+VALIDATION_INTERVAL = "validation/interval_low", "validation/interval_high"
 
 
 def append_step(path: Path, stage: str, step: int, *rows: Mapping[str, object]) -> None:

@@ -165,10 +165,14 @@ def logging_to(folder: RunFolder) -> Iterator[None]:
 
 
 class StageMessage(BaseModel):
-    """A warning, or with a code an error raised on purpose. It is one line of a stage's output."""
+    """One line of a stage's output: a warning, or with a code an error raised on purpose.
+
+    With a step, it names the part of the work that now begins.
+    """
 
     text: str
     code: str | None = None
+    step: int | None = None
 
     @classmethod
     def of_error(cls, error: SqlVerdictError) -> Self:
@@ -186,6 +190,10 @@ class StageMessage(BaseModel):
     def as_line(self) -> str:
         # Pydantic's own JSON would refuse the lone surrogate of a file name that is not UTF-8.
         return f"\n{_MESSAGE_PREFIX}{json.dumps(self.model_dump())}"
+
+    def send(self) -> None:
+        """In one write, so that another process's output cannot land inside it."""
+        print(self.as_line() + "\n", end="", flush=True)
 
     def error(self) -> SqlVerdictError | None:
         return _ERRORS.get(self.code, SqlVerdictError)(self.text) if self.code else None

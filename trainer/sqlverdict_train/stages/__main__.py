@@ -19,7 +19,7 @@ from sqlverdict import Client
 from sqlverdict.errors import SqlVerdictError
 from sqlverdict.parent_death import die_when_stdin_closes
 from sqlverdict.protocol import RankingWarning
-from sqlverdict_train.progress import advanced, work_is_done
+from sqlverdict_train.progress import Part, advanced, begin, parts_sent_to, work_is_done
 from sqlverdict_train.rewards.sql import TaskFaultWarning
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.state import StageMessage
@@ -56,7 +56,11 @@ class _ImportCounter:
 def run_stage(name: str, folder: RunFolder, client: Client | None) -> None:
     import_module(f"sqlverdict_train.stages.{name}").run(folder, client)
     if name == "prepare":
-        import_module("sqlverdict_train.stages.rehearsal").rehearse(folder, client)
+        begin(Part.IMPORTS)
+        rehearsal = import_module("sqlverdict_train.stages.rehearsal")
+        begin(Part.CHECKS)
+        rehearsal.rehearse(folder, client)
+    begin(Part.EXIT)
 
 
 def _work() -> None:
@@ -102,13 +106,17 @@ def serve_parent(work: Callable[[], None]) -> int:
     threading.excepthook = _report_thread
     warnings.showwarning = partial(_show_warning, warnings.showwarning)
     try:
-        with file_errors_explained():
+        with file_errors_explained(), parts_sent_to(_send_part):
             work()
     except SqlVerdictError as error:
-        # In one write, so that another process's output cannot land inside it.
-        print(StageMessage.of_error(error).as_line() + "\n", end="", flush=True)
+        StageMessage.of_error(error).send()
         return error.exit_status
     return 0
+
+
+def _send_part(part: str, step: int) -> None:
+    if os.environ.get("LOCAL_RANK", "0") == "0":
+        StageMessage(text=part, step=step).send()
 
 
 def _die_with_stdin() -> None:
@@ -120,7 +128,7 @@ def _die_with_stdin() -> None:
 def _show_warning(usual: Any, message: Warning | str, *rest: Any, **named: Any) -> None:
     """A task's fault goes into the run's state, from whichever process has met the task."""
     if isinstance(message, TaskFaultWarning):
-        print(StageMessage(text=f"Warning: {message}").as_line() + "\n", end="", flush=True)
+        StageMessage(text=f"Warning: {message}").send()
     else:
         usual(message, *rest, **named)
 

@@ -9,6 +9,8 @@ from sqlverdict_train.kinds.grading import held_out_options, judge
 from sqlverdict_train.kinds.sets import held_out_sets
 from sqlverdict_train.modeling.devices import warn_of_unused_gpu
 from sqlverdict_train.modeling.vllm_engine import generator_class
+from sqlverdict_train.progress import begin
+from sqlverdict_train.run_folder.figures import with_left_out
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.storage import write_jsonl
 
@@ -27,9 +29,13 @@ def run(
     warn_of_unused_gpu()
     options = held_out_options(recipe.eval, recipe.reward.answer_in)
     for model, name in folder.models().items():
-        generator = open_generator(name, recipe)
+        generator = None
         for split in held_out_sets(recipe):
             if not (path := folder.predictions(model, split)).exists():
-                examples, label = folder.examples(split), f"eval: {model} on {split}"
-                answers = generator.answer([example["prompt"] for example in examples], label)
-                write_jsonl(path, judge(client, examples, answers, **options))
+                begin(work := f"{model} on {split}")
+                generator = generator or open_generator(name, recipe)
+                examples = folder.examples(split)
+                prompts = [example["prompt"] for example in examples]
+                replies = [reply for (reply,) in generator.replies(prompts, label=f"eval: {work}")]
+                judged = judge(client, examples, replies, **options)
+                write_jsonl(path, with_left_out(folder, split, judged))

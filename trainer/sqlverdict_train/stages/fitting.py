@@ -29,6 +29,7 @@ from sqlverdict_train.config import LoraSettings, Recipe, Stage
 from sqlverdict_train.hooks.runtime.selection import attach_hooks
 from sqlverdict_train.modeling.devices import check_gpu, choose_device
 from sqlverdict_train.modeling.models import empty_model, load_model
+from sqlverdict_train.progress import Part, begin
 from sqlverdict_train.run_folder import checkpoints
 from sqlverdict_train.run_folder.checkpoints import Checkpoint
 from sqlverdict_train.run_folder.layout import RunFolder
@@ -82,7 +83,10 @@ def starting_model(
     if _keeps_adapters(folder, stage):
         # Autocast would round the frozen weights to this type in every pass anyway.
         options = {"dtype": choose_device(folder.recipe.model.precision).dtype} | options
-    return load_model(folder.model_before(stage), **options)
+    begin(Part.LOADING)
+    model = load_model(folder.model_before(stage), **options)
+    begin(Part.SET_UP)
+    return model
 
 
 @contextmanager
@@ -111,6 +115,7 @@ def fit(trainer: Trainer, folder: RunFolder, stage: Stage, client: Client | None
             f"{stage} ran out of memory: lower {stage}.per_device_train_batch_size and raise "
             f"{stage}.gradient_accumulation_steps, or set lora.enabled=true"
         ) from None
+    begin(Part.SAVING)
     save_model(trainer, folder, stage)
 
 
@@ -256,6 +261,9 @@ def save_model(trainer: Trainer, folder: RunFolder, stage: Stage) -> None:
     if trainer.processing_class is not None:
         trainer.processing_class.save_pretrained(draft)
     save_settings(draft, folder.recipe)
+    # PEFT's card names the base model's path, and would replace a card of the user's.
+    if (card := draft / "README.md") not in earlier:
+        card.unlink(missing_ok=True)
     checkpoints.write_manifest(draft, earlier)
     if not target.exists() and not earlier:
         move(draft, target)

@@ -20,6 +20,7 @@ from sqlverdict_train.hooks.runtime.runner import HookRunner
 from sqlverdict_train.kinds.grading import weighted_rewards
 from sqlverdict_train.modeling.models import load_tokenizer
 from sqlverdict_train.modeling.shared_prefix.trainer import SharedPromptGRPOTrainer
+from sqlverdict_train.progress import Part, begin
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
 from sqlverdict_train.stages.options import grpo_config
@@ -247,6 +248,7 @@ def teacher_force(
 
 
 def run(folder: RunFolder, client: Client | None) -> None:
+    begin(Part.SET_UP)
     with refusals_explained("grpo"):
         trainer = build_trainer(folder, client)
     fit(trainer, folder, "grpo", client)

@@ -12,8 +12,9 @@ from sqlverdict.tasks.prompts import names_mark
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.hooks.runtime.selection import check_hooks
 from sqlverdict_train.kinds import KINDS, kind_of, sets
-from sqlverdict_train.kinds.base import SFT_SET, Example, PromptContext, TaskCounts
+from sqlverdict_train.kinds.base import SFT_SET, Example, PromptContext
 from sqlverdict_train.kinds.grading import check_rewards
+from sqlverdict_train.kinds.held_out import HeldOut, held_out
 from sqlverdict_train.kinds.sql import local_databases
 from sqlverdict_train.modeling.devices import check_gpu, choose_device
 from sqlverdict_train.modeling.gpu_faults import compiler_fault
@@ -24,6 +25,7 @@ from sqlverdict_train.modeling.models import (
     prompt_limit,
     unasked_thinking,
 )
+from sqlverdict_train.progress import Part, begin
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.saved_models import is_adapter, locate_model, saved_settings
 from sqlverdict_train.run_folder.storage import write_json, write_jsonl
@@ -37,6 +39,7 @@ log = logging.getLogger(__name__)
 
 
 def run(folder: RunFolder, client: Client | None) -> None:
+    begin(Part.CHECKS)
     recipe = folder.recipe
     check_hooks(recipe)
     check_rewards(recipe)
@@ -70,15 +73,19 @@ def run(folder: RunFolder, client: Client | None) -> None:
         lambda messages: len(encode(tokenizer, messages, recipe.prompt)),
         prompt_limit(config, recipe.prompt, new_tokens),
     )
+    begin(Part.TASKS)
     counts, made = {}, {}
     for split, tasks in sets.read_sets(recipe).items():
-        examples, counts[split] = _examples(maker, recipe, split, tasks)
+        examples, left_out, counts[split] = _examples(maker, recipe, split, tasks)
         if split == sets.sft_set(recipe) and "sft" in recipe.stages:
             sets.taught(examples)
         _check_mark(examples, recipe.reward.answer_in, split)
         write_jsonl(folder.tasks(split), examples)
+        if left_out:
+            write_jsonl(folder.left_out(split), left_out)
         made[split] = examples
 
+    begin(Part.CHECKS)
     # TRL drops a batch that it cannot fill, and with it a training set smaller than one batch.
     per_batch = (grpo.generation_batch_size or 0) // (grpo.num_generations or 1)
     if runs_grpo and counts["train"]["used"] < per_batch:
@@ -94,19 +101,22 @@ def run(folder: RunFolder, client: Client | None) -> None:
 
 def _examples(
     maker: sets.ExampleMaker, recipe: Recipe, split: str, by_kind: dict[str, list[Any]]
-) -> tuple[list[Example], TaskCounts]:
-    trains = split in ("train", SFT_SET)
-    # Of each kind, so that a large set cannot crowd a small one out of the sample.
-    max_tasks = 0 if trains else recipe.eval.max_tasks
-    # Held out, only `runnable`: published accuracies include what the audit dislikes.
-    keep = recipe.data.keep if trains else "runnable"
-    variants = recipe.reward.variants if trains else 0
-    options = {"max_tasks": max_tasks, "seed": recipe.seed, "variants": variants}
-    parts = [
-        maker.make(KINDS[name].key(split), tasks, keep, kind=KINDS[name], **options)
-        for name, tasks in by_kind.items()
-    ]
-    return [row for rows, _ in parts for row in rows], sets.add_counts([part for _, part in parts])
+) -> HeldOut:
+    parts = []
+    for name, tasks in by_kind.items():
+        kind, key = KINDS[name], KINDS[name].key(split)
+        if split in ("train", SFT_SET):
+            keep, variants = recipe.data.keep, recipe.reward.variants
+            examples, counts = maker.make(key, tasks, keep, kind=kind, variants=variants)
+            parts.append(HeldOut(examples, [], counts))
+        else:
+            # A sample of each kind, so that a large set cannot crowd a small one out of it.
+            parts.append(held_out(maker, key, tasks, kind, recipe.eval.max_tasks, recipe.seed))
+    return HeldOut(
+        [example for part in parts for example in part.examples],
+        [record for part in parts for record in part.left_out],
+        sets.add_counts([part.counts for part in parts]),
+    )
 
 
 def _check_mark(examples: list[Example], answer_in: str | None, split: str) -> None:

@@ -10,7 +10,7 @@ from sqlverdict.errors import InputError
 from sqlverdict_train.kinds.sets import sft_set, taught
 from sqlverdict_train.modeling.models import context_length, encode, load_config, load_tokenizer
 from sqlverdict_train.modeling.shared_prefix.trainer import share_scoring
-from sqlverdict_train.progress import advanced
+from sqlverdict_train.progress import Part, advanced, begin
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
 from sqlverdict_train.stages.options import sft_config
@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def run(folder: RunFolder, client: Client | None) -> None:
+    begin(Part.SET_UP)
     with refusals_explained("sft"):
         trainer = build_trainer(folder)
     fit(trainer, folder, "sft", client)

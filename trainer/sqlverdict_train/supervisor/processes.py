@@ -16,7 +16,7 @@ from importlib.util import find_spec
 
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict_train.config.launch import INSTALL_VLLM, LOOPBACK, LaunchSettings
-from sqlverdict_train.progress import working_on
+from sqlverdict_train.progress import Part, begin, working_on
 from sqlverdict_train.run_folder.state import StageMessage
 from sqlverdict_train.run_folder.vllm_plan import VllmPlan
 from sqlverdict_train.supervisor.commands import Command, vllm_command
@@ -103,6 +103,8 @@ def run_child(stage: str, command: Command, watches: Sequence[Watch] = ()) -> No
             return
         if (message := StageMessage.from_line(line)) is None:
             log.info(line)
+        elif message.step is not None:
+            begin(message.text, message.step)
         elif error := message.error():
             errors.append(error)
         else:
@@ -159,6 +161,7 @@ def vllm_server(
     """Yields once the server answers. What it yields raises if the server has since ended."""
     rollout = launch.rollout
     command = vllm_command(launch, model, plan)
+    begin(Part.VLLM)
     with running(command, lambda line: log.info("vllm: %s", line)) as server:
 
         def watch() -> None:
@@ -174,6 +177,7 @@ def vllm_server(
                         "launch.rollout.start_s if it was still loading)"
                     )
         watch()
+        begin(Part.IMPORTS)
         yield watch
 
 

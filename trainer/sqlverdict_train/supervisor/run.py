@@ -17,18 +17,20 @@ from sqlverdict_train.kinds.base import SFT_SET
 from sqlverdict_train.kinds.grading import check_scorable
 from sqlverdict_train.kinds.reward_server import RewardService
 from sqlverdict_train.kinds.sets import read_sets, set_names
-from sqlverdict_train.progress import PROGRESS_FILE
+from sqlverdict_train.progress import PROGRESS_FILE, Part, begin
+from sqlverdict_train.reports.model_card import write_model_card
 from sqlverdict_train.run_folder import claim, integrity, storage
-from sqlverdict_train.run_folder.changes import describe_update
 from sqlverdict_train.run_folder.checkpoints import remove, remove_incomplete, remove_weights
 from sqlverdict_train.run_folder.integrity import Summary, check_files, read_summary, summarise
 from sqlverdict_train.run_folder.layout import RunFolder, holds_model
 from sqlverdict_train.run_folder.overlap import Overlap, describe_overlap, find_overlap
 from sqlverdict_train.run_folder.saved_models import base_model, locate_model
 from sqlverdict_train.run_folder.state import logging_to, update_state
+from sqlverdict_train.run_folder.times import Timekeeper, keeping_time
 from sqlverdict_train.run_folder.vllm_plan import VllmPlan
 from sqlverdict_train.supervisor import commands, processes
 from sqlverdict_train.supervisor.nodes import StatusWriter, run_secondary_node
+from sqlverdict_train.supervisor.notes import Note, notes_at_start, say
 from sqlverdict_train.supervisor.stalls import CrashError, StallError, watching
 from sqlverdict_train.supervisor.vllm_sizes import size_arguments
 
@@ -39,18 +41,27 @@ _RUN_FOLDER = "SQLVERDICT_RUN_FOLDER"
 
 
 def run_recipe(
-    recipe: Recipe, out: Path, server: str | None = None, *, fresh: bool = False
+    recipe: Recipe,
+    out: Path,
+    server: str | None = None,
+    *,
+    fresh: bool = False,
+    started: float | None = None,
 ) -> Summary:
-    """Start the run in `out`, or carry on with it. `fresh` discards what it has done so far."""
+    """Start the run in `out`, or carry on with it. `fresh` discards what it has done so far.
+
+    The run's time counts from now, or from `started` on the clock of `time.monotonic`.
+    """
+    started = time.monotonic() if started is None else started
     folder, asked = RunFolder(out.resolve()), recipe
     recipe = commands.recipe_to_run(asked, folder, server, fresh=fresh)
     if claim.is_finished(folder) and not fresh:
         log.info("The run in %s is already finished", out)
         return read_summary(folder)
-    with _checked_service(folder, recipe, server, fresh) as service:
+    with keeping_time(started) as clock, _checked_service(folder, recipe, server, fresh) as service:
         if recipe.launch.node_rank == 0:
-            note = describe_update(recipe, folder.relocated(asked))
-            _run_main_node(folder, recipe, service, fresh, note)
+            notes = notes_at_start(recipe, folder.relocated(asked), server)
+            _run_main_node(folder, recipe, service, fresh, notes, clock)
         else:
             run_secondary_node(folder, recipe, service)
     return read_summary(folder)
@@ -64,7 +75,7 @@ def check_run(recipe: Recipe, out: Path, server: str | None = None, *, fresh: bo
         log.info("The run in %s is already finished", out)
         read_summary(folder)
         return
-    _say_at_start(recipe, describe_update(recipe, folder.relocated(asked)))
+    say(notes_at_start(recipe, folder.relocated(asked), server))
     with _checked_service(folder, recipe, server, fresh) as service, _scratch(recipe) as trial:
         if recipe.launch.node_rank == 0:
             claim.check_lock(folder)
@@ -93,7 +104,9 @@ def _checked_service(
         storage.full_disk_explained(folder.path),
         closing(RewardService(recipe, server)) as service,
     ):
+        begin(Part.SERVER)
         service.open()
+        begin(Part.START_UP)
         yield service
 
 
@@ -106,11 +119,13 @@ class StageRunner:
         service: RewardService,
         status: StatusWriter,
         out: RunFolder | None = None,
+        clock: Timekeeper | None = None,
     ) -> None:
         self._recipe = recipe
         self._service = service
         self._status = status
         self._out = out
+        self._clock = clock or Timekeeper()
         self._retries = 0
 
     def run(self, stage: str, folder: RunFolder) -> None:
@@ -118,8 +133,10 @@ class StageRunner:
         after_outage = False
         while not _has_saved(folder, stage):
             try:
+                begin(Part.RETRY if after_outage else Part.SERVER)
                 self._service.restore(after_outage=after_outage)
-                self._attempt(stage, folder)
+                with self._clock.attempt(stage):
+                    self._attempt(stage, folder)
                 break
             except (CrashError, ServiceError) as failure:
                 if _has_saved(folder, stage):  # It came while the process was closing.
@@ -173,6 +190,7 @@ class StageRunner:
         log.warning(
             "Warning: %s. Retry %d of %d in %g s", failure, self._retries, retry.limit, retry.wait_s
         )
+        begin(Part.RETRY)
         time.sleep(retry.wait_s)
 
 
@@ -181,10 +199,15 @@ def _has_saved(folder: RunFolder, stage: str) -> bool:
 
 
 def _run_main_node(
-    folder: RunFolder, recipe: Recipe, service: RewardService, fresh: bool, note: str
+    folder: RunFolder,
+    recipe: Recipe,
+    service: RewardService,
+    fresh: bool,
+    notes: Sequence[Note],
+    clock: Timekeeper,
 ) -> None:
     status = StatusWriter(folder.node_status)
-    runner = StageRunner(recipe, service, status, folder)
+    runner = StageRunner(recipe, service, status, folder, clock)
     with ExitStack() as stack:
         stack.enter_context(claim.lock_folder(folder))
         _check_machine(folder, recipe, fresh)
@@ -193,13 +216,15 @@ def _run_main_node(
         if replacing := fresh and claim.has_training(folder):
             _replace_run(folder, recipe, runner)
         else:
-            remove([folder.log, folder.state] if fresh else [], below=folder.path)
+            remove([folder.log, folder.times, folder.state] if fresh else [], below=folder.path)
             claim.adopt_recipe(folder, recipe)
+        stack.enter_context(clock.writing_to(folder))
         stack.callback(_write_report, folder)  # After the state has the error, for the page.
+        stack.callback(_stop_server, service)  # Before the page, which then has its time.
         stack.enter_context(logging_to(folder))
         stack.enter_context(storage.file_errors_explained())
         stack.enter_context(storage.full_disk_explained(folder.path))
-        _say_at_start(RunFolder(folder.path).recipe, note)
+        say(notes)
         if claim.has_training(folder):
             _check_resumed(folder, service.client)
             integrity.remove_blank_results(folder)
@@ -217,13 +242,6 @@ def _check_machine(folder: RunFolder, recipe: Recipe, fresh: bool) -> None:
     commands.check_ports_are_free(recipe)
     if "grpo" in recipe.stages and (fresh or not holds_model(folder.model)):
         processes.check_vllm_arguments(recipe.launch)
-
-
-def _say_at_start(recipe: Recipe, note: str) -> None:
-    if note:
-        log.info("%s", note)
-    for warning in recipe.warnings():
-        log.warning("Warning: %s", warning)
 
 
 def _warn_of_overlap(found: Sequence[Overlap], where: str) -> None:
@@ -268,6 +286,7 @@ def _rehearse_the_rest(
 def _copy_tasks(source: RunFolder, target: RunFolder) -> None:
     files = [
         *map(source.tasks, set_names(source.recipe)),
+        *map(source.left_out, set_names(source.recipe)),
         source.longest_prompt,
         source.task_counts,
     ]
@@ -281,13 +300,14 @@ def _replace_run(folder: RunFolder, recipe: Recipe, runner: StageRunner) -> None
         _prepare(trial, runner)
         earlier = {path: path.read_text("utf-8") for path in (trial.log, trial.state)}
         log.info("Removing the earlier run in %s", folder.path)
-        remove([*claim.results(folder), folder.log, folder.state], below=folder.path)
+        remove([*claim.results(folder), folder.log, folder.times, folder.state], below=folder.path)
         if claim.has_training(folder):
             raise claim.linked_elsewhere(folder)
         claim.adopt_recipe(folder, recipe)
         _copy_tasks(trial, folder)
         for path, text in earlier.items():
             storage.write_text(folder.path / path.name, text)
+        storage.write_text(folder.times, "")  # Or the log would be taken for an earlier release's.
 
 
 def _finish(folder: RunFolder, runner: StageRunner) -> None:
@@ -299,8 +319,12 @@ def _finish(folder: RunFolder, runner: StageRunner) -> None:
         with _optional(f"describe {stage}"):
             log.info("%s", reports.describe_stage(folder, stage))
     runner.run("evaluate", folder)
+    begin(Part.SUMMARY)
     integrity.check_scored(folder)
-    storage.write_json(folder.summary, summarise(folder))
+    summary = summarise(folder)
+    with _optional("write the model card"):  # First, since a run with a summary is finished.
+        write_model_card(folder)
+    storage.write_json(folder.summary, summary)
     log.info("The trained model is in %s", folder.model)
 
 
@@ -325,7 +349,13 @@ def _check_databases(folder: RunFolder, client: Client | None) -> None:
         )
 
 
+def _stop_server(service: RewardService) -> None:
+    begin(Part.SERVER)
+    service.close()
+
+
 def _write_report(folder: RunFolder) -> None:
+    begin(Part.REPORT)
     # A run that its first checks refused has nothing to show.
     if folder.task_counts.exists():
         with _optional(f"write {folder.report}"):

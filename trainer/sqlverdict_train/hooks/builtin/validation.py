@@ -7,13 +7,20 @@ from typing import Any
 from accelerate.utils import gather_object
 from transformers import TrainerControl, TrainerState, TrainingArguments
 
-from sqlverdict.evaluation.accuracy import describe_accuracy, measure
+from sqlverdict.evaluation.accuracy import describe_accuracy
 from sqlverdict_train.config.hooks import ValidationSettings
 from sqlverdict_train.hooks.base import Hook, Run
 from sqlverdict_train.kinds.grading import held_out_options, judge
 from sqlverdict_train.kinds.sets import has_validation
+from sqlverdict_train.run_folder.figures import score_of, with_left_out
+from sqlverdict_train.run_folder.metrics import (
+    VALIDATION_ACCURACY,
+    VALIDATION_ALL,
+    VALIDATION_INTERVAL,
+)
+from sqlverdict_train.run_folder.storage import read_json
 
-ACCURACY = "validation/accuracy"
+ACCURACY = VALIDATION_ACCURACY
 
 
 class PeriodicValidation(Hook):
@@ -40,9 +47,14 @@ def validate(run: Run) -> dict[str, float] | None:
     mine = slice(trainer.accelerator.process_index, None, trainer.accelerator.num_processes)
     options = held_out_options(recipe.eval, recipe.reward.answer_in)
     records = judge(run.client, examples[mine], answers[mine], **options)
-    result = measure(gather_object(records))
+    counts = read_json(run.folder.task_counts).get("validation", {})
+    result = score_of(with_left_out(run.folder, "validation", gather_object(records)), counts)
     run.log(f"validation at step {trainer.state.global_step}: {describe_accuracy(result)}")
-    return None if result["accuracy"] is None else {ACCURACY: result["accuracy"]}
+    if result["accuracy"] is None:
+        return None
+    metrics = {ACCURACY: result["accuracy"], VALIDATION_ALL: result["accuracy_all"]}
+    metrics |= zip(VALIDATION_INTERVAL, result["interval"], strict=True)
+    return {name: value for name, value in metrics.items() if value is not None}
 
 
 class EarlyStopping(Hook):

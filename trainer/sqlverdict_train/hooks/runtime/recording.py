@@ -8,7 +8,7 @@ from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
 from sqlverdict_train.hooks.base import Rollouts, Run
 from sqlverdict_train.kinds import KINDS
 from sqlverdict_train.kinds.sets import kinds_in
-from sqlverdict_train.progress import Progress
+from sqlverdict_train.progress import Part, Progress, begin
 from sqlverdict_train.run_folder.metrics import (
     UNCHECKED_COUNT,
     amend_step,
@@ -36,6 +36,7 @@ class Recording(TrainerCallback):
         self._logs_times = run.folder.recipe.hooks.timing.enabled
         self._step, self._steps = state.global_step, 1
         self._times = dict.fromkeys(CHANGED_BY_A_SAVE, 0.0)
+        begin(Part.STEPS, state.global_step)
         run.clock.lap()
         self._progress = Progress(f"{run.stage}: step", state.max_steps, state.global_step)
         of_kinds = [kind.progress_metric for kind in KINDS.values()]
@@ -58,6 +59,7 @@ class Recording(TrainerCallback):
         self.add_to_step(self._run.take_recorded() | self._times_with_save(), kwargs)
         if self._run.is_main_process:  # The checkpoint's own line has just been written over.
             flush_steps(self._run.folder)
+        begin(Part.STEPS, self._run.trainer.state.global_step)
 
     def add_to_step(self, values: dict[str, float], kwargs: dict[str, Any]) -> None:
         """For what is known only after the step was logged, such as the time of its checkpoint."""

@@ -1,0 +1,26 @@
+"""A run's held-out figures in a terminal, as `train` and `report` print them."""
+
+import textwrap
+from collections.abc import Sequence
+
+from sqlverdict.cli.output import print_result, print_table
+from sqlverdict_train.reports.held_out import HeldOutSet
+
+_WIDTH = 80
+
+
+def print_held_out(title: str, sets: Sequence[HeldOutSet], *, with_failures: bool = False) -> None:
+    for one in sets:
+        if one is not sets[0]:
+            print_result("")
+        print_table(*one.accuracy_table(), title=f"{title} on {one.name}")
+        for sentence in (*one.notes(), *one.describe_comparisons()):
+            print_wrapped(sentence)
+        headers, rows = one.failure_table()
+        if with_failures and rows and not one.is_part:
+            print_result("")
+            print_table(headers, rows)
+
+
+def print_wrapped(sentence: str) -> None:
+    print_result(textwrap.fill(sentence, _WIDTH, subsequent_indent="  ", break_on_hyphens=False))
