@@ -58,9 +58,11 @@ ONE_ANSWER = {
     "a prompt with examples": lambda n: {"response": SQL[n], "messages": chat(OTHER) + chat()},
     "verl's dump": lambda n: {"input": "?", "output": REPLY[n], "gts": GOLD[n], "score": 0},
     "a copied task": lambda n: RECORDS[n] | {"generated_sql": SQL[n]},
-    "a copied Spider task": lambda n: {"query": GOLD[n], "sql": {"from": []}, "pred": SQL[n]},
+    "a copied Spider task": lambda n: {"query": GOLD[n], "sql": {"from": {"a": 1}}, "pred": SQL[n]},
+    "a parse tree": lambda n: {"sql": {"from": {"a": 1}}, "response": SQL[n]},
     "sql beside the gold": lambda n: {"query": GOLD[n], "sql": SQL[n]},
     "sql beside its reply": lambda n: {"sql": SQL[n], "response": REPLY[n]},
+    "the chosen candidate": lambda n: {"candidates": [OTHER, SQL[n]], "sql": SQL[n]},
     "sql beside the question": lambda n: {"query": f"Select row {n}, please.", "sql": SQL[n]},
     "items": lambda n: {"sql": SQL[n]} if n else {"sql": None, "completion": REPLY[n]},
     "a fenced query": lambda n: {"Predicted SQL": REPLY[n]},
@@ -70,6 +72,8 @@ ONE_ANSWER = {
     "a chat completion": lambda n: response(REPLY[n]),
     "a nested one": lambda n: {"question_id": 70 + n, "response": response(REPLY[n])},
     "a text completion": lambda n: {"id": "cmpl-1", "choices": [{"text": SQL[n]}]},
+    "a response with its query": lambda n: response("?") | {"prediction": SQL[n]},
+    "a logged status": lambda n: {"id": 70.0 + n, "sql": SQL[n], "status_code": 200},
     "Ollama": lambda n: {"message": chat(REPLY[n])[1], "done": True},
     "the Responses API": lambda n: batch(
         n, {"object": "response", "output": [{"type": "reasoning"}, chat([{"text": SQL[n]}])[1]]}
@@ -129,6 +133,18 @@ def test_samples(read, rows, name):
 )
 def test_one_json_value(read, whole):
     assert queries(read(json.dumps(whole))) == [[sql] for sql in SQL]
+
+
+def test_tables_of_one_column_and_tables_from_a_chat(read):
+    assert queries(read("\n".join(["prediction", *SQL]), "p.tsv")) == [[sql] for sql in SQL]
+    table = "".join(f'"{reply}"\n' for reply in REPLY)
+    assert queries(read(f"```csv\nresponse\n{table}```", "p.csv")) == [[sql] for sql in SQL]
+
+
+def test_a_reply_in_our_own_table_is_never_a_list(read):
+    reply = json.dumps(SQL)
+    found = read(lambda n: ONE_ANSWER["ours"](n) | {"completion": reply}, "p.csv")
+    assert [one.text for one in found[0]] == [reply]
 
 
 def test_a_fence_in_a_literal_is_part_of_the_query(read):
@@ -220,6 +236,7 @@ def test_a_nested_column(read):
     ("row", "name", "words"),
     [
         (RECORDS, "p.jsonl", "is the task file again"),
+        (lambda n: response(SQL[n]) | {"SQL": GOLD[n]}, "p.jsonl", "could each be"),
         (lambda n: {"SQL": GOLD[n], "response": None}, "p.jsonl", "could each be"),
         (lambda n: {"SQL": GOLD[n], "response": "I cannot."}, "p.jsonl", "could each be"),
         (lambda n: {"SQL": SQL[n], "prediction": None}, "p.jsonl", "which is empty"),

@@ -151,7 +151,9 @@ def _print_scores(scores: list[Score]) -> None:
 def _print_test(comparison: Comparison) -> None:
     print_result(f"\nB {comparison.describe()}.")
     if comparison.left_out:
-        print_result(f"This leaves out {len(comparison.left_out):,} that are at fault themselves.")
+        print_result(
+            f"This leaves out {len(comparison.left_out):,} with a faulty gold or database."
+        )
     p = comparison.p_value
     if not comparison.difference:
         print_result("Neither is ahead on these tasks.")

@@ -9,7 +9,7 @@ from sqlverdict.evaluation.intervals import mean_interval, pass_at_k, wilson
 from sqlverdict.evaluation.records import LEFT_OUT, Outcome, outcomes
 from sqlverdict.protocol import is_unchecked
 
-#: docs/scoring.md lists its keys. One that an earlier release saved has only the first few.
+#: docs/figures.md lists its keys. One that an earlier release saved has only the first few.
 Score = dict[str, Any]
 Records = Sequence[Mapping[str, Any]]
 

@@ -33,9 +33,12 @@ def read_rows(path: Path, is_known: Callable[[str], bool]) -> Rows | str:
         return Rows(list(parquet_records(path, raw)), has_cells=True)
     text = decode_text(path, raw)
     # Several fences are each one answer's, and not the file's.
-    text = without_fence(text) if text.count("\n```") == 1 else text
+    if is_named_as_table(path) or text.count("\n```") == 1:
+        text = without_fence(text)
     if looks_like_json(path, text):
         return Rows(json_records(path, text), has_cells=False)
     if header := header_with(text, is_known, 1 if is_named_as_table(path) else 2):
+        if header.delimiter not in text.split("\n")[header.line - 1] and ".tsv" in path.suffixes:
+            header = header._replace(delimiter="\t")  # one column does not show it
         return Rows(list(table_records(path, text, header)), has_cells=True)
     return text

@@ -11,15 +11,17 @@ from sqlverdict.protocol.options import as_truth, is_gap
 from sqlverdict.sql.extraction.bare_sql import starts_as_sql
 from sqlverdict.sql.extraction.extract import extract_sql
 from sqlverdict.sql.statement import COMMENT, QUOTED
+from sqlverdict.tasks.columns import plain_name
 from sqlverdict.tasks.formats.text import as_text, fields_of
 
 _BIRD_MARK = "----- bird -----"
 _MARKUP = re.compile(r'```|</?(?:think|answer|final_answer|solution)>|\A\s*\{\s*"', re.IGNORECASE)
 _FENCE_AFTER_QUERY = re.compile(rf"(```)|{QUOTED}|{COMMENT}")
-_ENDINGS = ("finish_reason", "stop_reason", "done_reason")
+_ENDINGS = ("finishreason", "finishreasons", "stopreason", "donereason")
 _CUT_OFF = ("length", "model_length", "max_tokens", "max_output_tokens")
 # Where an object keeps its answer, as batch files and the APIs in them nest it.
 _HOLDERS = ("body", "message", "completion", "sql", "response", "content", "text", "generated_text")
+_STATUS_ALONE = {"status_code", "request_id", "error"}
 _DEEPEST = 8
 
 
@@ -75,7 +77,7 @@ def is_response(value: object) -> bool:
     return (
         (bool(choices) and isinstance(choices, list) and isinstance(choices[0], dict))
         or value.get("object") in ("response", "error")
-        or "status_code" in value
+        or ("status_code" in value and ("body" in value or value.keys() <= _STATUS_ALONE))
         or (value.get("type") == "message" and "content" in value)
         or ("done" in value and "message" in value)
         or (bool(value.get("error")) and value.keys() <= {"error", "id", "question_id", "type"})
@@ -91,9 +93,10 @@ def _is_batch_line(line: Mapping[str, Any]) -> bool:
 
 def how_it_ended(fields: Mapping[str, Any], count: int) -> list[bool | None]:
     """For each of a row's samples, whether the row says that it was cut off."""
-    if isinstance(stated := as_truth(fields.get("cut_off")), bool):
+    fields = {plain_name(name): value for name, value in fields.items()}
+    if isinstance(stated := as_truth(fields.get("cutoff")), bool):
         return [stated] * count
-    ending = next((fields[name] for name in (*_ENDINGS, "finish_reasons") if name in fields), None)
+    ending = next((fields[name] for name in _ENDINGS if name in fields), None)
     endings = ending if isinstance(ending, list) and len(ending) == count else [ending] * count
     return [one.lower() in _CUT_OFF if isinstance(one, str) else None for one in endings]
 
@@ -156,7 +159,7 @@ class AnswerReader:
     def _from_response(self, value: dict[str, Any], depth: int) -> list[Prediction] | None:
         status = value.get("status_code") or 200
         inner = value.get("body") or value.get("result") or value.get("response")
-        if value.get("error") or value.get("object") == "error" or str(status) != "200":
+        if value.get("error") or value.get("object") == "error" or status not in (200, "200"):
             return [_failure(value if value.get("error") else inner or value, status)]
         if "choices" in value:
             return _from_choices(value["choices"])
@@ -187,7 +190,8 @@ def is_unanswered_chat(value: object) -> bool:
 def _role(message: object) -> str:
     if not isinstance(message, dict):
         return ""
-    return str(message.get("role") or message.get("from") or "").lower()
+    role = message.get("role") or message.get("from")  # Spider's parse trees have a `from` too
+    return role.lower() if isinstance(role, str) else ""
 
 
 def _text_of(content: object) -> str:

@@ -135,11 +135,12 @@ class _Column:
         return same > 0 and same >= _COPIED * len(self.queries)
 
     def agrees_with(self, other: "_Column") -> bool:
-        """Such as a reply and the query that was taken from it."""
+        """Such as a query and the reply, or the candidates, that it was taken from."""
         rows = self.queries.keys() | other.queries.keys()
-        same = sum(self._plain(at) == other._plain(at) for at in rows)
-        # A good model agrees with the gold in most rows, too.
-        return same >= len(rows) * (1 if self.repeats_gold or other.repeats_gold else _EXTRACTED)
+        pairs = [(self._plain(at), other._plain(at)) for at in rows]
+        if self.repeats_gold or other.repeats_gold:  # a good model agrees with it in most rows
+            return all(ours == theirs for ours, theirs in pairs)
+        return sum(set(ours) <= set(theirs) for ours, theirs in pairs) >= _EXTRACTED * len(rows)
 
     def _plain(self, at: int) -> list[str]:
         return list(map(plain_query, self.queries.get(at, [""])))

@@ -20,7 +20,6 @@ from sqlverdict.tasks.predictions.answers import (
 from sqlverdict.tasks.predictions.columns import (
     FLAG,
     Claim,
-    Row,
     answers_in,
     choose_columns,
     claim_of,
@@ -37,6 +36,9 @@ log = logging.getLogger(__name__)
 _TABLE_ROW = re.compile(r'^(?:"|\d+[,;\t])', re.MULTILINE)
 # How pandas writes a list or an object into a cell.
 _PYTHON_VALUE = re.compile(r"""\s*(?:\[\s*\{?\s*['"]|\{\s*').*[\]}]\s*""", re.DOTALL)
+_OF_A_RESPONSE = ("response", "result", "body", "choices", "output", "message")
+#: These mark our own per-item files.
+_VERDICT = frozenset({"status", "reward", "detail"})
 #: Fewer answers than this may all be the gold by merit.
 _MANY_GOLDS = 20
 
@@ -124,6 +126,8 @@ def _doubt_golds(path: Path, entries: list[Entry], tasks: Sequence[Task]) -> Non
 
 def _parsed(source: str, row: dict[str, Any], column: str | None) -> dict[str, Any]:
     """A cell's JSON is a list or an API's response. Any other may be what the model wrote."""
+    if row.keys() >= _VERDICT:
+        return row
     parsed = dict(row)
     for name, cell in row.items():
         value, is_named = parsed_cell(cell), (column or "").partition(".")[0] == name
@@ -168,8 +172,8 @@ def _from_values(
     rows = [(source, value) for source, value, _ in values if isinstance(value, dict)]
     if column and not rows:
         raise InputError(f"{FLAG}: {path} has no columns; leave the option out")
-    is_ours = {"status", "reward", "detail"} <= set(names_in(rows))
-    plain = [row for row in rows if not is_response(row[1])]
+    is_ours = _VERDICT.issubset(names_in(rows))
+    plain = [row for row in rows if not is_response(row[1]) or _has_own_answer(row[1])]
     if column:
         names = [named_column(path, rows, column)]
     elif is_ours:
@@ -199,6 +203,11 @@ def _from_values(
     return _by_position_if_needed(entries) if is_ours else entries
 
 
+def _has_own_answer(response: dict[str, Any]) -> bool:
+    """A program may add the query that it took from a response, or the gold."""
+    return any(claim_of(name) <= Claim.COMPLETION or plain_name(name) == "sql" for name in response)
+
+
 def _fields(value: object, key: str | None, *, is_ours: bool) -> Mapping[str, Any]:
     fields = plain_fields(value) if isinstance(value, dict) else {}
     if is_response(value) and not str(fields.get("id")).isdecimal():
@@ -209,14 +218,14 @@ def _fields(value: object, key: str | None, *, is_ours: bool) -> Mapping[str, An
 
 
 def _answers(
-    row: Row | tuple[str, Any], names: list[str], databases: Collection[str]
+    row: tuple[str, Any], names: list[str], databases: Collection[str]
 ) -> list[Prediction]:
     source, value = row
     if not isinstance(value, dict):
         # BIRD's files have null or 0 for "no answer".
         return AnswerReader(f"{source}: the answer", databases, is_sql=True).read(value or "")
     name = next((name for name in names if is_filled(value, name)), None)
-    if is_response(value) and not (name and "." in name):
+    if is_response(value) and name in (None, *_OF_A_RESPONSE):
         return AnswerReader(f"{source}: the response", databases, is_sql=False).read(value)
     return answers_in(row, name or names[0], databases)
 

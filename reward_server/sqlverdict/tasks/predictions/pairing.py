@@ -22,6 +22,8 @@ PAIRING_NAMES = frozenset({*_IDS, *_COUNTERS, "customid", "dbid", "question"})
 _SAMPLE_NUMBERS = ("sample", "sampleindex", "sampleidx", "sampleid")
 _GOLDS = ("goldsql", "gtsql", "gold", "label", "labels", "gts", "groundtruth")
 _NUMBER = re.compile(r"\d{1,18}")
+# pandas writes whole numbers so.
+_AS_FLOAT = re.compile(r"\d+\.0")
 #: A few may be a gold that was corrected since, or a question that was reworded.
 _MISPLACED = 0.05
 
@@ -49,7 +51,8 @@ def plain_fields(record: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _key(fields: Mapping[str, Any], names: Sequence[str]) -> str | None:
-    return next((str(fields[name]).strip() for name in names if name in fields), None)
+    key = next((str(fields[name]).strip() for name in names if name in fields), None)
+    return key.removesuffix(".0") if key and _AS_FLOAT.fullmatch(key) else key
 
 
 def pair(path: Path, entries: list[Entry], tasks: Sequence[Task]) -> list[list[Prediction]]:
