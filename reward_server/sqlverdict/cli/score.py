@@ -97,14 +97,14 @@ def score(
                 advance(len(step))
 
     records = file.records
+    if submission:  # before the figures, whose reader may close the pipe
+        write_submission(submission, records, submission_format)
+        print_note(f"wrote {len(tasks):,} queries to {submission}")
     if as_json:
         settings = {"compare": compare, "variants": variants, "unchecked": 0}
         print_result(json.dumps(settings | figures_json(records), indent=2))
     else:
         print_figures(f"Execution accuracy ({compare})", records, examples)
-    if submission:
-        write_submission(submission, records, submission_format)
-        print_note(f"wrote {len(tasks):,} queries to {submission}")
     if all(record["status"] in LEFT_OUT for record in records):
         raise InputError(f"no task could be scored ({records[0]['detail']})")
 
