@@ -147,6 +147,12 @@ def test_a_reply_in_our_own_table_is_never_a_list(read):
     assert [one.text for one in found[0]] == [reply]
 
 
+def test_tasks_that_were_never_asked_are_said_aloud(read, caplog):
+    unasked = {"status": "unknown_db", "completion": None, "sql": None}
+    read(lambda n: ONE_ANSWER["ours"](n) | ({} if n else unasked))
+    assert "no answer to 1 tasks that were at fault" in caplog.text
+
+
 def test_a_fence_in_a_literal_is_part_of_the_query(read):
     sql = "SELECT '```', '<answer>' FROM t"
     assert read(lambda _: {"sql": sql})[0][0].candidate == {"sql": sql}

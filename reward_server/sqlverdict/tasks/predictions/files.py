@@ -30,6 +30,7 @@ from sqlverdict.tasks.predictions.columns import (
 )
 from sqlverdict.tasks.predictions.pairing import PAIRING_NAMES, Entry, pair, plain_fields
 from sqlverdict.tasks.records import Task
+from sqlverdict.verdict import TASK_FAULTS
 
 log = logging.getLogger(__name__)
 
@@ -68,7 +69,7 @@ def read_samples(
         else:
             entries = _from_values(path, _members(path, records, tasks, column), tasks, column)
     samples = pair(path, entries, tasks)
-    sizes = {len(some) for some in samples if not some[0].too_long}
+    sizes = {len(some) for some in samples if some[1:] or some[0].text}
     if len(sizes) > 1:
         log.warning("%s: tasks have from %d to %d samples", path, min(sizes), max(sizes))
     return samples
@@ -200,7 +201,15 @@ def _from_values(
             "%s (and %d more): an `error` and no answer count as wrong; after an outage, ask again",
             *(unsaid[0].source, len(unsaid) - 1),
         )
-    return _by_position_if_needed(entries) if is_ours else entries
+    if not is_ours:
+        return entries
+    faulty = [entry for entry in entries if entry.key("status") in TASK_FAULTS]
+    if unasked := sum(not entry.predictions[0].text for entry in faulty):
+        log.warning(
+            "%s has no answer to %d tasks that were at fault; if they run now, they count as wrong",
+            *(path, unasked),
+        )
+    return _by_position_if_needed(entries)
 
 
 def _has_own_answer(response: dict[str, Any]) -> bool:
