@@ -116,7 +116,10 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(self.server.listing() if self._is_for("models") else _NOT_FOUND)
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        size = int(self.headers["Content-Length"])
+        if len(raw := self.rfile.read(size)) < size:
+            raise ConnectionError("the client was stopped while it sent")
+        body = json.loads(raw)
         headers = {name.lower(): value for name, value in self.headers.items()}
         if self._is_for("chat/completions"):
             self._send(self.server.answer(self.path, headers, body, self.connection))

@@ -12,6 +12,8 @@ from tests.servers import free_port, program, wait_for
 LLAMA_KEY = "llama-test-key"
 LLAMA_CONTEXT = 256
 LLAMA_SLOTS = 2
+#: The token for the first byte of a Chinese character, which is no text by itself.
+HALF_A_CHARACTER = 3
 _WIDTH = 32
 _TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 
@@ -21,7 +23,7 @@ def write_model(path):
     gguf, numpy = pytest.importorskip("gguf"), pytest.importorskip("numpy")
     kind = gguf.TokenType
     tokens = {"<unk>": kind.UNKNOWN, "<s>": kind.CONTROL, "</s>": kind.CONTROL}
-    tokens |= {"<0x0A>": kind.BYTE}
+    tokens |= {"<0xE8>": kind.BYTE, "<0x0A>": kind.BYTE}
     characters = f"▁{string.ascii_letters}{string.digits}{string.punctuation}"
     tokens |= dict.fromkeys(characters, kind.NORMAL)
 

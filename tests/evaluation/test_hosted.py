@@ -234,6 +234,7 @@ def test_extra_body_adds_replaces_and_removes():
         (choice(None, refusal="I cannot help."), Reply("")),
         (choice("SELECT 1", "content_filter"), Reply("")),
         (choice([{"type": "refusal", "refusal": "No."}]), Reply("")),
+        (error(500, "Failed to parse input at pos 0: SELECT '\ufffd'"), Reply("")),
         (error(400, "The prompt was filtered", code="content_filter"), Reply("")),
         (
             choice(

@@ -6,9 +6,12 @@ import pytest
 from sqlverdict import InputError
 from sqlverdict.evaluation.hosted import HostedGenerator
 from tests.chat_servers import prompts
-from tests.llama_cpp import LLAMA_CONTEXT, LLAMA_KEY, LLAMA_SLOTS, llama_server
+from tests.llama_cpp import HALF_A_CHARACTER, LLAMA_CONTEXT, LLAMA_KEY, LLAMA_SLOTS, llama_server
 
 pytestmark = pytest.mark.slow
+
+# Random weights could choose any token at any step.
+ONLY_TEXT = {"ignore_eos": True, "logit_bias": [[HALF_A_CHARACTER, False]]}
 
 
 @pytest.fixture(scope="module")
@@ -22,8 +25,7 @@ def tiny(url, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", LLAMA_KEY)
 
     def generator(model="tiny", **options):
-        # Random weights could choose the end token at any step.
-        usual = {"max_new_tokens": 12, "deadline_s": 30, "extra_body": {"ignore_eos": True}}
+        usual = {"max_new_tokens": 12, "deadline_s": 30, "extra_body": ONLY_TEXT}
         return HostedGenerator(model, url, **usual | options)
 
     return generator
@@ -32,7 +34,7 @@ def tiny(url, monkeypatch):
 def test_greedy_answers_are_the_servers_own_and_end_at_the_limit(tiny, url):
     found = tiny(concurrency=1).replies(prompts(3), 2)
     for messages, (first, second) in zip(prompts(3), found, strict=True):
-        body = {"messages": messages, "temperature": 0, "max_tokens": 12, "ignore_eos": True}
+        body = {"messages": messages, "temperature": 0, "max_tokens": 12, **ONLY_TEXT}
         headers = {"Authorization": f"Bearer {LLAMA_KEY}"}
         direct = httpx.post(f"{url}/v1/chat/completions", json=body, headers=headers).json()
         assert first == second
@@ -67,6 +69,11 @@ def test_a_prompt_over_the_context_fails_alone(tiny):
 def test_a_limit_past_the_context_cuts_the_answer_off(tiny):
     ((reply,),) = tiny(max_new_tokens=100 * LLAMA_CONTEXT).replies(prompts(1))
     assert (reply.cut_off, reply.too_long) == (True, None)
+
+
+def test_an_answer_that_is_not_utf8_is_wrong_and_stops_nothing(tiny):
+    (answer,) = tiny(extra_body={"logit_bias": [[HALF_A_CHARACTER, 100]]}).answer(prompts(1))
+    assert answer.strip("\N{REPLACEMENT CHARACTER}") == ""
 
 
 def test_another_name_is_answered_with_a_note(tiny, caplog):

@@ -219,6 +219,8 @@ class ChatConnection:
     def _failure(self, response: httpx.Response, refusal: RefusedError) -> Exception:
         server, status = self._server, refusal.status
         check_url = "--base-url is the root of an OpenAI-compatible API, like http://HOST:PORT/v1"
+        if refusal.unparsed:
+            return refusal
         if refusal.out_of_credit:
             return ServiceError(f"{server.url} has no credit for this key ({refusal}); add some")
         if refusal.over_context or refusal.filtered or refusal.one_choice_only:

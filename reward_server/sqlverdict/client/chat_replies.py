@@ -122,6 +122,11 @@ class RefusedError(Exception):
         return self.status < 500 and self._says(r"content_filter|content_policy|invalid_prompt")
 
     @property
+    def unparsed(self) -> bool:
+        """llama.cpp's HTTP 500 for what the model wrote, such as half a UTF-8 character."""
+        return self.message.startswith("Failed to parse input at pos")
+
+    @property
     def out_of_credit(self) -> bool:
         return self.status == 402 or self._says("insufficient_quota")
 

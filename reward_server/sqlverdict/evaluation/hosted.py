@@ -192,6 +192,10 @@ class HostedGenerator(StreamingGenerator):
             try:
                 choices = await chat.complete(body)
             except RefusedError as refusal:
+                if refusal.unparsed and n == 1:
+                    # No outage: the same request would fail for ever, and stop every evaluation.
+                    self._say("unparsed", "could not parse some answers, and each counts as empty")
+                    return [Reply("")]
                 has_limit = any(name in body for name in _TOKEN_LIMITS)
                 if refusal.over_context and has_limit and refusal.counts_new_tokens:
                     limited = False  # The prompt alone may fit, with less room for the answer.
