@@ -131,7 +131,7 @@ def test_the_table_of_modes(sample_server):
             assert [result.status for result in results] == [row[at] for row in examples]
 
 
-@pytest.mark.parametrize("name", ["python", "verdicts"])
+@pytest.mark.parametrize("name", ["python", "verdicts", "voting"])
 def test_the_python_examples(name):
     examples = re.findall(r"```python\n(.*?)```", page(name), re.DOTALL)
     assert "assert" in "".join(examples)

@@ -33,10 +33,20 @@ def figures_json(records: Records) -> Score:
     }
 
 
-def print_figures(title: str, records: Records, examples: int = 1) -> None:
-    """`title` names the figure. `examples` are shown of each cause of failure."""
+def print_figures(
+    title: str,
+    records: Records,
+    examples: int = 1,
+    counts: str = "{matches:,} of {scored:,} scored; {total:,} tasks",
+) -> None:
+    """`title` names the figure. `examples` are shown of each cause of failure.
+
+    `counts` is the form that the command's first line has always had, which scripts look for.
+    """
     score = measure(records)
-    _print_headline(title, score)
+    _print_headline(
+        title, score, counts.format_map(score | {"matches": round(score["matches"], 1)})
+    )
     print_result("")
     print_table(
         ["status", "items", "share"],
@@ -56,11 +66,10 @@ def print_figures(title: str, records: Records, examples: int = 1) -> None:
     )
 
 
-def _print_headline(title: str, score: Score) -> None:
+def _print_headline(title: str, score: Score, counts: str) -> None:
     mean = f", mean of {score['samples']} samples" if "samples" in score else ""
     print_result(
-        f"{title}: {percent(score['accuracy'])} ({round(score['matches'], 1):,} of "
-        f"{score['scored']:,} scored; {score['total']:,} tasks){mean}, "
+        f"{title}: {percent(score['accuracy'])} ({counts}){mean}, "
         f"95% interval {describe_interval(score['interval'])}"
     )
     print_result(f"Accuracy {describe_all(score)}")

@@ -155,7 +155,7 @@ def evaluate(
         print_result(json.dumps(figures_json(records) | rule | asked))
     else:
         mode = f" ({rule['compare']})" if about.needs_server else ""
-        print_figures(f"{about.accuracy_title}{mode}", records, examples)
+        print_figures(f"{about.accuracy_title}{mode}", records, examples, "{matches}/{scored}")
 
 
 @dataclass(frozen=True)
