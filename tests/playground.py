@@ -23,10 +23,15 @@ class Playground:
         self.page.goto(self.url)
         return self.status()
 
+    def forget(self):
+        """As in a new tab."""
+        if self.page.url == self.url:
+            self.page.evaluate("sessionStorage.clear()")
+
     def status(self):
         """The verdict's word once all has loaded, or None if there is no verdict."""
         self.page.locator(_SETTLED).first.wait_for()
-        self.page.locator("#outcome:not(:has(.hint:text-is('Loading…')))").wait_for()
+        self.page.locator("#outcome:not(:has(.waiting))").wait_for()
         return next(iter(self.page.locator(".verdict h2").all_inner_texts()), None)
 
     def ask(self, gold, candidate, mode=None, variants=None):
@@ -49,13 +54,20 @@ class Playground:
     def text(self, selector):
         return self.page.locator(selector).text_content()
 
-    def marks(self):
+    def marks(self, section="#results"):
         """Gold's and the candidate's. A cell is `!value`, or `~value` if it is forgiven."""
-        return self.page.eval_on_selector_all("#results .pair .side", f"all => all.map({_MARKS})")
+        return self.page.eval_on_selector_all(f"{section} .pair .side", f"all => all.map({_MARKS})")
 
-    def call(self, module, function, *arguments):
-        script = "async ([url, name, values]) => (await import(url))[name](...values)"
-        return self.page.evaluate(script, [f"./playground/{module}.js", function, arguments])
+    def fields(self, *names):
+        return [self.page.input_value(f"#{name}") for name in names]
+
+    def is_in_sight(self, selector):
+        """Whether each such element lies wholly inside the window and every box that scrolls."""
+        script = """node => new Promise(done => new IntersectionObserver(
+            ([seen]) => done(seen.intersectionRatio > 0.98)).observe(node))"""
+        frames = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
+        self.page.evaluate(frames)
+        return [one.evaluate(script) for one in self.page.locator(selector).all()]
 
 
 @contextmanager

@@ -29,6 +29,7 @@ def shop_tab(browser, sample_server):
 
 @pytest.fixture
 def shop(shop_tab):
+    shop_tab.forget()
     assert shop_tab.open() == "match"
     return shop_tab
 
@@ -87,8 +88,11 @@ def test_the_examples_show_what_they_promise(shop):
     assert shop.marks() == [[], []]
     stocks = shop.page.locator("table[aria-label='Table products'] td:nth-child(6)")
     none, one = map(stocks.all_text_contents().count, "01")
-    shown = shop.page.locator("#counterexample pre").all_text_contents()
-    assert shown == [f"({none})", f"({none + one})"]
+    shown = shop.page.locator("#counterexample .pair td").all_text_contents()
+    assert shown == [str(none), str(none + one)]
+    assert shop.marks("#counterexample") == [["1 − missing"], ["1 + extra"]]
+    deciding = shop.page.locator("tr:has-text('candidate only') td:nth-child(6)")
+    assert deciding.all_text_contents() == ["1"] * one != []
     with shop.page.expect_download() as download:
         shop.page.get_by_role("link", name="Download variant").click()
     assert download.value.path().read_bytes().startswith(b"SQLite format 3")
@@ -155,13 +159,12 @@ def test_the_page_reads_codes_and_no_messages(browser, tmp_path):
         words = "' and the candidate returned '"
         gold, lucky = (f"SELECT {words}, count(*) FROM t{tail}" for tail in ("", " WHERE x < 4"))
         assert own.judge(gold, lucky, variants=16) == "coincidence"
-        shown = own.page.locator("#counterexample .side > pre").all_text_contents()
-        assert [text.startswith(f"({words}, ") for text in shown] == [True, True]
+        assert [len(side) for side in own.marks("#counterexample")] == [2, 2]
         assert "explain" not in own.text("#call pre")
 
         ascending = "SELECT x FROM t WHERE x < 3 ORDER BY x"
         assert own.judge(ascending, f"{ascending} DESC", variants=0) == "mismatch"
-        assert own.marks() == [[], ["1 ↕ gold's row 2", "2 ↕ gold's row 1"]]
+        assert own.marks() == [[], ["1 ↕ belongs at row 2", "2 ↕ belongs at row 1"]]
         assert own.judge("SELECT 1, 2", "SELECT 2, 1", "bird") == "mismatch"
         assert own.marks() == [[], ["2 ↔ gold's column 2", "1 ↔ gold's column 1"]]
         assert own.judge("SELECT 1, 1.5", "SELECT 1.0, 1.5", "spider") == "mismatch"
@@ -169,7 +172,8 @@ def test_the_page_reads_codes_and_no_messages(browser, tmp_path):
         own.page.select_option("#database", "suite")
         own.status()
         assert own.judge("SELECT max(x) FROM t", "SELECT count(*) FROM t") == "mismatch"
-        assert "differ on another database of the test suite" in own.text(".notes")
+        assert own.text("#results h2") == "Results on other.sqlite of the test suite"
+        assert own.marks() == [["1 − missing"], ["1 + extra"]]
 
 
 def test_the_curl_call_sends_the_same_text(shop, tmp_path):
@@ -232,6 +236,8 @@ def test_failures_are_never_verdicts(browser, sample_server):
     with playground(browser, sample_server, refusals=True) as shop:
         page = shop.page
         retry = page.get_by_role("button", name="Try again")
+        # The page would otherwise try again by itself.
+        page.route("**/readyz", lambda route: route.abort())
         page.route("**/databases", lambda route: route.abort(), times=1)
         page.goto(shop.url)
         page.get_by_text("The playground cannot start").wait_for()
@@ -245,11 +251,11 @@ def test_failures_are_never_verdicts(browser, sample_server):
             assert message in shop.text("#problem[role=alert]")
             assert shop.text("#results") == ""
 
-        page.route("**/execute", lambda route: route.abort())
+        page.route("**/diff", lambda route: route.abort())
         retry.click()
         assert shop.status() == "match"
         assert "could not be fetched" in shop.text("#results")
-        page.unroute("**/execute")
+        page.unroute("**/diff")
 
         page.context.set_offline(True)
         retry.click()
@@ -261,7 +267,7 @@ def test_failures_are_never_verdicts(browser, sample_server):
         assert shop.text("#problem") == ""
 
 
-@pytest.mark.parametrize("route", ["reward", "execute"])
+@pytest.mark.parametrize("route", ["reward", "diff"])
 def test_a_slow_earlier_reply_never_overwrites_a_newer_one(shop, route):
     # The reply is held after it has arrived, where aborting the request no longer stops it.
     hold = """route => {

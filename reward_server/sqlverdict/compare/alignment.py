@@ -14,7 +14,13 @@ from sqlverdict.answer import Answer, Row
 from sqlverdict.compare.columns import Column, Side, column_orders, columns_of
 from sqlverdict.compare.numbers import Clusters, cluster_numbers, roundings, same_value
 from sqlverdict.compare.ties import Ties
-from sqlverdict.compare.wording import Difference, other_values, show_apart, show_row
+from sqlverdict.compare.wording import (
+    Difference,
+    is_shown_whole,
+    other_values,
+    show_apart,
+    show_row,
+)
 
 #: Pairs of gold's column and the candidate's.
 Columns = list[tuple[int, int]]
@@ -110,8 +116,20 @@ def align(gold: Answer, got: Answer, allowed: Allowances, *, thorough: bool = Fa
     return best
 
 
-def wrong_values(found: Alignment, rows: Sequence[Row]) -> Difference:
-    """Names a row that is wrong whatever the mode forgives, and the one that should be there."""
+def wrong_values(gold: Answer, got: Answer, allowed: Allowances) -> Difference | None:
+    """Names a row that is wrong whatever the mode forgives, and the one that should be there.
+
+    None if the fault is the number of rows. With a whole group of tied rows, that number may be
+    right though it is not gold's.
+    """
+    rows = got.rows
+    is_one_row = len(gold.rows) == len(rows) == 1 and not allowed.ties
+    if is_one_row and is_shown_whole(rows[0]) and is_shown_whole(gold.rows[0]):
+        # The commonest mismatch, in which there is nothing to look for.
+        return other_values(f"returned {show_row(rows[0])}, expected {show_row(gold.rows[0])}")
+    found = align(gold, got, allowed)
+    if found.lacking != len(found.wrong) + len(found.surplus):
+        return None
     if found.wrong and found.missing:
         key, at = found.got[found.wrong[0]], found.missing[0]
         if len(key) > 1:
@@ -119,13 +137,19 @@ def wrong_values(found: Alignment, rows: Sequence[Row]) -> Difference:
             at = max(near, key=lambda at: sum(map(eq, found.wanted[at], key)))
         pairs = zip(found.columns, found.wanted[at], key, strict=True)
         own, other = next((pair for pair, a, b in pairs if a != b), found.columns[0])
-        returned, expected = show_apart(rows[found.wrong[0]], other, found.pool[at], own)
-        return other_values(f"returned {returned}, expected {expected}")
+        row, lacked = rows[found.wrong[0]], found.pool[at]
+        order = [own for own, _ in sorted(found.columns, key=itemgetter(1))]
+        if row == lacked:  # only the order of columns tells them apart, so show the candidate's
+            lacked, own = tuple(lacked[column] for column in order), order.index(own)
+        returned, expected = show_apart(row, other, lacked, own)
+        besides = ", and other column order" * (allowed.fixed_columns and order != sorted(order))
+        return other_values(f"returned {returned}, expected {expected}{besides}")
     if found.wrong:
         cuts = zip(found.cuts, found.unfilled, strict=True)
         choices = sum(len(cut.own) + len(cut.spare) for cut, unfilled in cuts if unfilled)
         is_repeat = found.got[found.wrong[0]] in found.wanted
-        why = "once too often" if is_repeat else f"not one of the {choices:,} rows that tie there"
+        which = "tie there" if allowed.ties and allowed.ties.sorted else "LIMIT chooses from"
+        why = "once too often" if is_repeat else f"not one of the {choices:,} rows that {which}"
         return other_values(f"returned {show_row(rows[found.wrong[0]])}, {why}")
     if found.missing:
         return other_values(f"{show_row(found.pool[found.missing[0]])} is missing")
@@ -168,13 +192,15 @@ def _readings(
 
     Near numbers are made equal. Where nearness is a chain, they stay, and come with the clusters.
     """
-    tables = zeroed(pool, allowed.gold_noise), zeroed(rows, allowed.noise)
-    has_floats = allowed.tolerant and float in map(type, chain.from_iterable(chain(*tables)))
-    if not has_floats:
-        yield *tables, None
+    if not allowed.tolerant or float not in map(type, chain.from_iterable(chain(pool, rows))):
+        yield pool, rows, None
         return
-    for left, right in chain([tables], roundings(*tables) if allowed.loose else ()):
-        clusters = cluster_numbers(*left, *right)
+    plain = [(pool, rows)]
+    if allowed.gold_noise or allowed.noise:
+        plain.insert(0, (zeroed(pool, allowed.gold_noise), zeroed(rows, allowed.noise)))
+    rounded = (both for tables in plain if allowed.loose for both in roundings(*tables))
+    for left, right in chain(plain, rounded):
+        clusters = cluster_numbers([*chain.from_iterable(chain(left, right))])
         if clusters.tight:
             yield clusters.apply(left), clusters.apply(right), None
         else:
@@ -224,7 +250,10 @@ def _pair_rows(
     required = take(range(start, stop), range(len(rows)), len(rows))
     missing = sorted(chain.from_iterable(required.values()))
     left = [at for at in range(len(rows)) if at not in partners]
-    unfilled, tied = [], set()
+    if not cuts:
+        return partners, missing, [], left, []
+    unfilled: list[int] = []
+    tied: set[Row] = set()
     for cut, count in zip(cuts, places, strict=True):
         # A row that could fill the other cut too goes last, and gold's own choice first.
         later = Counter(wanted[at] for other in cuts[len(unfilled) + 1 :] for at in other.rows)
@@ -236,7 +265,7 @@ def _pair_rows(
         tied |= {row for row, unused in free.items() if unused}
         unfilled.append(count - sum(at in partners for at in left))
         left = [at for at in left if at not in partners]
-    wrong = [at for at in left if rows[at] not in tied] if tied else left
+    wrong = [at for at in left if rows[at] not in tied]
     return partners, missing, unfilled, wrong, [at for at in left if rows[at] in tied]
 
 
@@ -277,6 +306,8 @@ def _likely_columns(
     free = dict.fromkeys(range(len(right)))
 
     def pair_by(own: Callable[[int], object], other: Callable[[int], object]) -> None:
+        if len(paired) == len(left):
+            return
         offered: dict[object, list[int]] = {}
         for at in reversed(free):
             offered.setdefault(other(at), []).append(at)
@@ -301,7 +332,6 @@ def _likely_columns(
             if at not in paired and other in free:
                 paired[at] = other
                 del free[other]
-    if len(paired) < len(left):
-        pair_by(names.__getitem__, other_names.__getitem__)
-        pair_by(lambda _: None, lambda _: None)
+    pair_by(names.__getitem__, other_names.__getitem__)
+    pair_by(lambda _: None, lambda _: None)
     return sorted(paired.items())

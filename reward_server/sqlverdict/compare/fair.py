@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from sqlverdict.answer import Answer, Row
-from sqlverdict.compare.alignment import Allowances, align, wrong_values, zeroed
+from sqlverdict.compare.alignment import Allowances, wrong_values, zeroed
 from sqlverdict.compare.credit import NEARLY_RIGHT, credit, for_width
 from sqlverdict.compare.guesses import guesses_in
 from sqlverdict.compare.noise import find_noise, is_small
@@ -85,10 +85,7 @@ class Pair:
             return None
         fit = self._fit(ordered, loose=loose)
         if fit.allowed:
-            found = align(wanted, got, fit.allowed)
-            # With a whole group of tied rows, the count may be right though it is not gold's.
-            if found.lacking == len(found.wrong) + len(found.surplus):
-                return wrong_values(found, got.rows)
+            return wrong_values(wanted, got, fit.allowed) or fit.difference
         if fit.difference or not fit.columns:
             return fit.difference
         guesses = self._guesses(got.rows, fit.columns)

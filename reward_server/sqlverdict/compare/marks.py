@@ -21,6 +21,8 @@ from sqlverdict.verdict import Cause
 FORGIVEN = "forgiven"
 # A value that more rows share says little about which of them a wrong row was meant to be.
 _ROWS_PER_VALUE = 20
+_ROWS_MATCHED = 5000
+_CHARS_ALIKE = 60
 _ORDER_EFFORT = 300_000
 
 
@@ -210,20 +212,20 @@ class Diff:
         tied = [at for cut, unfilled in cuts if unfilled for at in cut.rows if at not in taken]
         holders: defaultdict[tuple[int, Any], dict[int, None]] = defaultdict(dict)
         for place in found.missing + tied:
-            for cell in enumerate(found.wanted[place]):
-                holders[cell][place] = None
-        counts = Counter(cell for row in found.wanted for cell in enumerate(row))
-        for at in found.wrong:
-            cells = list(enumerate(found.got[at]))
-            few = (islice(holders.get(cell, ()), _ROWS_PER_VALUE) for cell in cells)
+            for trait in _traits(found.wanted[place]):
+                holders[trait][place] = None
+        counts = Counter(trait for row in found.wanted for trait in _traits(row))
+        for at in found.wrong[:_ROWS_MATCHED]:
+            traits = _traits(found.got[at])
+            few = (islice(holders.get(trait, ()), _ROWS_PER_VALUE) for trait in traits)
             for place, _ in Counter(chain.from_iterable(few)).most_common(1):
-                same = {cell for cell in cells if cell[1] == found.wanted[place][cell[0]]}
-                if 2 * len(same) < len(cells) and all(counts[cell] > 1 for cell in same):
+                shared = set(traits).intersection(_traits(found.wanted[place]))
+                if 2 * len(shared) < len(traits) and all(counts[one] > 1 for one in shared):
                     continue
-                for cell in enumerate(found.wanted[place]):
-                    del holders[cell][place]
-                    if cell not in same:
-                        self._mark_cell(Mark("differs"), place, at, found.columns[cell[0]])
+                for column, value in _traits(found.wanted[place]):
+                    del holders[column, value][place]
+                    if found.wanted[place][column] != found.got[at][column]:
+                        self._mark_cell(Mark("differs"), place, at, found.columns[column])
 
     def _mark_order(self, pair: Pair, asked: bool | None) -> None:
         if self._cause and self._ordered:
@@ -276,6 +278,11 @@ class Diff:
             for at in rows
             if at not in kept
         }
+
+
+def _traits(row: Row) -> list[tuple[int, Any]]:
+    """Each cell with its column. Long values that begin alike are taken for versions of one."""
+    return list(enumerate(c[:_CHARS_ALIKE] if isinstance(c, str | bytes) else c for c in row))
 
 
 def _longest_rise(choices: dict[int, list[int]]) -> dict[int, int]:

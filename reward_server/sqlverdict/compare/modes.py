@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from sqlverdict.answer import Answer, QueryError, Row, RowFilter
 from sqlverdict.compare import spider
-from sqlverdict.compare.alignment import Allowances, align, wrong_values
+from sqlverdict.compare.alignment import Allowances, wrong_values
 from sqlverdict.compare.fair import Database, Pair, Ran, width_difference
 from sqlverdict.compare.rows import Expected, fits
-from sqlverdict.compare.wording import Difference, other_count
+from sqlverdict.compare.wording import Difference, other_count, other_values
 from sqlverdict.errors import InputError
 from sqlverdict.sql.outline import Outline
 from sqlverdict.verdict import Cause, CompareMode
@@ -154,8 +154,8 @@ def bird_difference(gold: Answer, candidate: Answer, *, complete: bool) -> Diffe
         return other_count(len(candidate.rows), len(wanted), "distinct row", at_least=not complete)
     if fits(Expected.of_rows(list(wanted)), candidate.rows, ordered=False, tolerant=False):
         return Difference(Cause.COLUMN_ORDER, "same rows, other column order")
-    found = align(replace(gold, rows=list(wanted)), candidate, Allowances(fixed_columns=True))
-    return wrong_values(found, candidate.rows)
+    distinct = replace(gold, rows=list(wanted))
+    return wrong_values(distinct, candidate, Allowances(fixed_columns=True)) or other_values()
 
 
 def with_width(answer: Answer, other: Answer) -> Answer:

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import chain
 
 from sqlverdict.answer import Answer, QueryError, Row
-from sqlverdict.compare.alignment import Allowances, align, wrong_values
+from sqlverdict.compare.alignment import Allowances, wrong_values
 from sqlverdict.compare.rows import Expected, fits
-from sqlverdict.compare.wording import OTHER_ORDER, Difference, other_count
+from sqlverdict.compare.wording import OTHER_ORDER, Difference, other_count, other_values
 from sqlverdict.sql.statement import COMMENT, QUOTED, without_comments
 from sqlverdict.verdict import Cause
 
@@ -59,8 +58,8 @@ def difference(gold: Answer, candidate: Answer, *, ordered: bool) -> Difference 
         return None if _print_alike(wanted, rows, ordered) else _OTHER_TYPE
     if ordered and fits(expected, rows, ordered=False, tolerant=False):
         return OTHER_ORDER
-    found = align(replace(gold, rows=wanted), replace(candidate, rows=rows), Allowances())
-    return wrong_values(found, rows)
+    both = Answer(gold.columns, wanted), Answer(candidate.columns, rows)
+    return wrong_values(*both, Allowances()) or other_values()
 
 
 def without_bad_bytes(rows: list[Row]) -> list[Row]:

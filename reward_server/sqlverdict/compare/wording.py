@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from operator import length_hint
 from typing import Any, Self
 
 from sqlverdict.answer import Row
@@ -44,12 +45,18 @@ def show_rows(rows: Sequence[Row]) -> str:
 
 def show_row(row: Row, column: int = 0, start: int = 0) -> str:
     """Its first cells, but always that of `column`, whose text is shown from `start`."""
+    if len(row) <= _CELLS_SHOWN and not start:
+        return f"({', '.join(map(_show_cell, row))})"
     places = [*range(min(len(row), _CELLS_SHOWN))]
     if column >= _CELLS_SHOWN:
         places[-2:] = [-1, column]
     cells = ("..." if at < 0 else _show_cell(row[at], start * (at == column)) for at in places)
-    more = ", ..." if places and places[-1] < len(row) - 1 else ""
+    more = ", ..." if places[-1] < len(row) - 1 else ""
     return f"({', '.join(cells)}{more})"
+
+
+def is_shown_whole(row: Row) -> bool:
+    return len(row) <= _CELLS_SHOWN and max(map(length_hint, row), default=0) <= _CHARS_SHOWN
 
 
 def show_apart(row: Row, column: int, other: Row, other_column: int) -> tuple[str, str]:
@@ -62,11 +69,12 @@ def start_of_difference(one: Any, other: Any, shown: int) -> int:
     """From where to show two long values, if only so many characters are shown."""
     if type(one) is not type(other) or not isinstance(one, str | bytes):
         return 0
-    common = len(os.path.commonprefix([one, other]))  # noqa: RUF071 (they are not paths)
+    both: list[Any] = [one, other]
+    common = len(os.path.commonprefix(both))  # noqa: RUF071 (they are not paths)
     return common - _CHARS_BEFORE_A_DIFFERENCE if common >= shown else 0
 
 
-def _show_cell(value: Any, start: int) -> str:
+def _show_cell(value: Any, start: int = 0) -> str:
     if value is None:
         return "NULL"
     if not isinstance(value, str | bytes):

@@ -5,17 +5,22 @@ import { parseKeepingNumbers } from "./cells.js";
 import { byId } from "./dom.js";
 
 const DEADLINE_MS = 300_000;
+const HEALTH_DEADLINE_MS = 2500;
 const NOT_OURS = "The reply is not from sqlverdict. Check any proxy in front of it.";
 const WRONG_KEY = "The server refused that key. It must equal the server's SQLVERDICT_API_KEY.";
 const IMPOSSIBLE_KEY = "That cannot be the key: a key is plain ASCII with no spaces.";
 
 let key = "";
+const waitingForKey = new Set();
 
-/** `code` is the server's, or null where it gave none. The message is only for showing. */
+/**
+ * `code` is the server's, or null where it gave none. The message is only for showing.
+ * `passes` says that the same request may work later.
+ */
 class ServerError extends Error {
-  constructor(message, code = null) {
+  constructor(message, { code = null, passes = false } = {}) {
     super(message);
-    this.code = code;
+    Object.assign(this, { code, passes });
   }
 }
 
@@ -30,13 +35,15 @@ export const tables = (dbId, signal) =>
 export const reward = (request, signal) =>
   json("reward", { ...request, explain: true }, signal, ({ results: [one] }) => one.status && one);
 
-export const execute = (request, signal) =>
-  json("execute", request, signal, (reply) => reply.rows && reply, true);
+export const diff = (request, signal) =>
+  json("diff", request, signal, (reply) => reply.notes && reply, true);
 
 export const variant = (request, signal) => call("variant", request, signal);
 
-export const variantTables = (request, signal) =>
-  json("variant/tables", request, signal, (r) => r.tables.slice(), true);
+export function isReady() {
+  const options = { cache: "no-store", signal: AbortSignal.timeout(HEALTH_DEADLINE_MS) };
+  return fetch("readyz", options).then(({ ok }) => ok, () => false);
+}
 
 async function json(route, body, signal, pick, holdsCells = false) {
   const text = new TextDecoder().decode(await call(route, body, signal));
@@ -67,13 +74,15 @@ async function call(route, body, signal) {
   } catch (error) {
     signal.throwIfAborted();
     const what = error.name === "TimeoutError" ? "did not answer in time" : "cannot be reached";
-    throw new ServerError(`The server ${what}. Check that sqlverdict serve is running.`);
+    const message = `The server ${what}. Check that sqlverdict serve is running.`;
+    throw new ServerError(message, { passes: true });
   }
   signal.throwIfAborted();
   if (response.ok) return bytes;
   const { code, text } = errorBody(bytes);
   const why = typeof text === "string" ? `: ${text}` : ".";
-  throw new ServerError(`The server answered HTTP ${response.status}${why}`, code);
+  const passes = response.status > 500 || response.status === 429;
+  throw new ServerError(`The server answered HTTP ${response.status}${why}`, { code, passes });
 }
 
 function errorBody(bytes) {
@@ -88,6 +97,7 @@ function errorBody(bytes) {
 /** Call it on the code `unauthorized`. `resume` runs once a key is given. */
 export function askForKey(resume) {
   const [form, field, complaint] = ["key-form", "key", "key-problem"].map(byId);
+  waitingForKey.add(resume);
   form.hidden = false;
   complaint.textContent = hasKey() ? WRONG_KEY : "";
   field.focus();
@@ -99,7 +109,9 @@ export function askForKey(resume) {
     complaint.textContent = isPossible ? "" : IMPOSSIBLE_KEY;
     if (!isPossible) return;
     key = given;
-    resume();
+    const due = [...waitingForKey];
+    waitingForKey.clear();
+    for (const one of due) one();
   };
 }
 

@@ -18,7 +18,7 @@ export function readRequest() {
   const text = byId("candidate").value;
   const item = { db_id: byId("database").value, gold_sql: byId("gold").value };
   if (kind().value === "sql") item.sql = text;
-  else item.completion = asMessages(text) ?? text;
+  else item.completion = asCompletion(text);
   const { value: ordered, disabled } = byId("ordered");
   if (ordered && !disabled) item.ordered = ordered === "true";
   const request = { compare: byId("mode").value, variants: byId("variants").valueAsNumber };
@@ -26,23 +26,39 @@ export function readRequest() {
   return { ...request, items: [item] };
 }
 
-function asMessages(text) {
+/** Chat messages if the text is their JSON. */
+export function asCompletion(text) {
   try {
     const messages = JSON.parse(text);
-    return messages.length && messages.every(({ role }) => role) ? messages : null;
+    return messages.length && messages.every(({ role }) => role) ? messages : text;
   } catch {
-    return null;
+    return text;
   }
 }
 
-export function writeExample(example) {
-  byId("gold").value = example.gold;
-  byId("candidate").value = example.candidate;
-  kind().value = example.kind ?? "sql";
-  byId("mode").value = "fair";
-  byId("variants").value = example.variants ?? DEFAULT_VARIANTS;
-  byId("ordered").value = "";
+const FIELDS = ["database", "gold", "candidate", "mode", "variants", "ordered"];
+
+export const readFields = () => ({
+  ...Object.fromEntries(FIELDS.map((id) => [id, byId(id).value])),
+  kind: kind().value,
+  distinct: byId("distinct").checked,
+});
+
+/** Fields that are left out, and choices that no longer exist, stay as they are. */
+export function writeFields(fields) {
+  for (const id of FIELDS.filter((id) => id in fields)) {
+    const { options } = byId(id);
+    const exists = !options || [...options].some(({ value }) => value === fields[id]);
+    if (exists) byId(id).value = fields[id];
+  }
+  kind().value = fields.kind ?? kind().value;
+  byId("distinct").checked = fields.distinct ?? byId("distinct").checked;
   showModeOptions();
+}
+
+export function writeExample({ gold, candidate, kind = "sql", needsVariants }) {
+  const hasNone = needsVariants && !(byId("variants").valueAsNumber > 0);
+  writeFields({ gold, candidate, kind, ...(hasNone && { variants: DEFAULT_VARIANTS }) });
 }
 
 export function showModeOptions() {
@@ -85,7 +101,7 @@ function columnView({ name, type, primary_key: isKey, samples }, foreignKeys) {
     {},
     element("code", {}, name),
     hint(facts.filter(Boolean).join(" ")),
-    element("span", { className: "hint samples" }, samples.map(cellText).join(", ")),
+    element("span", { className: "hint samples" }, samples.map((cell) => cellText(cell)).join(", ")),
   );
 }
 
@@ -115,6 +131,7 @@ const SHOP = [
     story: "“How many products are sold out?” The candidate is wrong, but none has 1 in stock.",
     gold: "SELECT count(*)\nFROM products\nWHERE stock = 0",
     candidate: "SELECT count(*)\nFROM products\nWHERE stock <= 1",
+    needsVariants: true,
   },
   {
     title: "A tie",
@@ -171,7 +188,6 @@ function fromSchema(tables) {
       story: "Made from this database's schema. The names and the order of columns do not count.",
       gold: select(names),
       candidate: select(names.toReversed().map((name, at) => `${name} AS c${at + 1}`)),
-      variants: 0,
     },
     {
       title: "Off by one",

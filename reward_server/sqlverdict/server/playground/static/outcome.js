@@ -2,12 +2,13 @@
 // counterexample and the same call with curl.
 
 import * as api from "./api.js";
-import { differences } from "./differences.js";
-import { byId, counted, element, fill, hint, problem, rowsPanel, textPanel } from "./dom.js";
-import { readRequest } from "./form.js";
-import { asRun, tokenTree, unquoteName } from "./sql.js";
+import { byId, counted, element, fill, hint, textPanel } from "./dom.js";
+import { asCompletion, readRequest } from "./form.js";
+import { tokens, unquoteName } from "./sql.js";
+import { rowsPanel } from "./tables.js";
+import { cancelled, showProblem, waiting } from "./waiting.js";
 
-const PARTS = ["verdict", "problem", "results", "counterexample", "call"];
+const PARTS = ["verdict", "suggestion", "problem", "results", "counterexample", "call"];
 
 let latest = new AbortController();
 
@@ -15,21 +16,32 @@ let latest = new AbortController();
 export function outdate(reason) {
   latest.abort();
   byId("outcome").classList.add("outdated");
-  if (byId("progress").textContent !== reason) byId("progress").textContent = reason;
+  for (const stale of byId("outcome").querySelectorAll(".problem, .suggestion, section .waiting")) {
+    stale.remove();
+  }
+  if (byId("progress").textContent !== reason) fill(byId("progress"), reason);
 }
 
-export async function judge() {
-  if (!byId("question").reportValidity()) return;
-  outdate("Judging…");
+/** `reveal` scrolls to the outcome, which on a small screen lies below the edge. */
+export async function judge({ reveal = false } = {}) {
+  if (!byId("question").reportValidity()) return outdate("Variants must be from 0 to 256.");
+  outdate(waiting("Judging…", cancel));
   const { signal } = (latest = new AbortController());
   const request = readRequest();
+  const show = (...parts) => {
+    if (!reveal || signal.aborted) return;
+    const found = parts.map((part) => byId("outcome").querySelector(part));
+    for (const part of found) part?.scrollIntoView({ block: "nearest" });
+  };
+  show("#progress");
   let verdict;
   try {
     verdict = await api.reward(request, signal);
   } catch (error) {
     if (signal.aborted) return;
     clear();
-    fill(byId("problem"), problem("No verdict", error.message, judgeAgain));
+    showProblem(byId("problem"), "No verdict", error, judgeAgain);
+    show("#problem");
     if (error.code === "unauthorized") api.askForKey(judge);
     return;
   }
@@ -37,16 +49,24 @@ export async function judge() {
   api.stopAskingForKey();
   fill(byId("verdict"), verdictBanner(verdict));
   fill(byId("call"), curlView(request, api.hasKey()));
-  load(byId("results"), "The rows", resultsView(request, verdict, signal), signal);
-  if (verdict.counterexample) {
-    const tables = element("div", { className: "stack" });
-    fill(byId("counterexample"), counterexampleSummary(verdict), tables);
-    load(tables, "The variant", variantView(request, verdict, signal), signal);
-  }
+  const loads = [
+    load(byId("results"), "The rows", resultsView(request, verdict, signal), signal),
+    verdict.counterexample &&
+      load(byId("counterexample"), "The variant", variantView(request, verdict, signal), signal),
+    suggestCompletion(request, verdict, signal),
+  ];
+  await Promise.all(loads);
+  // The last one wins where they do not all fit.
+  show("tr.wrong", ".pair > :last-child tr.wrong", "#suggestion", "#verdict");
 }
 
-function judgeAgain() {
-  byId("judge").focus(); // the button that was pressed is about to go
+function cancel() {
+  outdate(cancelled(judgeAgain));
+  byId("judge").focus(); // the button that was pressed has gone
+}
+
+function judgeAgain({ asked }) {
+  if (asked) byId("judge").focus();
   judge();
 }
 
@@ -57,16 +77,38 @@ function clear() {
 
 /** The verdict stands even if what illustrates it cannot be had. */
 async function load(place, what, view, signal) {
-  const waiting = hint("Loading…");
-  fill(place, waiting);
+  fill(place, waiting("Loading…", cancel));
   try {
     const content = await view;
     if (!signal.aborted) fill(place, content);
   } catch (error) {
-    if (signal.aborted) return waiting.remove();
-    const failure = problem(`${what} could not be fetched`, error.message, judgeAgain);
-    fill(place, Object.assign(failure, { role: "alert" }));
+    if (!signal.aborted) showProblem(place, `${what} could not be fetched`, error, judgeAgain);
   }
+}
+
+// A model's reply that was judged as if it were a query.
+
+const MARKS_OF_A_COMPLETION = /^\s*(```|<\w+>|\[\s*\{)|<\/\w+>\s*$/;
+
+/** The server's own extraction decides whether the text holds a query that it is not itself. */
+async function suggestCompletion(request, { status }, signal) {
+  const [{ sql, ...task }] = request.items;
+  if (sql === undefined || !["error", "rejected"].includes(status)) return;
+  const items = [{ ...task, completion: asCompletion(sql) }];
+  const other = await api.reward({ ...request, variants: 0, items }, signal).catch(() => null);
+  if (!other || signal.aborted) return;
+  const isInside = other.sql && tokens(other.sql).join() !== tokens(sql).join();
+  const startsAsQuery = /^(select|with)$/i.test(tokens(sql)[0]);
+  // Part of a broken query is no better than the whole.
+  const isBetter = isInside && !(other.cause === "syntax" && startsAsQuery);
+  if (!isBetter && !MARKS_OF_A_COMPLETION.test(sql)) return;
+  const onclick = () => {
+    byId("judge").focus();
+    byId("question").querySelector("[value=completion]").click();
+  };
+  const text = "This looks like a model's completion, but the whole text was run as SQL.";
+  const button = element("button", { type: "button", onclick }, "Judge it as a completion");
+  fill(byId("suggestion"), element("p", { className: "suggestion row" }, text, button));
 }
 
 // The server's verdict, in its own word and in plain ones.
@@ -111,91 +153,89 @@ function verdictBanner({ status, reward, detail, variants_checked: checked }) {
 
 // Fetches what gold and the candidate return, and lays the two side by side.
 
-const ROWS_FETCHED = 1000;
-const LARGE_ROWS_FETCHED = 10;
-const COMPARED = ["match", "mismatch", "coincidence"];
 const TASK_FAULTS = ["gold_error", "unknown_db"];
+const COMPARED = ["match", "mismatch", "coincidence"];
 
-async function resultsView(request, verdict, signal) {
+async function resultsView({ items: [item], compare, keep_distinct }, verdict, signal) {
   if (TASK_FAULTS.includes(verdict.status)) return [];
-  const [item] = request.items;
-  const queries = [item.gold_sql, ...(COMPARED.includes(verdict.status) ? [verdict.sql] : [])];
-  const [gold, candidate = { detail: `No result: ${verdict.detail}` }] = await Promise.all(
-    queries.map((sql) => fetchRows(item.db_id, asRun(sql, request), signal)),
-  );
-  const marks = gold.rows && candidate.rows ? differences(gold, candidate, request, verdict) : {};
-  const notes = marks.notes ?? [];
-  if (queries.some((sql) => asRun(sql, request) !== sql)) {
-    const without = request.keep_distinct ? "" : ", without DISTINCT";
-    notes.push(`The queries ran as Spider's evaluator rewrites them${without}.`);
-  }
-  const side = (title, result, marked) =>
-    result.rows ? rowsPanel(title, result, { marks: marked }) : textPanel(title, result.detail);
+  // A candidate that failed is not run again, since it may have failed by taking long.
+  const { db_id, gold_sql } = item;
+  const ran = COMPARED.includes(verdict.status);
+  const asked = ran ? item : { db_id, gold_sql, completion: null };
+  const diff = await api.diff({ ...asked, compare, keep_distinct }, signal);
+  const where = diff.test_suite ? `${diff.test_suite} of the test suite` : db_id;
+  if (diff.test_suite) diff.notes.push(`The results match on ${db_id} itself.`);
   return [
-    element("h2", {}, `Results on ${item.db_id}`),
+    element("h2", {}, `Results on ${where}`),
     "completion" in item && verdict.sql && textPanel("SQL found in the completion", verdict.sql),
-    element(
-      "div",
-      { className: "pair" },
-      side("Gold", gold, marks.gold),
-      side("Candidate", candidate, marks.candidate),
-    ),
-    notes.length > 0 &&
-      element("ul", { className: "notes" }, notes.map((note) => element("li", {}, note))),
+    diffView(ran ? diff : { ...diff, detail: verdict.detail }),
   ];
 }
 
-/** The reply of /execute, or only a `detail` that says why there are no rows. */
-async function fetchRows(dbId, sql, signal) {
-  const fetchUpTo = (most) => api.execute({ db_id: dbId, sql, max_rows: most }, signal);
-  let reply = await fetchUpTo(ROWS_FETCHED);
-  if (reply.status === "limit") reply = await fetchUpTo(LARGE_ROWS_FETCHED);
-  return reply.status === "ok" ? reply : { detail: `The rows cannot be shown: ${reply.detail}` };
+function diffView({ gold, candidate, detail, notes }) {
+  const hasFault = Boolean(gold.wrong_count || candidate?.wrong_count);
+  const said = notes.length || detail ? notes : ["No differences on this database."];
+  return [
+    element(
+      "div",
+      { className: "pair" },
+      rowsPanel("Gold", gold, { hasFault }),
+      candidate
+        ? rowsPanel("Candidate", candidate, { hasFault })
+        : textPanel("Candidate", `No result: ${detail}`),
+    ),
+    said.length > 0 &&
+      element("ul", { className: "notes" }, said.map((note) => element("li", {}, note))),
+  ];
 }
 
 // The generated database on which a lucky candidate went wrong.
 
 // Any row of a variant may be the one that tells the queries apart.
 const ROWS_SHOWN = 100;
+const DECIDING = "A row marked ● affects the result of one query and not of the other.";
 
 let downloadUrl = null;
 
-/** What each query gave on the variant. It needs no further request. */
-function counterexampleSummary({ counterexample, variant_results: returned }) {
+async function variantView({ items: [item], compare, keep_distinct }, verdict, signal) {
+  const { counterexample: number, variant_results: returned } = verdict;
+  const { db_id, gold_sql } = item;
+  const diff = await api.diff({ ...item, compare, keep_distinct, counterexample: number }, signal);
+  const file = await api.variant({ db_id, gold_sql, number, compare, keep_distinct }, signal);
+  if (downloadUrl) URL.revokeObjectURL(downloadUrl);
+  downloadUrl = URL.createObjectURL(new Blob([file], { type: "application/vnd.sqlite3" }));
+  const download = `variant-${number}.sqlite`;
+  const tables = diff.tables.filter(({ row_count: count }) => count);
+  const inWords = () =>
+    element(
+      "div",
+      { className: "pair" },
+      textPanel("Gold", returned.gold),
+      textPanel("Candidate", returned.candidate),
+    );
   return [
     element(
       "h2",
       {},
-      `Counterexample: variant ${counterexample} `,
+      `Counterexample: variant ${number} `,
       hint("a small generated database with the same schema"),
     ),
-    element(
-      "div",
-      { className: "pair" },
-      textPanel("Gold returns", returned.gold),
-      textPanel("The candidate returns", returned.candidate),
-    ),
+    diff.gold ? diffView(diff) : inWords(),
+    tables.some(({ wrong_count: count }) => count) && hint(DECIDING),
+    tablesView(tables, [gold_sql, verdict.sql]),
+    element("p", {}, element("a", { href: downloadUrl, download }, `Download ${download}`)),
   ];
 }
 
-async function variantView({ items: [item], compare, keep_distinct }, verdict, signal) {
-  const number = verdict.counterexample;
-  const wanted = { db_id: item.db_id, gold_sql: item.gold_sql, number, compare, keep_distinct };
-  const file = await api.variant(wanted, signal);
-  const tables = (await api.variantTables(wanted, signal)).filter(({ rows }) => rows.length);
-  if (downloadUrl) URL.revokeObjectURL(downloadUrl);
-  downloadUrl = URL.createObjectURL(new Blob([file], { type: "application/vnd.sqlite3" }));
-  const download = `variant-${number}.sqlite`;
-  const link = element("a", { href: downloadUrl, download }, `Download ${download}`);
-  return [tablesView(tables, [item.gold_sql, verdict.sql]), element("p", {}, link)];
-}
-
 function tablesView(tables, queries) {
-  const words = queries.flatMap((sql) => tokenTree(sql).flat(Infinity));
-  const names = new Set(words.map((word) => unquoteName(word).toLowerCase()));
+  const names = new Set(queries.flatMap(tokens).map((word) => unquoteName(word).toLowerCase()));
   const isNamed = ({ name }) => names.has(name.toLowerCase());
   const others = tables.filter((table) => !isNamed(table));
-  const show = (table) => rowsPanel(`Table ${table.name}`, table, { leading: ROWS_SHOWN });
+  const options = { leading: ROWS_SHOWN, verb: "tell the queries apart" };
+  const show = (table) => {
+    const inSight = table.columns.map((column) => isNamed(table) && isNamed(column));
+    return rowsPanel(`Table ${table.name}`, table, { ...options, inSight });
+  };
   return [
     tables.filter(isNamed).map(show),
     others.length > 0 &&
