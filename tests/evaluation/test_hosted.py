@@ -185,6 +185,13 @@ def test_temperature_is_kept_where_top_p_cannot_go_with_it():
         assert ask(server, 1, 0.7) == [Reply("0.7")]
 
 
+def test_a_models_name_is_not_taken_for_a_field():
+    refusal = error(400, "Seed-Coder does not support temperature")
+    with mock_chat(lambda request: refusal if "temperature" in request.body else "a") as server:
+        ask(server, 1, 0.7, seed=1)
+    assert "seed" in server.requests[-1].body
+
+
 @pytest.mark.parametrize(
     ("owner", "fields"),
     [

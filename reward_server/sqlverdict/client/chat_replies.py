@@ -88,7 +88,8 @@ class RefusedError(Exception):
         return re.search(pattern, f"{self.code} {self.message}", re.IGNORECASE) is not None
 
     def names(self, field: str) -> bool:
-        return self.param == field or self._says(rf"\b{field}\b")
+        # Not as a part of a model's name, such as Seed-Coder.
+        return self.param == field or self._says(rf"(?<![\w/-]){field}(?![\w-])")
 
     @property
     def over_context(self) -> bool:
