@@ -47,6 +47,16 @@ def test_it_has_the_base_model_the_prompt_the_recipe_and_the_figures(tmp_path):
     assert "1 with a prompt too long for the model" in card.text
 
 
+def test_a_model_for_word_problems_has_their_prompt(tmp_path):
+    problems = {"train": "a.jsonl", "test": "b.jsonl"}
+    folder = finished(tmp_path, data={"train": "", "test": ""}, gsm8k=problems)
+    prompt = [{"role": "system", "content": "Solve it."}, {"role": "user", "content": "Mine?"}]
+    write_lines(folder.tasks("train"), [{"kind": "gsm8k", "prompt": prompt, "question": "Mine?"}])
+    text = model_card(folder)
+    assert json.loads(*blocks(text, "json")) == [prompt[0], prompt[1] | {"content": "QUESTION"}]
+    assert ("Mine?" in text, "--db" in text, "text-to-sql" in text) == (False, False, False)
+
+
 def test_it_holds_nothing_private(tmp_path):
     options = {
         "hub_token": "hf_private",

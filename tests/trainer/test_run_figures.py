@@ -90,6 +90,11 @@ def test_an_earlier_run_gives_the_same_figures_from_its_counts(tmp_path):
     assert (earlier["comparison"]["grpo"]["fixed"], earlier["problems"]) == (2, [])
 
 
+def test_an_unknown_number_of_cut_off_answers_is_not_taken_for_none(tmp_path):
+    folder = evaluated(earlier_run(tmp_path, COUNTS), COUNTS, grpo=answers(*[CUT_OFF] * 4))
+    assert RunReport(folder).held_out[0].notes()[-1].endswith("grpo 4; not recorded for base, sft.")
+
+
 @pytest.mark.parametrize("counts", [COUNTS | {"read": 100}, {"too_long": "some"}])
 def test_what_an_earlier_run_cannot_tell_is_not_invented(tmp_path, counts):
     folder = earlier_run(tmp_path, counts)

@@ -29,8 +29,13 @@ def train(rank, path, server, output):
         GLOO_SOCKET_IFNAME="lo",
     )
     torch.distributed.init_process_group("gloo", f"file://{output}/store", rank=rank, world_size=2)
-    scored, score = [], validation.score
-    validation.score = lambda records: scored.append(len(records)) or score(records)
+    scored, score_of = [], validation.score_of
+
+    def counting(records, counts):
+        scored.append((score := score_of(records, counts))["scored"])
+        return score
+
+    validation.score_of = counting
     folder = RunFolder(Path(path))
     with Client(server) as client:
         trainer = grpo.build_trainer(folder, client)

@@ -69,7 +69,10 @@ class HeldOutSet:
             ("unchecked", "Matches left unchecked on variants, which may be luck"),
         ):
             if counts := [f"{m} {one[key]:,}" for m, one in self.scores.items() if one.get(key)]:
-                notes.append(f"{words}: {', '.join(counts)}.")
+                unknown = ", ".join(m for m, one in self.scores.items() if key not in one)
+                # Variants check only matches, so a model without any has no such count.
+                rest = f"; not recorded for {unknown}" if unknown and key == "cut_off" else ""
+                notes.append(f"{words}: {', '.join(counts)}{rest}.")
         return notes
 
     @cached_property

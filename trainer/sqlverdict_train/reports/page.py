@@ -153,8 +153,8 @@ def _line(axes: Axes, curve: Curve, *, with_band: bool) -> None:
     if curve.intervals:
         at = sorted(curve.intervals)
         ends = zip(*map(curve.intervals.__getitem__, at), strict=True)
-        bars = (thin(np.array(column, float))[0] for column in (at, *ends))
-        axes.vlines(*bars, color=curve.colour, alpha=0.35, linewidth=2)
+        middles, bottoms, tops = (thin(np.array(column, float))[0] for column in (at, *ends))
+        axes.vlines(middles, bottoms, tops, color=curve.colour, alpha=0.35, linewidth=2)
     marker = "o" if len(steps) <= _MOST_MARKERS else ""
     axes.plot(
         steps, means, color=curve.colour, linewidth=1.3, marker=marker, markersize=3, clip_on=False

@@ -52,7 +52,6 @@ def run_recipe(
 
     The run's time counts from now, or from `started` on the clock of `time.monotonic`.
     """
-    started = time.monotonic() if started is None else started
     folder, asked = RunFolder(out.resolve()), recipe
     recipe = commands.recipe_to_run(asked, folder, server, fresh=fresh)
     if claim.is_finished(folder) and not fresh:
