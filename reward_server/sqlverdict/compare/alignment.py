@@ -29,6 +29,7 @@ Columns = list[tuple[int, int]]
 _COLUMN_EFFORT = 2_000_000
 _PERMUTATION_EFFORT = 50_000
 _ROWS_SEARCHED = 200
+_ROWS_TRIED_EVERY_WAY = 20_000
 
 
 class Allowances(NamedTuple):
@@ -98,8 +99,9 @@ def align(gold: Answer, got: Answer, allowed: Allowances, *, thorough: bool = Fa
     may_be_whole = bool(allowed.ties and allowed.ties.sorted)
     # Results that differ have at least this many faults, so the search may stop there.
     fewest = 0 if thorough else abs(len(gold.rows) - len(got.rows)) or 2
+    is_large = len(pool) + len(got.rows) > _ROWS_TRIED_EVERY_WAY
     best = None
-    for left, right, clusters in _readings(pool, got.rows, allowed):
+    for left, right, clusters in _readings(pool, got.rows, allowed, is_large):
         for columns in _column_choices(gold, got, left, right, allowed, thorough):
             wanted = _project(left, [own for own, _ in columns])
             rows = _project(right, [other for _, other in columns])
@@ -186,7 +188,7 @@ def _places(cuts: list[Cut], gold: int, rows: int, may_be_whole: bool) -> Iterat
 
 
 def _readings(
-    pool: Sequence[Row], rows: Sequence[Row], allowed: Allowances
+    pool: Sequence[Row], rows: Sequence[Row], allowed: Allowances, only_one: bool
 ) -> Iterator[tuple[Sequence[Row], Sequence[Row], Clusters | None]]:
     """Both tables, in each of the ways in which the verdict tries their numbers.
 
@@ -199,7 +201,7 @@ def _readings(
     if allowed.gold_noise or allowed.noise:
         plain.insert(0, (zeroed(pool, allowed.gold_noise), zeroed(rows, allowed.noise)))
     rounded = (both for tables in plain if allowed.loose for both in roundings(*tables))
-    for left, right in chain(plain, rounded):
+    for left, right in islice(chain(rounded, plain), 1) if only_one else chain(plain, rounded):
         clusters = cluster_numbers([*chain.from_iterable(chain(left, right))])
         if clusters.tight:
             yield clusters.apply(left), clusters.apply(right), None
