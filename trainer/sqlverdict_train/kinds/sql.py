@@ -101,7 +101,8 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
         return report.tasks, faults, _finding_counts(report)
 
     def labels(self, index: int, task: Task) -> base.Record:
-        return task_fields(index, task) | {"question": printable(task.question)}
+        # The gold in the form that a judged record has.
+        return task_fields(index, task) | task.gold() | {"question": printable(task.question)}
 
     def vote(
         self,
