@@ -99,7 +99,7 @@ class Service:
         if most > self._max_candidates:
             raise RequestTooLargeError(
                 f"an item has {most:,} candidates, over the limit of {self._max_candidates:,}; "
-                "send fewer, or raise --max-candidates"
+                "send fewer, or raise --max-candidates (SQLVERDICT_MAX_CANDIDATES)"
             )
         rules = messages.Rules(
             request.compare.value, request.keep_distinct, False, request.variants, request.answer_in

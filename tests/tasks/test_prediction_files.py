@@ -82,6 +82,17 @@ ONE_ANSWER = {
         "custom_id": f"q{n}",
         "result": {"type": "succeeded", "message": chat([{"type": "text", "text": SQL[n]}])[1]},
     },
+    "Ollama's generate": lambda n: {"response": REPLY[n], "done": True, "context": [1, 2]},
+    "content blocks": lambda n: {
+        "response": [{"type": "thinking", "thinking": OTHER}, {"type": "text", "text": SQL[n]}]
+    },
+    "a reply in two parts": lambda n: {
+        "response": [{"type": "text", "text": text} for text in ("Well. ", REPLY[n])]
+    },
+    "a logged verdict": lambda n: {"pred": SQL[n], "status": "match", "reward": 1, "detail": None},
+    "a result beside the completion": lambda n: {"completion": SQL[n], "predicted": "42"},
+    "a flag beside the query": lambda n: {"sql": SQL[n], "predicted": True},
+    "an id beside a custom_id": lambda n: {"custom_id": 2 - n, "id": 70 + n, "sql": SQL[n]},
     "ours": lambda n: {
         **{"index": n, "id": 70 + n, "gold_sql": GOLD[n], "sql": OTHER, "completion": REPLY[n]},
         **{"status": "match", "reward": 1, "detail": None},
@@ -208,6 +219,8 @@ def test_a_prompt_that_was_too_long_is_the_models_failure(read):
         ("sql", "responses"),
         ("completion", "generated_text"),
         ("SQL", "llm_said"),
+        ("SQL", "solution"),
+        ("SQL", "response_with_schema"),
     ],
 )
 def test_a_copied_gold_is_never_scored(read, gold, answer):
@@ -233,6 +246,75 @@ def test_a_lone_column_that_repeats_the_gold_is_said_aloud(read, caplog):
     assert "'query' repeats the gold word for word" in caplog.text
 
 
+def read_many(path, row, count, record=lambda _: {}):
+    tasks = [Task("db", "", (f"SELECT g{n}",), record=record(n)) for n in range(count)]
+    write_records(path / "p.jsonl", map(row, range(count)))
+    return [some[0].query() for some in read_samples(path / "p.jsonl", tasks)]
+
+
+def test_a_data_set_that_keeps_its_gold_in_response(tmp_path):
+    def gold(n):
+        return {"response": f"SELECT g{n}"}
+
+    def row(n):
+        return gold(n) | {"prediction": OTHER}
+
+    assert read_many(tmp_path, row, 20) == [OTHER] * 20
+    assert read_many(tmp_path, row, 2, gold) == [OTHER] * 2
+    with pytest.raises(InputError, match="could each be"):  # two answers may be right by merit
+        read_many(tmp_path, row, 2)
+
+
+@pytest.mark.parametrize(
+    ("first", "other", "count"), [("SELECT g{}", "response", 600), (OTHER, "generated_sql", 10)]
+)
+def test_columns_that_differ_in_one_row(tmp_path, first, other, count):
+    def row(n):
+        return {"SQL": first.format(n), other: "SELECT 1" if n == 1 else first.format(n)}
+
+    with pytest.raises(InputError, match="could each be"):
+        read_many(tmp_path, row, count)
+
+
+def test_a_completion_wins_over_what_another_program_extracted(tmp_path):
+    def row(n):
+        return {"generated_sql": SQL[0] if n else "", "completion": REPLY[0]}
+
+    assert read_many(tmp_path, row, 10) == [SQL[0]] * 10
+
+
+def test_a_file_that_holds_both_the_tasks_and_the_answers(tmp_path):
+    def row(n):
+        return {"gold_sql": f"SELECT g{n}", "sql": SQL[n]}
+
+    assert read_many(tmp_path, row, 3, row) == SQL
+
+
+def test_keys_of_shuffled_tasks(tmp_path):
+    def record(n):
+        return {"id": (n + 1) % 3, "custom_id": "abc"[n]}
+
+    assert read_many(tmp_path, lambda n: {"idx": (n + 1) % 3, "sql": SQL[n]}, 3, record) == SQL
+    found = read_many(tmp_path, lambda n: batch("cba"[n], response(SQL[n])), 3, record)
+    assert found == SQL[::-1]
+
+
+def test_a_null_in_place_of_samples_is_as_many_empty_answers(read):
+    found = read(lambda n: {"samples": [SQL[n], OTHER] if n else None})
+    assert queries(found) == [["", ""], [SQL[1], OTHER], [SQL[2], OTHER]]
+
+
+def test_a_query_that_lists_known_names_is_no_header(read):
+    lines = ["WITH x AS (SELECT a, id, question, b FROM t) SELECT * FROM x", *SQL[1:]]
+    assert queries(read("\n".join(lines), "p.txt")) == [[sql] for sql in lines]
+
+
+def test_anthropics_stop_reasons(read):
+    reasons = ["end_turn", "max_tokens", "model_context_window_exceeded"]
+    found = read(lambda n: chat(SQL[n])[1] | {"type": "message", "stop_reason": reasons[n]})
+    assert [some[0].cut_off for some in found] == [False, True, True]
+
+
 def test_a_nested_column(read):
     found = read(lambda n: {"run": {"first": OTHER, "last": SQL[n]}}, column="run.last")
     assert queries(found) == [[sql] for sql in SQL]
@@ -248,6 +330,15 @@ def test_a_nested_column(read):
         (lambda n: {"SQL": SQL[n], "prediction": None}, "p.jsonl", "which is empty"),
         (lambda n: {"pred": SQL[n], "generated_sql": OTHER}, "p.jsonl", "could each be"),
         (lambda n: {"sql": SQL[n], "response": OTHER}, "p.jsonl", "could each be"),
+        (lambda n: {"sql": SQL[n], "generated_sql": OTHER}, "p.jsonl", "could each be"),
+        (lambda n: {"output": SQL[n], "generated_sql": OTHER}, "p.jsonl", "could each be"),
+        (lambda n: {"SQL": GOLD[n], "run": {"said": SQL[n]}}, "p.jsonl", "-column run.said"),
+        (lambda _: {"object": "response", "output": 3}, "p.jsonl", "no list in `output`"),
+        (
+            [{"type": "error", "error": {"message": "Overloaded"}, "request_id": "r"}] * 3,
+            "p.jsonl",
+            "requests failed.*Overloaded",
+        ),
         (lambda n: {"gold_sql": GOLD[n], "said": SQL[n]}, "p.jsonl", "--prediction-column said"),
         (lambda n: {"messages": chat()}, "p.jsonl", "expected SQL text"),
         (lambda n: {"predict": SQL[n], "label": GOLD[2 - n]}, "p.jsonl", "gold of another task"),

@@ -1,5 +1,6 @@
 """A file of records that are no tasks, in any of the formats that `write_records` writes."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +14,9 @@ from sqlverdict.tasks.formats.text import (
     read_bytes,
     without_fence,
 )
+
+# A query, even a broken one, may list columns with known names.
+_SQL_WORDS = re.compile(r"\b(?:select|from)\s|^\s*--", re.IGNORECASE)
 
 
 class Rows(NamedTuple):
@@ -38,7 +42,10 @@ def read_rows(path: Path, is_known: Callable[[str], bool]) -> Rows | str:
     if looks_like_json(path, text):
         return Rows(json_records(path, text), has_cells=False)
     if header := header_with(text, is_known, 1 if is_named_as_table(path) else 2):
-        if header.delimiter not in text.split("\n")[header.line - 1] and ".tsv" in path.suffixes:
+        line = text.split("\n")[header.line - 1]
+        if _SQL_WORDS.search(line) and not is_named_as_table(path):
+            return text
+        if header.delimiter not in line and ".tsv" in path.suffixes:
             header = header._replace(delimiter="\t")  # one column does not show it
         return Rows(list(table_records(path, text, header)), has_cells=True)
     return text

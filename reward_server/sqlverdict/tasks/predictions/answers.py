@@ -18,10 +18,16 @@ _BIRD_MARK = "----- bird -----"
 _MARKUP = re.compile(r'```|</?(?:think|answer|final_answer|solution)>|\A\s*\{\s*"', re.IGNORECASE)
 _FENCE_AFTER_QUERY = re.compile(rf"(```)|{QUOTED}|{COMMENT}")
 _ENDINGS = ("finishreason", "finishreasons", "stopreason", "donereason")
-_CUT_OFF = ("length", "model_length", "max_tokens", "max_output_tokens")
+_CUT_OFF = (
+    *("length", "model_length", "max_tokens", "max_output_tokens"),
+    "model_context_window_exceeded",
+)
+# What Anthropic's `content` and the Responses API's `output` list. Together they are one reply.
+_PARTS = ("text", "output_text", "message", "thinking", "redacted_thinking", "reasoning")
 # Where an object keeps its answer, as batch files and the APIs in them nest it.
 _HOLDERS = ("body", "message", "completion", "sql", "response", "content", "text", "generated_text")
 _STATUS_ALONE = {"status_code", "request_id", "error"}
+_ERROR_ALONE = {"error", "id", "question_id", "request_id", "type"}
 _DEEPEST = 8
 
 
@@ -80,7 +86,7 @@ def is_response(value: object) -> bool:
         or ("status_code" in value and ("body" in value or value.keys() <= _STATUS_ALONE))
         or (value.get("type") == "message" and "content" in value)
         or ("done" in value and "message" in value)
-        or (bool(value.get("error")) and value.keys() <= {"error", "id", "question_id", "type"})
+        or (bool(value.get("error")) and value.keys() <= _ERROR_ALONE)
         or ("custom_id" in value and _is_batch_line(value))
     )
 
@@ -132,6 +138,8 @@ class AnswerReader:
         if all(roles) and not (self._is_list and set(roles) <= set(AUTHORS)):
             replies = [one for one, role in zip(values, roles, strict=True) if role in AUTHORS]
             return self.read(replies[-1] if replies else "", depth)
+        if not all(roles) and all(isinstance(v, dict) and v.get("type") in _PARTS for v in values):
+            return [Prediction({"completion": _last_reply(values) or _text_of(values)})]
         if len(values) == 2 and isinstance(second := values[1], str):
             # Pairs, and not two samples: [question, BIRD's line] and [query, database].
             if _BIRD_MARK in second and _BIRD_MARK not in str(values[0]):
@@ -225,10 +233,16 @@ def _from_output(response: dict[str, Any]) -> Prediction:
     """OpenAI's Responses API."""
     if (status := response.get("status")) not in (None, "completed", "incomplete"):
         raise FailedRequestError(f"its status is {status}")
-    messages = [one for one in response.get("output") or () if _role(one) in AUTHORS]
-    reason = (response.get("incomplete_details") or {}).get("reason")
-    text = _text_of(messages[-1].get("content")) if messages else ""
-    return Prediction({"completion": text}, reason in _CUT_OFF)
+    if not isinstance(output := response.get("output"), list):
+        raise FailedRequestError("a response with no list in `output`")
+    details = response.get("incomplete_details")
+    reason = details.get("reason") if isinstance(details, dict) else None
+    return Prediction({"completion": _last_reply(output)}, reason in _CUT_OFF)
+
+
+def _last_reply(output: list[Any]) -> str:
+    messages = [one for one in output if _role(one) in AUTHORS]
+    return _text_of(messages[-1].get("content")) if messages else ""
 
 
 def _failure(body: object, status: object) -> Prediction:

@@ -54,15 +54,19 @@ _CLAIMS = {
 }
 #: Names that say that the column is the gold, the prompt or a remark.
 _NO_ANSWER = re.compile(
+    r"(?!pred|resp|generated|output)"
     r".*(?:gold|groundtruth|reference|expected|label|target|prompt|toks|schema|error).*"
-    r"|gts?|gtsql|solution|rewardmodel|rewardspec|question|evidence|instruction|inputs?|system"
+    r"|gts?|gtsql|rewardmodel|rewardspec|question|evidence|instruction|inputs?|system"
 )
+#: These have always won over `completion` and `sql`, and users' files rely on it.
+_PREFERRED = ("prediction", "predictedsql", "predsql", "pred")
 _CHATS = ("messages", "conversation", "conversations")
 #: Models do write many golds word for word, but not this many.
 _COPIED = 0.9
 #: Another program's extraction differs from ours now and then.
 _EXTRACTED = 0.8
-_ROWS_READ = 500
+#: Fewer answers than this may all be the gold by merit.
+MANY_GOLDS = 20
 
 Row = tuple[str, Mapping[str, Any]]
 
@@ -78,6 +82,10 @@ def plain_query(sql: str) -> str:
     return "".join(sql.casefold().split()).rstrip(";")
 
 
+def _names_sql(plain: str) -> bool:
+    return claim_of(plain) is Claim.PREDICTED_SQL or bool(re.search("sql|quer", plain))
+
+
 def answers_in(row: Row, name: str, databases: Collection[str]) -> list[Prediction]:
     source, record = row
     value, plain = _value(record, name), plain_name(name.rpartition(".")[2])
@@ -85,9 +93,8 @@ def answers_in(row: Row, name: str, databases: Collection[str]) -> list[Predicti
         value = None
     if plain == "choices" and isinstance(value, list):
         value = {"choices": value} if value and isinstance(value[0], dict) else value
-    is_sql = claim_of(plain) is Claim.PREDICTED_SQL or bool(re.search("sql|quer", plain))
     is_list = plain.endswith("s") and plain not in _CHATS
-    reader = AnswerReader(f"{source}: {name}", databases, is_sql=is_sql, is_list=is_list)
+    reader = AnswerReader(f"{source}: {name}", databases, is_sql=_names_sql(plain), is_list=is_list)
     return with_endings(reader.read(value), fields_of(dict(record)))
 
 
@@ -106,19 +113,20 @@ def is_filled(record: Mapping[str, Any], name: str) -> bool:
 class _Column:
     def __init__(self, name: str, rows: Sequence[Row], tasks: Sequence[Task]) -> None:
         self.name, self.claim = name, claim_of(name)
+        self.is_preferred = plain_name(name) in _PREFERRED
+        self.is_copied = name.partition(".")[0] in tasks[0].record
         self._rows, self._tasks = rows, tasks
         self.filled = {at for at, (_, record) in enumerate(rows) if is_filled(record, name)}
 
     @cached_property
     def queries(self) -> dict[int, list[str]]:
-        """Of the filled rows among some that are spread over the file."""
+        """Of the filled rows that can be read."""
         databases = {task.db_id for task in self._tasks}
         found = {}
-        for at in range(0, len(self._rows), len(self._rows) // _ROWS_READ + 1):
+        for at in self.filled:
             with suppress(InputError):
                 answers = answers_in(self._rows[at], self.name, databases)
-                if at in self.filled:
-                    found[at] = [one.query() for one in answers]
+                found[at] = [one.query() for one in answers]
         return found
 
     @cached_property
@@ -127,12 +135,21 @@ class _Column:
         return any(starts_as_sql(sql) and is_query(sql) for sql in queries)
 
     @cached_property
-    def repeats_gold(self) -> bool:
+    def _gold_share(self) -> float:
         # A task that is judged by its rows may still carry the query that gave them.
         given = (gold for t in self._tasks for gold in t.golds or [t.record.get(self.name)])
         golds = {plain_query(gold) for gold in given if isinstance(gold, str)} - {""}
         same = sum(golds.issuperset(map(plain_query, some)) for some in self.queries.values())
-        return same > 0 and same >= _COPIED * len(self.queries)
+        return same / max(len(self.queries), 1)
+
+    @property
+    def repeats_gold(self) -> bool:
+        return self._gold_share >= _COPIED
+
+    @property
+    def is_gold(self) -> bool:
+        """Whatever its name says."""
+        return self._gold_share == 1 and (self.is_copied or len(self.queries) >= MANY_GOLDS)
 
     def agrees_with(self, other: "_Column") -> bool:
         """Such as a query and the reply, or the candidates, that it was taken from."""
@@ -140,7 +157,14 @@ class _Column:
         pairs = [(self._plain(at), other._plain(at)) for at in rows]
         if self.repeats_gold or other.repeats_gold:  # a good model agrees with it in most rows
             return all(ours == theirs for ours, theirs in pairs)
-        return sum(set(ours) <= set(theirs) for ours, theirs in pairs) >= _EXTRACTED * len(rows)
+        # Two columns of queries that differ in a few rows are a first try and a repair.
+        are_queries = self.holds_sql_by_name and other.holds_sql_by_name and not self.is_preferred
+        share = 1 if are_queries else _EXTRACTED
+        return sum(set(ours) <= set(theirs) for ours, theirs in pairs) >= share * len(rows)
+
+    @property
+    def holds_sql_by_name(self) -> bool:
+        return _names_sql(plain_name(self.name))
 
     def _plain(self, at: int) -> list[str]:
         return list(map(plain_query, self.queries.get(at, [""])))
@@ -151,11 +175,14 @@ class _Column:
         return self.claim <= Claim.COMPLETION or self.name == "sql"
 
     @property
-    def rank(self) -> tuple[int, bool, bool]:
+    def rank(self) -> tuple[bool, bool, int, bool, bool]:
+        is_completion = (
+            self.claim is Claim.COMPLETION and self.holds_queries and not self.repeats_gold
+        )
         # Of a query and the reply that it came from, the query is what its maker meant.
         is_sql = plain_name(self.name) == "sql"
         claim = Claim.REPLY if is_sql else self.claim
-        return claim, not is_sql, self.repeats_gold
+        return not self.is_preferred, not is_completion, claim, not is_sql, self.repeats_gold
 
     def describe(self) -> str:
         remark = " (which repeats the gold)" if self.repeats_gold else ""
@@ -164,6 +191,11 @@ class _Column:
 
 def names_in(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(name for _, record in rows for name in record))
+
+
+def _nested_names(rows: Sequence[Row]) -> list[str]:
+    objects = (one for _, record in rows for one in record.items() if isinstance(one[1], dict))
+    return list(dict.fromkeys(f"{name}.{inner}" for name, value in objects for inner in value))
 
 
 def named_column(path: Path, rows: Sequence[Row], wanted: str) -> str:
@@ -179,7 +211,7 @@ def choose_columns(path: Path, rows: Sequence[Row], tasks: Sequence[Task]) -> li
     """Nearly always one. Several are never filled in the same row."""
     columns = [
         _Column(name, rows, tasks)
-        for name in names_in(rows)
+        for name in (*names_in(rows), *_nested_names(rows[:1]))
         if not _NO_ANSWER.fullmatch(plain_name(name))
     ]
     known = [one for one in columns if one.claim < Claim.UNKNOWN and not _is_other(one, rows)]
@@ -201,12 +233,11 @@ def choose_columns(path: Path, rows: Sequence[Row], tasks: Sequence[Task]) -> li
         is_apart = other.filled and all(other.filled.isdisjoint(one.filled) for one in chosen)
         if is_apart and best.filled and best.is_item_field and other.is_item_field:
             chosen.append(other)
-    copied = set(tasks[0].record)
     rivals = [
         one
         for one in columns
         if one not in chosen
-        and (one in known or (one.claim is Claim.UNKNOWN and one.name not in copied))
+        and (one in known or (one.claim is Claim.UNKNOWN and not one.is_copied))
         and _is_rival(best, one)
     ]
     if rivals:
@@ -223,8 +254,10 @@ def choose_columns(path: Path, rows: Sequence[Row], tasks: Sequence[Task]) -> li
 
 def _is_other(column: _Column, rows: Sequence[Row]) -> bool:
     """A usual name for something else: Spider's parse tree, a question, a prompt or a count."""
-    if column.claim <= Claim.COMPLETION or not column.filled or column.holds_queries:
+    if column.is_preferred or not column.filled or column.holds_queries:
         return False
+    if column.claim <= Claim.COMPLETION:
+        return all(isinstance(_value(rows[at][1], column.name), int) for at in column.filled)
     if column.claim is Claim.REPLY and _has_failed(column.name, rows):
         return False
     could_be = column.claim is Claim.REPLY or plain_name(column.name) in ("sql", "output")
@@ -247,14 +280,12 @@ def _is_rival(best: _Column, other: _Column) -> bool:
         return may_be_gold or best.name != "sql" or other.claim is Claim.PREDICTED_SQL
     if not other.holds_queries:
         return may_be_gold and other.claim <= Claim.GOLD_OR_ANSWER
-    if other.claim is Claim.GOLD_OR_ANSWER and not may_be_gold:
-        # Beside a name that says "predicted", or beside a `sql` that is not the gold.
-        if best.claim <= Claim.COMPLETION:
+    if not may_be_gold and (best.claim <= Claim.COMPLETION or plain_name(best.name) == "sql"):
+        # Trainers keep the gold in `completion`.
+        is_named_as_gold = other.claim in (Claim.COMPLETION, Claim.GOLD_OR_ANSWER)
+        wins_by_name = best.is_preferred or best.claim is Claim.COMPLETION
+        if other.is_gold or (is_named_as_gold and (wins_by_name or other.repeats_gold)):
             return False
-        if plain_name(best.name) == "sql" and other.repeats_gold:
-            return False
-    if best.claim is Claim.PREDICTED_SQL and other.claim is Claim.COMPLETION:
-        return False  # the query that was taken from it, or a trainer's name for the gold
     return not best.agrees_with(other)
 
 

@@ -19,6 +19,7 @@ from sqlverdict.tasks.predictions.answers import (
 )
 from sqlverdict.tasks.predictions.columns import (
     FLAG,
+    MANY_GOLDS,
     Claim,
     answers_in,
     choose_columns,
@@ -40,8 +41,6 @@ _PYTHON_VALUE = re.compile(r"""\s*(?:\[\s*\{?\s*['"]|\{\s*').*[\]}]\s*""", re.DO
 _OF_A_RESPONSE = ("response", "result", "body", "choices", "output", "message")
 #: These mark our own per-item files.
 _VERDICT = frozenset({"status", "reward", "detail"})
-#: Fewer answers than this may all be the gold by merit.
-_MANY_GOLDS = 20
 
 
 def read_samples(
@@ -72,7 +71,9 @@ def read_samples(
     sizes = {len(some) for some in samples if some[1:] or some[0].text}
     if len(sizes) > 1:
         log.warning("%s: tasks have from %d to %d samples", path, min(sizes), max(sizes))
-    return samples
+    # A null in place of a list would leave no k above 1 for pass@k.
+    fewest = min(sizes, default=1)
+    return [some if len(some) >= fewest or some[0].too_long else some * fewest for some in samples]
 
 
 def read_predictions(
@@ -118,16 +119,22 @@ def _doubt_golds(path: Path, entries: list[Entry], tasks: Sequence[Task]) -> Non
     is_source = any(task.source.startswith(f"{path},") for task in tasks[:1])
     answers = (plain_query(entry.predictions[0].text) for entry in entries)
     if (
-        (is_source or len(tasks) >= _MANY_GOLDS)
+        (is_source or len(tasks) >= MANY_GOLDS)
         and len(entries) == len(tasks)
         and all(sql in map(plain_query, t.golds) for sql, t in zip(answers, tasks, strict=True))
     ):
         log.warning("%s repeats the gold word for word; is it the gold file?", path)
 
 
+def _is_ours(names: Collection[str]) -> bool:
+    """Another program may log a verdict beside an answer column of its own."""
+    others = set(names) - {"completion", "sql"}
+    return _VERDICT.issubset(names) and all(claim_of(name) is Claim.UNKNOWN for name in others)
+
+
 def _parsed(source: str, row: dict[str, Any], column: str | None) -> dict[str, Any]:
     """A cell's JSON is a list or an API's response. Any other may be what the model wrote."""
-    if row.keys() >= _VERDICT:
+    if _is_ours(row):
         return row
     parsed = dict(row)
     for name, cell in row.items():
@@ -173,7 +180,7 @@ def _from_values(
     rows = [(source, value) for source, value, _ in values if isinstance(value, dict)]
     if column and not rows:
         raise InputError(f"{FLAG}: {path} has no columns; leave the option out")
-    is_ours = _VERDICT.issubset(names_in(rows))
+    is_ours = _is_ours(names_in(rows))
     plain = [row for row in rows if not is_response(row[1]) or _has_own_answer(row[1])]
     if column:
         names = [named_column(path, rows, column)]
@@ -184,7 +191,7 @@ def _from_values(
     entries = []
     for source, value, key in values:
         entry = Entry(source, [], _fields(value, key, is_ours=is_ours))
-        if is_ours and entry.key("kind") not in (None, "sql"):
+        if is_ours and entry.key("kind") not in (None, "sql") and not entry.key("sql"):
             continue  # a run's set may hold other kinds of task
         try:
             entry.predictions = _answers((source, value), names, databases)

@@ -98,8 +98,11 @@ def _by_key(path: Path, entries: list[Entry], tasks: Sequence[Task]) -> list[lis
     records = [plain_fields(task.record) for task in tasks]
     ids: _Keys = [_key(record, _IDS) for record in records]
     positions: _Keys = [str(at) for at in range(len(tasks))]
-    names = ("customid",) if any(entry.key("customid") for entry in entries) else _IDS
-    keys = [entry.key(*names) for entry in entries]
+    keys = [entry.key(*_IDS) for entry in entries]
+    if groups := _fitted(entries, keys, ids, positions):
+        return _as_samples(path, groups, *_IDS)
+    if is_batch := any(entry.key("customid") for entry in entries):
+        keys = [entry.key("customid") for entry in entries]
     if any(keys) and None in keys:
         source = entries[keys.index(None)].source
         raise InputError(f"{source} has no id, though others do; give all one, or none")
@@ -107,15 +110,17 @@ def _by_key(path: Path, entries: list[Entry], tasks: Sequence[Task]) -> list[lis
         for name in _COUNTERS:
             own = [_key(record, [name]) for record in records]
             counted = [entry.key(name) for entry in entries]
-            usual = (positions, ids) if name in ("index", "idx", "docid") else (ids, positions)
+            # Values that are the tasks' ids in the tasks' order are no positions.
+            counts_rows = name in ("index", "idx", "docid") and list(dict.fromkeys(counted)) != ids
+            usual = (positions, ids) if counts_rows else (ids, positions)
             if groups := _fitted(entries, counted, own, *usual):
                 return _as_samples(path, groups, name)
         return None
-    groups = _fitted(entries, keys, ids, positions)
-    if groups is None and names == ("customid",):
-        groups = _by_custom_id(path, entries, ids, positions)
-    if groups:
-        return _as_samples(path, groups, *names)
+    if is_batch:
+        own = [_key(record, ["customid"]) for record in records]
+        groups = _fitted(entries, keys, own, ids, positions)
+        if groups := groups or _by_custom_id(path, entries, ids, positions):
+            return _as_samples(path, groups, "customid")
     if len(entries) != len(tasks):
         raise _wrong_count(path, entries, tasks)
     ((key, count),) = Counter(keys).most_common(1)
