@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import suppress
 
 import pytest
 
@@ -32,6 +33,8 @@ def test_eval_agrees_with_the_runs_own_figure(trained, command, tiny):
     expected = {**summary["scores"]["test"]["grpo"], "tasks": summary["tasks"]["test"]}
     del expected["comparison"]  # with the model before it
     figures = json.loads(result.stdout)
+    for group in figures["failures"].values():
+        del group["examples"]  # A summary quotes no task.
     assert {key: figures[key] for key in expected} == expected
     assert (figures["compare"], figures["total"], figures["scored"]) == ("fair", 8, 5)
     assert figures["left_out"] == {"gold_error": 1, "unknown_db": 1, "too_long": 1}
@@ -137,3 +140,6 @@ def test_a_local_model_is_sampled_and_goes_on_from_its_file(
 def test_an_answer_that_was_cut_off_is_marked(run, tiny, sample_server, capsys):
     evaluate(run, str(tiny / "tasks.jsonl"), server=sample_server, max_new_tokens=3, as_json=True)
     assert json.loads(capsys.readouterr().out)["failures"]["cut_off"]["count"] == 5
+    with suppress(SqlVerdictError):
+        ask(run, "How many orders?", server=sample_server, max_new_tokens=1)
+    assert capsys.readouterr().err.count("cut off") == 1

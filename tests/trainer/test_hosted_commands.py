@@ -4,12 +4,16 @@ import json
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
 
 import pytest
 
-from sqlverdict.errors import InputError, ServiceError
+from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
+from sqlverdict.evaluation.generator import Reply
+from sqlverdict.evaluation.hosted import HostedGenerator
+from sqlverdict.evaluation.journal import Journal
 from sqlverdict_train.cli.ask import ask
 from sqlverdict_train.cli.evaluate import evaluate
 from sqlverdict_train.kinds import SQL
@@ -138,6 +142,66 @@ def test_answers_outlast_an_outage_of_the_reward_server(figures, monkeypatch):
                 figures(chat, concurrency=1)
         assert figures(chat)["matches"] == 4
     assert Counter(map(table_of, chat.requests))["customers"] == 1
+
+
+def test_an_interruption_does_not_wait_for_verdicts(figures, monkeypatch):
+    judging, released, judged = threading.Event(), threading.Event(), threading.Event()
+
+    def stuck(*_):
+        judging.set()
+        released.wait(30)
+        judged.set()
+        raise ServiceError("down")
+
+    def interrupted(*_):
+        yield 0, [Reply("SELECT 1")]
+        judging.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(type(SQL), "judge", stuck)
+    monkeypatch.setattr(HostedGenerator, "stream", interrupted)
+    monkeypatch.setattr("sqlverdict_train.kinds.evaluation._LAST_VERDICTS_S", 0)
+    with mock_chat(right) as chat, pytest.raises(KeyboardInterrupt):
+        figures(chat)
+    assert not judged.is_set()
+    released.set()
+
+
+def test_answers_that_fresh_disowned_never_come_back(figures, tmp_path, monkeypatch, capsys):
+    def down(*_):
+        raise ServiceError("down")
+
+    options = {"out": tmp_path / "items.jsonl", "concurrency": 1}
+    with mock_chat(right) as chat:
+        figures(chat, **options)
+        chat.reply = lambda request: "no" if table_of(request) == "customers" else error(401)
+        with monkeypatch.context() as broken:
+            broken.setattr(type(SQL), "judge", down)
+            with pytest.raises(SqlVerdictError):
+                figures(chat, **options, fresh=True)
+        assert "The same command without --fresh goes on" in capsys.readouterr().err
+        chat.reply = lambda request: "no"
+        assert figures(chat, **options)["statuses"] == {"no_sql": 4}
+
+
+def test_tasks_with_one_prompt_do_not_share_a_sample(tmp_path):
+    journal = Journal("m", [[{"role": "user", "content": "q"}]] * 2, 1, out := tmp_path / "o.jsonl")
+    journal.keep(1, [Reply("SELECT 1", cut_off=False)])
+    write(out, [{"index": 1, "completion": "SELECT 1", "fingerprint": journal.fingerprints[1]}])
+    assert journal.earlier() == {1: [Reply("SELECT 1")]}
+
+
+@pytest.mark.parametrize("name", ["items.json", "items.csv", "items.tsv"])
+def test_other_answers_are_kept_in_any_format(figures, tasks, tmp_path, name):
+    write(tasks, [*TASKS, TASKS[0] | {"id": "bad", "gold_sql": "SELECT nope"}])
+    (out := tmp_path / name).touch()
+    with mock_chat(right, models=("m", "other")) as chat:
+        assert figures(chat, out=out)["matches"] == figures(chat, out=out)["matches"] == 4
+        for content in (out.read_bytes(), b"name,age\nAda,36\n"):
+            out.write_bytes(content)
+            with pytest.raises(InputError, match="--fresh"):
+                figures(chat, "other", out=out)
+            assert out.read_bytes() == content
 
 
 def test_a_file_is_gone_on_from_and_judged_anew(figures, tasks, tmp_path):

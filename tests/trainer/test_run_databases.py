@@ -97,6 +97,23 @@ def test_a_fall_back_to_the_samples_is_said_aloud(run, capsys, tmp_path):
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.parametrize("given", ["data", "data/shop.sqlite"])
+def test_a_recipes_own_shop_is_not_the_sample(tmp_path, given):
+    (tmp_path / "data").mkdir()
+    build(tmp_path / "data" / "shop.sqlite", LIBRARY)
+    (recipe := tmp_path / "recipe.toml").write_text(RECIPE.replace("library.sqlite", given))
+    assert setup_from(str(recipe)).databases(None, None, ["shop"]) == [tmp_path / given]
+
+
+def test_a_recipe_without_its_folder_names_a_cure_that_the_command_has(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "database").mkdir()
+    with pytest.raises(InputError, match="where its databases lie: give --db"):
+        prompt("spider", "Why?")
+    with mock_chat() as chat, pytest.raises(InputError, match="give TASKS and --db"):
+        evaluate("m", base_url=chat.url, prompt_from="spider")
+
+
 def test_asking_another_database_than_the_models_is_said_aloud(run, sample_server, capsys):
     prompt(str(run.path), "Why?", server=sample_server)
     assert "asking shop; the model was trained on" in capsys.readouterr().err

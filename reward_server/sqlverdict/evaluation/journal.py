@@ -20,6 +20,7 @@ from sqlverdict.errors import InputError
 from sqlverdict.evaluation.generator import Reply
 from sqlverdict.evaluation.record_file import is_json_lines, is_stream
 from sqlverdict.evaluation.records import LEFT_OUT
+from sqlverdict.tasks.formats.rows import read_rows
 from sqlverdict.tasks.formats.text import json_records, read_text
 from sqlverdict.tasks.prompts import Messages
 
@@ -48,9 +49,18 @@ class Journal:
 
     def earlier(self) -> dict[int, list[Reply]]:
         """By the prompt's position. An `out` that holds anything else is refused."""
-        found = dict(self._in_cache()) | dict(self._in_out())
         # The server may have been started again with a longer context.
-        return {at: replies for at, replies in found.items() if not replies[0].too_long}
+        found = {at: replies for at, replies in self._in_cache() if not replies[0].too_long}
+        # Not by `index`: tasks may have been added or moved since. Two may share a prompt, and
+        # must not get the same samples.
+        written = self._in_out()
+        for at, replies in found.items():
+            with suppress(ValueError):
+                written[self.fingerprints[at]].remove(replies)
+        for at, fingerprint in enumerate(self.fingerprints):
+            if at not in found and written[fingerprint]:
+                found[at] = written[fingerprint].pop(0)
+        return found
 
     def keep(self, at: int, replies: Sequence[Reply]) -> None:
         if not self._path:
@@ -84,15 +94,17 @@ class Journal:
                 if 0 <= at < len(self.fingerprints) and len(replies) == self._n:
                     yield at, [Reply(**reply) for reply in replies]
 
-    def _in_out(self) -> Iterator[tuple[int, list[Reply]]]:
+    def _in_out(self) -> defaultdict[str, list[list[Reply]]]:
+        """By fingerprint, the replies of each task that has them all."""
         out = self._out
-        if not out or not out.exists() or is_stream(out) or not is_json_lines(out):
-            return
+        whole: defaultdict[str, list[list[Reply]]] = defaultdict(list)
+        if not out or not out.exists() or is_stream(out):
+            return whole
         tasks: defaultdict[tuple[str, str], list[Reply]] = defaultdict(list)
         wanted = set(self.fingerprints)
         for record in _whole_records(out):
             record = record if isinstance(record, dict) else {}
-            if str(record.get("status")) in LEFT_OUT and record.get("completion") is None:
+            if str(record.get("status")) in LEFT_OUT and not record.get("completion"):
                 continue
             if str(record.get("fingerprint")) not in wanted:
                 raise InputError(
@@ -102,19 +114,18 @@ class Journal:
             text, cut_off = str(record.get("completion") or ""), bool(record.get("cut_off"))
             reply = Reply(text, cut_off, record.get("reasoning"))
             tasks[record["fingerprint"], str(record.get("index"))].append(reply)
-        # Not by `index`: tasks may have been added or moved since, and two may share a prompt.
-        whole: defaultdict[str, list[list[Reply]]] = defaultdict(list)
         for (fingerprint, _), replies in tasks.items():
-            if len(replies) == self._n:
+            # A table's cells do not keep every text as it was.
+            if len(replies) == self._n and is_json_lines(out):
                 whole[fingerprint].append(replies)
-        for at, fingerprint in enumerate(self.fingerprints):
-            if whole[fingerprint]:
-                yield at, whole[fingerprint].pop(0)
+        return whole
 
 
 def _whole_records(path: Path) -> list[Any]:
     """Without a last line that a kill has torn, perhaps in the middle of a character."""
     try:
+        if not is_json_lines(path):
+            return _table_records(path)
         try:
             return [record for _, record in json_records(path, read_text(path))]
         except InputError:
@@ -127,6 +138,13 @@ def _whole_records(path: Path) -> list[Any]:
             f"--out {path} exists, and is not a file that `eval` can go on from; name another "
             "file, or add --fresh to write over it"
         ) from None
+
+
+def _table_records(path: Path) -> list[Any]:
+    if not path.stat().st_size:
+        return []
+    content = read_rows(path, {"status", "fingerprint"}.__contains__)
+    return content.split()[:1] if isinstance(content, str) else [row for _, row in content.records]
 
 
 def _digest(*parts: object) -> str:

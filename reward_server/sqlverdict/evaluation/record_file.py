@@ -51,13 +51,14 @@ class RecordFile:
 
     def add(self, records: Sequence[Record]) -> None:
         self.records += records
-        if not (path := self._path) or not records:
+        if not (path := self._path) or (self._has_begun and not records):
             return
         if is_json_lines(path) and (self._has_begun or self._is_stream):
             _append(path, records)
         elif not self._is_stream and (started := time.monotonic()) >= self._rewrite_at:
             write_records(path, self.records)
-            self._rewrite_at = started + _REWRITE_SHARE * (time.monotonic() - started)
+            if records:
+                self._rewrite_at = started + _REWRITE_SHARE * (time.monotonic() - started)
         self._has_begun = True
 
 

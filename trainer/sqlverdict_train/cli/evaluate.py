@@ -20,11 +20,12 @@ from sqlverdict.evaluation.record_file import RecordFile
 from sqlverdict.evaluation.records import TOO_LONG
 from sqlverdict.evaluation.submission import write_submission
 from sqlverdict.protocol import MOST_VARIANTS
+from sqlverdict.tasks.files import local_path
 from sqlverdict.verdict import CompareMode
 from sqlverdict_train.cli import model_setup, startup
-from sqlverdict_train.config import SAMPLES
+from sqlverdict_train.config import FOLDER, SAMPLES
 from sqlverdict_train.kinds import KINDS, SQL
-from sqlverdict_train.kinds.base import PromptContext, Record, TaskCounts, TaskKind, existing_path
+from sqlverdict_train.kinds.base import PromptContext, Record, TaskCounts, TaskKind, expand_folder
 from sqlverdict_train.kinds.evaluation import Evaluation
 from sqlverdict_train.kinds.grading import held_out_options
 from sqlverdict_train.kinds.held_out import held_out
@@ -206,7 +207,7 @@ def evaluate_generator(
         work = Evaluation(kind, chosen, client, rule, journal, plan.samples, plan.temperature)
         # A local model logs its own progress.
         bar = progress("eval", len(prompts)) if plan.base_url else nullcontext(lambda count: None)
-        with _saying_what_is_kept(journal), bar as advance:
+        with _saying_what_is_kept(journal, plan.fresh), bar as advance:
             advance(len(earlier))
             work.run(generator, earlier, file, advance, "eval:")
     journal.clear()
@@ -219,14 +220,14 @@ def evaluate_generator(
 
 
 @contextmanager
-def _saying_what_is_kept(journal: Journal) -> Iterator[None]:
+def _saying_what_is_kept(journal: Journal, fresh: bool) -> Iterator[None]:
     try:
         yield
     except BaseException:
         if journal.kept:
             log.info(
-                "Stopped with %d more tasks answered. The same command goes on from there.",
-                journal.kept,
+                "Stopped with %d more tasks answered. The same command%s goes on from there.",
+                *(journal.kept, " without --fresh" if fresh else ""),
             )
         raise
 
@@ -238,7 +239,12 @@ def _source(
     data = setup.data
     if given or not (kind is SQL and setup.has_own_databases and data and data.test):
         return given or kind.default_test(dict(setup.trained)), {}
-    return existing_path(data, data.test, "the run's test set"), dict(data.columns)
+    if data.test.startswith(FOLDER) and not data.folder:
+        raise InputError("the recipe does not say where its data lies: give TASKS and --db PATH")
+    source = expand_folder(data, data.test)
+    if data.test.startswith(FOLDER) and not local_path(source).exists():
+        raise InputError(f"the run's test set {source} is not there: give TASKS after the model")
+    return source, dict(data.columns)
 
 
 def _max_tasks(overrides: Sequence[str] | None, trained: TrainedWith) -> int:

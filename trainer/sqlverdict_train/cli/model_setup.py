@@ -17,7 +17,7 @@ from sqlverdict.samples import SAMPLE_DATABASES
 from sqlverdict.tasks.columns import list_names
 from sqlverdict.tasks.prompts import PromptSettings, asking_for
 from sqlverdict_train.cli import startup
-from sqlverdict_train.config import DataSettings, Precision
+from sqlverdict_train.config import FOLDER, DataSettings, Precision
 from sqlverdict_train.config.loading import bundled_names, load_recipe, with_overrides
 from sqlverdict_train.kinds.base import expand_folder
 from sqlverdict_train.libraries import require_train_extra
@@ -126,15 +126,20 @@ class Setup:
         if given:
             return list(given)
         data, db_ids = self.data or DataSettings(), self.trained.db_ids
-        paths = [Path(expand_folder(data, path)) for path in data.databases]
+        known = [path for path in data.databases if data.folder or not path.startswith(FOLDER)]
+        paths = [Path(expand_folder(data, path)) for path in known]
         if server:  # They are wanted only for their column descriptions.
             return [path for path in paths if path.exists()]
-        wants_samples = (
-            named and SAMPLE_DATABASES.issuperset(named) and set(named).isdisjoint(db_ids)
-        )
+        # The user's own database may have the name of a sample.
+        own = {*db_ids, *(one.stem for path in paths for one in (path, *path.glob("*")))}
+        wants_samples = named and SAMPLE_DATABASES.issuperset(named) and own.isdisjoint(named)
         if wants_samples or not self.has_own_databases:
             note_samples()
             return []
+        if len(known) < len(data.databases):
+            raise InputError(
+                "the recipe does not say where its databases lie: give --db PATH or --server URL"
+            )
         if not paths:
             raise InputError(
                 f"the model was trained on {list_names(db_ids)}, not on the bundled samples, and "

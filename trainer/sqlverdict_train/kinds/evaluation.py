@@ -1,11 +1,10 @@
 """A model's answers to a held-out set, judged and written as they come."""
 
-import logging
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, Self
 
 from sqlverdict import Client
 from sqlverdict.evaluation.generator import Answered, Generator
@@ -16,7 +15,8 @@ from sqlverdict_train.kinds.base import Record, TaskKind
 from sqlverdict_train.kinds.grading import judge
 from sqlverdict_train.kinds.held_out import HeldOut
 
-log = logging.getLogger(__name__)
+#: How long an interrupted evaluation waits for the verdicts on the answers that it has.
+_LAST_VERDICTS_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -40,37 +40,23 @@ class Evaluation:
     ) -> None:
         """Ask for all that is not among the `earlier` replies, and add every record to `file`."""
         rest = [at for at in range(len(self.tasks.examples)) if at not in earlier]
-        # These go in with the first answers, so that `file` is never replaced by less than it had.
-        first = [record | self._rule for record in self.tasks.left_out]
-        if earlier:
-            file.add(first + self._records(list(earlier.items())))
-            first.clear()
-        waiting: SimpleQueue[Answered] = SimpleQueue()
+        left_out = [record | self._rule for record in self.tasks.left_out]
+        # `file` keeps what it held until there is an answer, and is never replaced by less.
+        if has_begun := bool(earlier):
+            file.add(left_out + self._records(list(earlier.items())))
 
-        def judge_waiting() -> None:
-            answers = [waiting.get() for _ in range(waiting.qsize())]
-            if answers:
-                file.add(first + self._records(answers))
-                first.clear()
-                advance(len(answers))
+        def write(records: Sequence[Record], tasks: int) -> None:
+            file.add(records)
+            advance(tasks)
 
         prompts = [self.tasks.examples[at]["prompt"] for at in rest]
-        judging: list[Future[None]] = []
-        # On a thread, so that slow queries neither hold up the model nor run one at a time.
-        with ThreadPoolExecutor(1) as judges:
+        with _Judging(self._records, write) as judging:
             for at, replies in generator.stream(prompts, self.samples, self.temperature, label):
+                if not has_begun:  # Or a later command would mix these with what --fresh disowned.
+                    file.add(left_out)
+                    has_begun = True
                 self.journal.keep(rest[at], replies)
-                waiting.put((rest[at], replies))
-                judging.append(judges.submit(judge_waiting))
-                while judging and judging[0].done():
-                    if error := judging.pop(0).exception():
-                        judges.shutdown(cancel_futures=True)
-                        raise error
-            try:
-                for work in judging:
-                    work.result()
-            finally:
-                judges.shutdown(cancel_futures=True)
+                judging.put((rest[at], replies))
 
     def _records(self, answers: Sequence[Answered]) -> list[Record]:
         examples = [self.tasks.examples[at] for at, replies in answers for _ in replies]
@@ -103,3 +89,55 @@ class Evaluation:
         """So that `compare` can tell whether two files were judged alike."""
         keys = ("compare", "variants", "keep_distinct") if self.kind.needs_server else ()
         return {key: self.options[key] for key in keys if self.options.get(key)}
+
+
+class _Judging:
+    """On a thread, so that slow queries neither hold up the model nor run one at a time.
+
+    An executor would make Ctrl-C wait for them, or for a reward server that is down.
+    """
+
+    def __init__(
+        self,
+        judge: Callable[[Sequence[Answered]], list[Record]],
+        write: Callable[[Sequence[Record], int], None],
+    ) -> None:
+        self._judge, self._write = judge, write
+        self._waiting: SimpleQueue[Answered | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name="sqlverdict-judge", daemon=True)
+        self._writing, self._is_wanted = threading.Lock(), True
+        self._error: Exception | None = None
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def put(self, answered: Answered) -> None:
+        if self._error:
+            raise self._error
+        self._waiting.put(answered)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._waiting.put(None)
+        try:
+            is_interrupted = isinstance(error, KeyboardInterrupt | SystemExit)
+            self._thread.join(_LAST_VERDICTS_S if is_interrupted else None)
+        finally:
+            with self._writing:
+                self._is_wanted = False
+        if self._error and not error:
+            raise self._error
+
+    def _work(self) -> None:
+        is_last = False
+        while not is_last and self._is_wanted:
+            batch = [self._waiting.get() for _ in range(self._waiting.qsize() or 1)]
+            is_last, answers = batch[-1] is None, list(filter(None, batch))
+            try:
+                records = self._judge(answers)
+                with self._writing:
+                    if self._is_wanted and answers:
+                        self._write(records, len(answers))
+            except Exception as error:
+                self._error = error
+                return

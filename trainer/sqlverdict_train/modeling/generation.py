@@ -78,7 +78,8 @@ class SavedModelGenerator(StreamingGenerator):
         for at, replies in self._answers(encoded, n, temperature, label) if prompts else ():
             cut_off += sum(reply.cut_off for reply in replies)
             yield at, replies
-        if cut_off > MANY_CUT_OFF * n * len(prompts):
+        # One prompt has no accuracy, and `ask` warns in its own words.
+        if len(prompts) > 1 and cut_off > MANY_CUT_OFF * n * len(prompts):
             thinking = models.unasked_thinking(self._tokenizer, self._prompt)
             log.warning(
                 "Warning: %s: %d of %d answers were cut off at %d tokens, so this may understate "
