@@ -55,6 +55,8 @@ CASES = [
      "returned ('Fen'), not one of the 3 rows that tie there", [], [2]),
     ("fair", f"{TOP} LIMIT 2 OFFSET 1", titles("Ash Bay"),
      "('Cove'), or a tied row, is missing", [2], []),
+    ("fair", f"SELECT n FROM ({rows('1 AS n', *'2345678')}) ORDER BY n > 4 LIMIT 2 OFFSET 3",
+     rows(*"23456"), "returned (6), one tied row too many", [], [5]),
     ("fair", f"{TOP} LIMIT 3", titles("Ash Bay Elm Dune"), "4 rows, expected 3", [], [4]),
     ("fair", f"{TOP} LIMIT 3", titles("Ash Bay Elm Dune Cove Fen"), "6 rows, expected 3", [], [6]),
     ("fair", f"{TOP} LIMIT 3", titles("Ash Fen Elm Dune Cove"),

@@ -121,3 +121,22 @@ def test_the_fault_is_in_sight(browser, library_server, width):
         assert tab.page.evaluate("document.documentElement.scrollWidth") <= width
         tab.page.get_by_role("button", name="Show all 20 columns").first.click()
         assert tab.page.locator("table[aria-label=Gold] thead th").count() == 21
+
+
+@pytest.mark.slow
+def test_several_differing_columns_are_in_sight_or_named(browser, library_server):
+    def query(word, count):
+        texts = (f"'{word} in column {at} of this row' AS c{at}" for at in range(count))
+        return f"SELECT id, {', '.join(texts)} FROM book WHERE id = 1"
+
+    with playground(browser, library_server.url, viewport={"width": 1280, "height": 1000}) as tab:
+        tab.open()
+        assert tab.judge(query("gold", 3), query("other", 3)) == "mismatch"
+        tab.is_in_sight("mark")  # The tables are laid out twice.
+        assert tab.is_in_sight("mark") == [True] * 6
+        assert tab.page.locator(".sideways:visible").count() == 0
+
+        assert tab.judge(query("gold", 6), query("other", 6)) == "mismatch"
+        assert not all(tab.is_in_sight("mark"))
+        reminder = "Scroll sideways to see 6 columns with differences: c0, c1, c2, c3, c4, c5"
+        assert tab.page.locator(".sideways:visible").all_inner_texts() == [reminder] * 2

@@ -157,6 +157,8 @@ def wrong_values(gold: Answer, got: Answer, allowed: Allowances) -> Difference |
         return other_values(f"{show_row(found.pool[found.missing[0]])} is missing")
     if unfilled := found.unfilled_rows():
         return other_values(f"{show_row(found.pool[unfilled[0]])}, or a tied row, is missing")
+    if found.surplus:  # The row that it displaces is of a whole group, and not among gold's own.
+        return other_values(f"returned {show_row(rows[found.surplus[0]])}, one tied row too many")
     return other_values()
 
 

@@ -192,8 +192,9 @@ class Diff:
         for at in found.wrong:
             is_repeat = found.got[at] in wanted
             self.candidate.rows[self._at[at]] = Mark("extra", "extra" + " repeat" * is_repeat)
-        # No one tied row is at fault where a row on the other side accounts for its place.
-        for at in found.surplus[max(found.lacking - len(found.wrong), 0) :]:
+        # No one tied row is at fault where a row marked on the other side accounts for its place.
+        unfilled = found.unfilled_rows()
+        for at in found.surplus[max(len(found.missing) + len(unfilled) - len(found.wrong), 0) :]:
             self.candidate.rows[at] = Mark("extra", "tied, but too many")
         if not self._complete:
             self.notes["The candidate has more rows, so gold's are not marked as missing."] = None
@@ -201,7 +202,7 @@ class Diff:
         for at in found.missing:
             is_repeat = found.wanted[at] in got
             self.gold.rows[self._gold_at[at]] = Mark("missing", "missing" + " repeat" * is_repeat)
-        for at in found.unfilled_rows()[max(len(found.wrong) - len(found.missing), 0) :]:
+        for at in unfilled[max(len(found.wrong) - len(found.missing), 0) :]:
             self.gold.rows[at] = Mark("missing", "missing, or a tied row")
         self._mark_similar_rows()
 

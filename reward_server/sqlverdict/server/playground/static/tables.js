@@ -7,7 +7,9 @@ const LEADING_ROWS = 8;
 // Few, so that the first wrong row is in view.
 const ROWS_BEFORE_A_FAULT = 2;
 const MARKED_ROWS_SHOWN = 50;
+const COLUMNS_NAMED = 12;
 const LONG_CELL = 24;
+const LONG_LABEL = 14;
 const SIGNS = { missing: "−", extra: "+", moved: "↕", forgiven: "≈", decides: "●" };
 
 const isMarked = (row) => row.mark || row.cell_marks.some(Boolean);
@@ -35,6 +37,14 @@ export function rowsPanel(title, table, { hasFault, leading, inSight, verb = "di
     grid,
   );
   const buttons = element("div", { className: "row" });
+  const differing = columns.filter(({ differs }) => differs).map(({ name }) => name);
+  const reminder = element(
+    "p",
+    { className: "hint sideways", hidden: true },
+    `Scroll sideways to see ${counted(differing.length, "column")} with differences: `,
+    differing.slice(0, COLUMNS_NAMED).join(", "),
+    differing.length > COLUMNS_NAMED && ", …",
+  );
   const offer = (text, change) => {
     const onclick = () => {
       draw(change);
@@ -66,36 +76,49 @@ export function rowsPanel(title, table, { hasFault, leading, inSight, verb = "di
   new ResizeObserver(() => {
     if (!scroll.offsetWidth || scroll.offsetWidth === width) return;
     width = scroll.offsetWidth;
-    requestAnimationFrame(() => bringIntoSight(scroll, inSight, draw));
+    requestAnimationFrame(() => {
+      if (view.columns.length < every.length) draw({ columns: every });
+      const fits = bringIntoSight(scroll, inSight, draw);
+      reminder.hidden = fits || !differing.length;
+      // One table under the other is twice as wide, which brings both back here.
+      if (!fits) scroll.closest(".pair")?.classList.add("stacked");
+    });
   }).observe(scroll);
 
   const more = truncated ? "at least " : "";
   const size = hint(`${more}${counted(count, "row")}`);
   const faults = element("span", { className: "count" }, `${more}${agreeing(wrong, verb)}`);
-  return panel([title, " ", size, wrong > 0 && [" ", faults]], scroll, buttons);
+  return panel([title, " ", size, wrong > 0 && [" ", faults]], reminder, scroll, buttons);
 }
 
 const agreeing = (count, verb) =>
   `${count.toLocaleString("en")} ${count === 1 ? verb.replace(/^\w+/, "$&s") : verb}`;
 
-/** Folds the other columns, the first of them last, and scrolls if that is not enough. */
+/** Folds the other columns, the first of them last. If that is not enough, it returns false. */
 function bringIntoSight(scroll, inSight, draw) {
   const overshoot = (cell) =>
     cell.getBoundingClientRect().right - scroll.getBoundingClientRect().left - scroll.clientWidth;
   const heads = () => [...scroll.querySelectorAll(".in-sight")];
+  const fits = () => heads().every((cell) => overshoot(cell) <= 2);
   scroll.scrollLeft = 0;
   for (const keepsFirst of [true, false]) {
-    if (heads().every((cell) => overshoot(cell) <= 2)) return;
+    if (fits()) return true;
     draw({ columns: inSight.flatMap((must, at) => (must || (keepsFirst && !at) ? at : [])) });
   }
+  if (fits()) return true;
   const [first] = heads();
   if (overshoot(first) > 2) scroll.scrollLeft = Math.min(overshoot(first), first.offsetLeft);
+  return false;
 }
 
 const wraps = (text) => (text.length > LONG_CELL ? "long" : "");
 const classOf = (mark) => (mark ? `marked ${mark.kind}` : "");
-const tag = (mark, sign = SIGNS[mark?.kind]) =>
-  mark && [" ", element("span", { className: "tag" }, `${sign} ${mark.label}`)];
+
+function tag(mark, sign = SIGNS[mark?.kind]) {
+  if (!mark) return null;
+  const className = mark.label.length > LONG_LABEL ? "tag long" : "tag";
+  return [" ", element("span", { className }, `${sign} ${mark.label}`)];
+}
 
 /** The shown cells of one row, with `gap` for each run of folded columns. */
 function withGaps(shown, width, cell, gap) {
