@@ -45,6 +45,11 @@ def test_it_has_the_base_model_the_prompt_the_recipe_and_the_figures(tmp_path):
     assert (settings["prompt"]["system"], recipe) == (system, {"grpo": {"loss_type": "dapo"}})
     assert "| grpo | 50.0% (1/2) | 9.5% to 90.5% | 33.3% (1/3) | 6.1% to 79.2% |" in card.text
     assert "1 with a prompt too long for the model" in card.text
+    assert "variants" not in card.text
+
+
+def test_it_says_when_its_figures_were_checked_on_variants(tmp_path):
+    assert "up to 4 generated variants" in model_card(finished(tmp_path, eval={"variants": 4}))
 
 
 def test_a_model_for_word_problems_has_their_prompt(tmp_path):

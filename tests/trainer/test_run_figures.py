@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from sqlverdict.cli.main import build_app
 from sqlverdict.errors import InputError
+from sqlverdict_train.cli.figures import print_wrapped
 from sqlverdict_train.config.loading import load_recipe
 from sqlverdict_train.reports.run_report import RunReport
 from sqlverdict_train.run_folder.integrity import check_files
@@ -76,7 +77,13 @@ def test_the_terminal_has_them_within_80_columns(tmp_path):
     assert "grpo 90.9% (1000/1100) 89.1% to 92.5% 90.7% (1000/1102) 88.9% to 92.3%" in words
     assert "1 with a prompt too long for the model, 1 with a gold that cannot run" in words
     assert "Against sft, grpo fixed 0 and broke 0 of 1,101 tasks" in words
+    assert "a prompt that is too long is wrong for both models" in words
     assert "cut off 100 100 100" in words
+
+
+def test_a_time_is_not_parted_from_its_unit(capsys):
+    print_wrapped(f"{'x' * 70} GRPO 22.3 s; done")
+    assert capsys.readouterr().out.splitlines()[1] == "  22.3 s; done"
 
 
 def test_an_earlier_run_gives_the_same_figures_from_its_counts(tmp_path):
@@ -91,7 +98,9 @@ def test_an_earlier_run_gives_the_same_figures_from_its_counts(tmp_path):
 
 
 def test_an_unknown_number_of_cut_off_answers_is_not_taken_for_none(tmp_path):
-    folder = evaluated(earlier_run(tmp_path, COUNTS), COUNTS, grpo=answers(*[CUT_OFF] * 4))
+    folder = earlier_run(tmp_path, COUNTS)
+    assert RunReport(folder).held_out[0].notes()[-1].endswith(": not recorded for base, sft, grpo.")
+    evaluated(folder, COUNTS, grpo=answers(*[CUT_OFF] * 4))
     assert RunReport(folder).held_out[0].notes()[-1].endswith("grpo 4; not recorded for base, sft.")
 
 

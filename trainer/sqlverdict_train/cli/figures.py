@@ -1,5 +1,6 @@
 """A run's held-out figures in a terminal, as `train` and `report` print them."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 
@@ -23,4 +24,7 @@ def print_held_out(title: str, sets: Sequence[HeldOutSet], *, with_failures: boo
 
 
 def print_wrapped(sentence: str) -> None:
-    print_result(textwrap.fill(sentence, _WIDTH, subsequent_indent="  ", break_on_hyphens=False))
+    """A number stays on the line of its unit."""
+    joined = re.sub(r"(?<=\d) (?=s\b)", "\N{NO-BREAK SPACE}", sentence)
+    lines = textwrap.fill(joined, _WIDTH, subsequent_indent="  ", break_on_hyphens=False)
+    print_result(lines.replace("\N{NO-BREAK SPACE}", " "))

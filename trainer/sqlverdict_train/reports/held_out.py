@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from sqlverdict.evaluation.accuracy import Score, describe_interval, measure_by, percent
 from sqlverdict.evaluation.failures import Failures, failures
 from sqlverdict.evaluation.paired import Comparison
-from sqlverdict.evaluation.records import LEFT_OUT, outcomes
+from sqlverdict.evaluation.records import LEFT_OUT, TOO_LONG, outcomes
 from sqlverdict_train.kinds import kind_of
 from sqlverdict_train.reports.reading import Reader, Record, number, table
 from sqlverdict_train.run_folder.figures import compare_models, set_scores, with_cause, with_counts
@@ -64,16 +64,16 @@ class HeldOutSet:
             text if len(by_sentence) == 1 else f"{', '.join(models)}: {text}"
             for text, models in by_sentence.items()
         ]
-        for key, words in (
-            ("cut_off", "Answers cut off at eval.max_new_tokens"),
-            ("unchecked", "Matches left unchecked on variants, which may be luck"),
-        ):
-            if counts := [f"{m} {one[key]:,}" for m, one in self.scores.items() if one.get(key)]:
-                unknown = ", ".join(m for m, one in self.scores.items() if key not in one)
-                # Variants check only matches, so a model without any has no such count.
-                rest = f"; not recorded for {unknown}" if unknown and key == "cut_off" else ""
-                notes.append(f"{words}: {', '.join(counts)}{rest}.")
+        unknown = ", ".join(model for model, one in self.scores.items() if "cut_off" not in one)
+        cut_off = [self._counts("cut_off"), unknown and f"not recorded for {unknown}"]
+        if counts := "; ".join(filter(None, cut_off)):
+            notes.append(f"Answers cut off at eval.max_new_tokens: {counts}.")
+        if counts := self._counts("unchecked"):
+            notes.append(f"Matches left unchecked on variants, which may be luck: {counts}.")
         return notes
+
+    def _counts(self, key: str) -> str:
+        return ", ".join(f"{m} {one[key]:,}" for m, one in self.scores.items() if one.get(key))
 
     @cached_property
     def comparisons(self) -> dict[tuple[str, str], Comparison]:
@@ -85,10 +85,14 @@ class HeldOutSet:
         }
 
     def describe_comparisons(self) -> list[str]:
-        return [
+        lines = [
             f"Against {before}, {after} {found.describe()}."
             for (before, after), found in self.comparisons.items()
         ]
+        if lines and any(task.get("status") == TOO_LONG for task in self.left_out()):
+            # Or the number of tasks here would fit neither accuracy.
+            lines.append("In a comparison, a prompt that is too long is wrong for both models.")
+        return lines
 
     @cached_property
     def failures(self) -> dict[str, list[Failures]]:

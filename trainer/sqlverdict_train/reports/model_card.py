@@ -140,6 +140,8 @@ def _figures(folder: RunFolder) -> Iterator[str]:
             " A query is right if its result equals the gold query's, by sqlverdict's "
             f"`{recipe.eval.compare.value}` rule."
         )
+        if variants := recipe.eval.variants:
+            method += f" It must also hold on up to {variants} generated variants of the database."
     yield f"This folder holds the `{recipe.stages[-1]}` model. {method} Intervals are Wilson's."
     for one in run.held_out:
         headers, rows = one.accuracy_table()
