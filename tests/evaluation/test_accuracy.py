@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from sqlverdict.cli.figures import print_figures
 from sqlverdict.evaluation.accuracy import describe_accuracy, measure, measure_by
 from sqlverdict.evaluation.failures import cause_of, failures
 from sqlverdict.evaluation.intervals import wilson
@@ -121,3 +122,11 @@ def test_a_file_has_the_first_records_at_once_and_all_after_an_interruption(tmp_
     with pytest.raises(KeyboardInterrupt):
         work()
     assert read_text(path).index("first") < read_text(path).index("second")
+
+
+def test_a_task_that_was_never_asked_has_a_whole_tasks_share(capsys):
+    unknown = {"index": 1, "status": "unknown_db", "detail": "absent"}
+    print_figures("Accuracy", [*sampled("Rrrw"), unknown])
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["unknown_db", "1", "50.0%"] in rows
+    assert ["match", "3", "37.5%"] in rows

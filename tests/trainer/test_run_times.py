@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from sqlverdict_train.reports.run_report import RunReport
+from sqlverdict_train.reports.time_use import time_use
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.times import Timekeeper, read_spans
 from tests.servers import wait_for
@@ -132,3 +133,9 @@ def test_a_real_run_names_all_its_work(trained):
     assert {
         stage: parts & found.seconds[stage].keys() for stage, parts in expected.items()
     } == expected
+
+
+def test_the_released_split_of_a_stages_steps(tmp_path):
+    history = RunReport(make_run(tmp_path, steps("sft", 6, two_seconds))).histories["sft"]
+    found = [(part.name, part.seconds, part.share) for part in time_use(history)]
+    assert found == [("update", 9, 0.75), ("other", 3, 0.25)]

@@ -1,6 +1,6 @@
 """The figures of `score` and `eval`, as JSON and as text."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -48,9 +48,14 @@ def print_figures(
         title, score, counts.format_map(score | {"matches": round(score["matches"], 1)})
     )
     print_result("")
+    # Each task weighs the same, though one that was never asked has no samples.
+    shares: defaultdict[str, float] = defaultdict(float)
+    for task in outcomes(records):
+        for sample in task.samples:
+            shares[sample["status"]] += 1 / len(task.samples) / score["total"]
     print_table(
         ["status", "items", "share"],
-        [(status, n, f"{n / len(records):.1%}") for status, n in score["statuses"].items()],
+        [(status, n, percent(shares[status])) for status, n in score["statuses"].items()],
     )
     for name, field in _GROUPS.items():
         _print_groups(name, field, records, any_left_out=bool(score["left_out"]))

@@ -58,8 +58,8 @@ class Comparison:
         chance = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.3f}"
         return (
             f"fixed {len(self.fixed):,} and broke {len(self.broken):,} of {len(self.pairs):,} "
-            f"tasks: {100 * self.difference:+z.1f} points (95% interval {low:+z.1f} to {high:+z.1f}; "
-            f"{chance})"
+            f"tasks: {100 * self.difference:+z.1f} points "
+            f"(95% interval {low:+z.1f} to {high:+z.1f}; {chance})"
         )
 
 

@@ -16,7 +16,7 @@ from sqlverdict_train.config.sections import ReportSettings
 from sqlverdict_train.reports.held_out import HeldOutSet, read_held_out
 from sqlverdict_train.reports.reading import History, Reader, Record, number, read_histories, table
 from sqlverdict_train.reports.statistics import StageStatistics, is_needed, stage_statistics
-from sqlverdict_train.reports.time_use import TimeUse, time_use
+from sqlverdict_train.reports.time_use import TimeUse, run_time
 from sqlverdict_train.run_folder.figures import beside_accuracy
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
 from sqlverdict_train.run_folder.overlap import Overlap, describe_overlap
@@ -145,7 +145,7 @@ class RunReport:
         problems: list[str] = []
         spans = read_spans(self.folder, problems)
         self.reader.problems += [one for one in problems if one not in self.reader.problems]
-        return time_use(spans, self.histories)
+        return run_time(spans, self.histories)
 
     def as_json(self) -> Record:
         scores = {one.name: one.scores for one in self.held_out}

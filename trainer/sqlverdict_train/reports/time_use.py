@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlverdict_train.config import Stage
 from sqlverdict_train.progress import Part
+from sqlverdict_train.reports.charts import COLOURS
 from sqlverdict_train.reports.reading import History
 from sqlverdict_train.reports.statistics import TIME_PREFIX, WHOLE_STEP, steps_covered
 from sqlverdict_train.run_folder.times import Span
@@ -78,7 +79,7 @@ class TimeUse:
         return {"seconds": round(self.total, 4), "stages": self.seconds} if self.seconds else None
 
 
-def time_use(spans: Sequence[Span], histories: Mapping[Stage, History]) -> TimeUse:
+def run_time(spans: Sequence[Span], histories: Mapping[Stage, History]) -> TimeUse:
     stages: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     for span, is_lost in zip(spans, _lost(spans), strict=True):
         # Preparation sets up each trainer on a model without weights, as a check.
@@ -118,8 +119,8 @@ def _lost(spans: Sequence[Span]) -> list[bool]:
     return lost[::-1]
 
 
-def _split_steps(parts: defaultdict[str, float], history: History) -> None:
-    """By the metrics, which have only the steps that were kept."""
+def _step_seconds(history: History) -> tuple[dict[str, float], float]:
+    """Of each part, and of whole steps. The metrics have only the steps that were kept."""
     covered = steps_covered(history)
     totals = {
         name.removeprefix(TIME_PREFIX): sum(
@@ -129,6 +130,11 @@ def _split_steps(parts: defaultdict[str, float], history: History) -> None:
         if name.startswith(TIME_PREFIX)
     }
     whole_steps = totals.pop(WHOLE_STEP.removeprefix(TIME_PREFIX), 0.0)
+    return totals, whole_steps
+
+
+def _split_steps(parts: defaultdict[str, float], history: History) -> None:
+    totals, whole_steps = _step_seconds(history)
     logged, timed = parts.pop(Part.LOGGED, 0.0), parts.pop(Part.STEPS, 0.0)
     steps = timed if timed and not logged else whole_steps
     for name, seconds in totals.items():
@@ -136,3 +142,23 @@ def _split_steps(parts: defaultdict[str, float], history: History) -> None:
     parts[_BETWEEN if totals else Part.STEPS] = max(steps - sum(totals.values()), 0.0)
     if logged:
         parts[_UNRECORDED if steps else Part.STEPS] = logged + timed - steps
+
+
+@dataclass(frozen=True)
+class Segment:
+    name: str
+    seconds: float
+    share: float
+    colour: str
+
+
+def time_use(history: History) -> list[Segment]:
+    """One stage's steps alone, the longest part first. Programs written for a release call it."""
+    parts, whole = _step_seconds(history)
+    rest = parts.get("other", 0.0) + max(whole - sum(parts.values()), 0.0) if parts else 0.0
+    spent = sorted(((s, name) for name, s in (parts | {"other": rest}).items() if s), reverse=True)
+    total = sum(seconds for seconds, _ in spent)
+    return [
+        Segment(name.replace("_", " "), seconds, seconds / total, COLOURS[at % len(COLOURS)])
+        for at, (seconds, name) in enumerate(spent)
+    ]
