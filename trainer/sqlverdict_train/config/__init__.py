@@ -63,6 +63,8 @@ class Recipe(Section):
     """Options of TRL's `SFTConfig`."""
     grpo: dict[str, Any] = Field(default_factory=dict)
     """Options of TRL's `GRPOConfig`."""
+    control: dict[str, Any] = Field(default_factory=dict)
+    """Options of `SFTConfig` in which the control differs from `[sft]`."""
 
     @model_validator(mode="after")
     def _stages_are_in_order(self) -> Self:
