@@ -17,6 +17,10 @@ from data.generator.slots import Slots
 SEEN_QUOTAS = {"test": 8, "validation": 5, "train": 40}
 UNSEEN_QUOTAS = {"test_unseen": 20}
 LANGUAGES: tuple[Language, ...] = ("en", "zh")
+# The default recipe's: SFT gets two queries a shape, and GRPO what is left, up to its quota.
+ENGLISH_QUOTAS = {"en_test": 15, "en_validation": 10, "en_sft": 2, "en_train": 40}
+_FEWEST_ENGLISH_GOLDS = 50
+_LONGEST_ENGLISH_SQL = 120
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,29 @@ def make_splits(db: sqlite3.Connection, slots: Slots, seed: int) -> dict[str, li
                 # An odd quota favours the language that starts, so shapes take turns.
                 first_turn = position + len(LANGUAGES) * rng.randrange(len(shape.en))
                 drafts.setdefault(split, []).extend(_word(shape, dealt, quota, first_turn))
+    for shape in SEEN:
+        for split, some in _english_drafts(db, shape, slots, seed).items():
+            drafts.setdefault(split, []).extend(some)
     return {split: _shuffled(split, drafts[split], seed) for split in drafts}
+
+
+def _english_drafts(
+    db: sqlite3.Connection, shape: Shape, slots: Slots, seed: int
+) -> dict[str, list[_Draft]]:
+    """No gold twice, and no Chinese value. Nothing for a shape with few golds or long ones."""
+    if len(shape.sql) > _LONGEST_ENGLISH_SQL:
+        return {}
+    # The same stream as the other splits', so that their held-out golds are held out here too.
+    fillings = _teaching_fillings(db, shape, slots, Random(f"{seed} {shape.name}"))
+    english = (one for one in fillings if shape.gold(one).isascii())
+    dealt = list(islice(english, sum(ENGLISH_QUOTAS.values())))
+    if len(dealt) < _FEWEST_ENGLISH_GOLDS:
+        return {}
+    drafts = (
+        _Draft(shape.question(filling, "en", turn), shape.gold(filling), "en", shape.name)
+        for turn, filling in enumerate(dealt)
+    )
+    return {split: list(islice(drafts, quota)) for split, quota in ENGLISH_QUOTAS.items()}
 
 
 def _teaching_fillings(

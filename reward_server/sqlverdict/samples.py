@@ -9,11 +9,13 @@ from sqlverdict.errors import InputError
 
 SAMPLE_DATABASES = frozenset({"shop"})
 SPLITS = ("train", "validation", "test", "test_unseen")
+#: For a model that reads only English. They share golds with `SPLITS`, and none with each other.
+ENGLISH_SPLITS = ("en_sft", "en_train", "en_validation", "en_test")
 
 
 def sample_tasks(split: str) -> Path:
-    if split not in SPLITS:
-        raise InputError(f"the samples have no split {split!r}; choose from {', '.join(SPLITS)}")
+    if split not in (splits := SPLITS + ENGLISH_SPLITS):
+        raise InputError(f"the samples have no split {split!r}; choose from {', '.join(splits)}")
     return _bundle() / "data" / "shop" / f"{split}.jsonl"
 
 

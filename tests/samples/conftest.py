@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,22 @@ def shop_query() -> Iterator[Callable[[str], list[Any]]]:
     db.close()
 
 
-@pytest.fixture(scope="session")
-def shop_splits() -> dict[str, list[dict[str, str]]]:
+def _read_splits(english: bool) -> dict[str, list[dict[str, str]]]:
     return {
         path.stem: [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
         for path in sorted((REPOSITORY / "data/shop").iterdir())
+        if path.stem.startswith("en_") == english
     }
+
+
+@pytest.fixture(scope="session")
+def shop_splits() -> dict[str, list[dict[str, str]]]:
+    return _read_splits(english=False)
+
+
+@pytest.fixture(scope="session")
+def english_splits() -> dict[str, list[dict[str, str]]]:
+    return _read_splits(english=True)
 
 
 @pytest.fixture(scope="session")
@@ -35,5 +46,7 @@ def shop_tasks(shop_splits: dict[str, list[dict[str, str]]]) -> list[dict[str, s
 
 
 @pytest.fixture(scope="session")
-def shop_golds(shop_tasks: list[dict[str, str]]) -> list[str]:
-    return sorted({task["gold_sql"] for task in shop_tasks})
+def shop_golds(
+    shop_tasks: list[dict[str, str]], english_splits: dict[str, list[dict[str, str]]]
+) -> list[str]:
+    return sorted({task["gold_sql"] for task in chain(shop_tasks, *english_splits.values())})

@@ -105,3 +105,23 @@ def test_english_numbers_and_articles_agree(shop_tasks):
     slip = re.compile(r"\b1 [a-z]+s\b|\ba [aeio]|\ban [^aeiou]|  |[{}]")
     english = [task["question"] for task in shop_tasks if task["language"] == "en"]
     assert [question for question in english if slip.search(question)] == []
+
+
+def test_the_english_splits_have_the_same_shapes_and_no_chinese(english_splits):
+    sizes = {"en_sft": 32, "en_train": 615, "en_validation": 160, "en_test": 240}
+    assert {split: len(tasks) for split, tasks in english_splits.items()} == sizes
+    for tasks in english_splits.values():
+        assert shapes_of(tasks) == shapes_of(english_splits["en_test"])
+        assert all((task["question"] + task["gold_sql"]).isascii() for task in tasks)
+
+
+@pytest.mark.parametrize("field", ["question", "gold_sql"])
+def test_the_english_splits_repeat_nothing(english_splits, field):
+    texts = [squeezed(task[field]) for tasks in english_splits.values() for task in tasks]
+    assert len(set(texts)) == len(texts)
+
+
+def test_english_training_has_no_gold_that_any_split_holds_out(english_splits, shop_splits):
+    trained = {task["gold_sql"] for task in english_splits["en_sft"] + english_splits["en_train"]}
+    for split in ("validation", "test", "test_unseen"):
+        assert trained.isdisjoint(task["gold_sql"] for task in shop_splits[split])

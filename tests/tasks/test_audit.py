@@ -1,7 +1,7 @@
 import pytest
 
 from sqlverdict import Client, Verifier
-from sqlverdict.samples import SPLITS, sample_tasks
+from sqlverdict.samples import ENGLISH_SPLITS, SPLITS, sample_tasks
 from sqlverdict.tasks.audit import audit_tasks
 from sqlverdict.tasks.files import read_tasks
 from sqlverdict.tasks.records import Task
@@ -81,8 +81,9 @@ def test_of_duplicates_the_first_usable_one_stays(verifier):
     assert report.usable() == [tasks[1], tasks[4]]
 
 
-def test_the_samples_have_nothing_to_find(sample_server):
-    tasks = [task for split in SPLITS for task in read_tasks(sample_tasks(split))]
+@pytest.mark.parametrize("splits", [SPLITS, ENGLISH_SPLITS])
+def test_the_samples_have_nothing_to_find(sample_server, splits):
+    tasks = [task for split in splits for task in read_tasks(sample_tasks(split))]
     with Client(sample_server) as client:
         assert audit_tasks(tasks, client).counts() == {}
     assert len(tasks) > 1000
