@@ -1,9 +1,9 @@
 """The `[hooks]` tables."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from sqlverdict_train.config.sections import ONE_OR_MANY, Section, Stage
 
@@ -105,6 +105,17 @@ class FilterSettings(Section):
     """Subtracted from the spread to keep."""
 
 
+class DynamicSamplingSettings(Section):
+    enabled: bool = False
+    """Replace groups whose rewards are all equal with groups of other tasks."""
+    max_rounds: int = Field(3, gt=0)
+    """The most rounds of sampling for one batch; 1 never refills."""
+    max_skipped_epochs: int = Field(7, ge=0, le=1000)
+    """A task without a spread sits out 1, 3, 7 and more epochs, up to this many."""
+    spread_in: Literal["reward", "accuracy"] = "reward"
+    """What must differ in a group: the total `reward`, or whether answers are right."""
+
+
 class GoldFallbackSettings(Section):
     enabled: bool = False
     """Train on the reference answer when a whole group is wrong."""
@@ -151,6 +162,15 @@ class HookSettings(Section):
     validation: ValidationSettings = Field(default_factory=ValidationSettings)
     mutual_information: MutualInformationSettings = Field(default_factory=MutualInformationSettings)
     filter: FilterSettings = Field(default_factory=FilterSettings)
+    dynamic_sampling: DynamicSamplingSettings = Field(default_factory=DynamicSamplingSettings)
     gold_fallback: GoldFallbackSettings = Field(default_factory=GoldFallbackSettings)
     samples: SampleSettings = Field(default_factory=SampleSettings)
     custom: Annotated[list[CustomHook], BeforeValidator(hook_tables)] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _failed_groups_have_one_fate(self) -> Self:
+        if self.dynamic_sampling.enabled and self.gold_fallback.enabled:
+            raise ValueError(
+                "dynamic_sampling replaces the groups that gold_fallback would teach: turn one off"
+            )
+        return self

@@ -19,9 +19,9 @@ from sqlverdict_train.hooks.base import ForcedCompletion, Group, Rollouts, Sampl
 from sqlverdict_train.hooks.runtime.runner import HookRunner
 from sqlverdict_train.kinds.grading import weighted_rewards
 from sqlverdict_train.modeling.models import load_tokenizer
-from sqlverdict_train.modeling.shared_prefix.trainer import SharedPromptGRPOTrainer
 from sqlverdict_train.progress import Part, begin
 from sqlverdict_train.run_folder.layout import RunFolder
+from sqlverdict_train.stages.dynamic_sampling import DynamicSamplingGRPOTrainer
 from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
 from sqlverdict_train.stages.options import grpo_config
 
@@ -46,7 +46,7 @@ class _SkipEmptyStep(TrainerCallback):
         self.has_tokens = False
 
 
-class HookedGRPOTrainer(SharedPromptGRPOTrainer):
+class HookedGRPOTrainer(DynamicSamplingGRPOTrainer):
     """Until a hook drops a group or sets the entropy bonus, it has TRL's loss and gradients."""
 
     model: Any
@@ -266,4 +266,5 @@ def build_trainer(folder: RunFolder, client: Client | None) -> HookedGRPOTrainer
         processing_class=load_tokenizer(folder.model_before("grpo")),
         peft_config=lora_config(folder.recipe.lora),
         share_prompts=folder.recipe.share_prompts,
+        dynamic_sampling=folder.recipe.hooks.dynamic_sampling,
     )
