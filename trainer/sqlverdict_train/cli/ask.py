@@ -1,7 +1,9 @@
 """`sqlverdict ask`."""
 
 import json
+import sys
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,10 +14,12 @@ from sqlverdict.cli.output import print_note, print_result, print_table
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict.evaluation.generator import Generator, check_sampling
 from sqlverdict.protocol import MOST_VARIANTS
+from sqlverdict.tasks.prompts import FindLimit, Messages, TokenLimit, shrunk_steps
 from sqlverdict_train.cli import model_setup, startup
 from sqlverdict_train.kinds import KINDS, SQL
 from sqlverdict_train.kinds.base import PromptContext, Question, ShownAnswer, TaskKind
 from sqlverdict_train.kinds.grading import held_out_options
+from sqlverdict_train.kinds.sets import shorter_prompt_cure
 from sqlverdict_train.run_folder.saved_models import TrainedWith
 
 QuestionArgument = Annotated[
@@ -82,8 +86,9 @@ def ask(
         if about.needs_server:
             databases = setup.databases(databases, server, [db_id] if db_id else [])
         asked = Question(question, db_id, evidence, max_rows)
+        paths, limit = databases or (), chosen.prompt_limit(setup)
         answer = ask_generator(
-            open_model, trained, about, asked, server, databases or (), samples, temperature
+            open_model, trained, about, asked, server, paths, samples, temperature, limit
         )
     print_result(json.dumps(answer.fields) if as_json else answer.text)
     if answer.table and not as_json:
@@ -97,6 +102,11 @@ def ask(
 def check_question(question: str) -> None:
     if not question.strip():
         raise InputError("the question is empty: give it in quotes after the model")
+
+
+def note_shrinking(prompt: Messages) -> None:
+    if steps := shrunk_steps(prompt):
+        print_note(f"Note: the prompt was shrunk to fit, losing {', '.join(steps)}")
 
 
 def choose_kind(
@@ -114,21 +124,35 @@ def ask_generator(
     databases: Sequence[Path] = (),
     samples: int = 1,
     temperature: float = 0.0,
+    prompt_limit: FindLimit | None = None,
 ) -> ShownAnswer:
-    """The model is opened only once its prompt is written, since that can take long."""
+    """The model is opened only once its prompt is written, since that can take long.
+
+    `prompt_limit` is for a model that has no tokenizer here.
+    """
+    open_model = cache(open_model)
+
+    def own_limit(_whole: Messages) -> TokenLimit | None:
+        most = open_model().token_limit
+        return TokenLimit(open_model().count_tokens, most) if most < sys.maxsize else None
+
     with startup.client_for(kind, server, databases) as client:
-        context = PromptContext(client, trained.prompt, databases, dict(trained))
+        context = PromptContext(
+            client, trained.prompt, databases, dict(trained), prompt_limit or own_limit
+        )
         prompt, generator = kind.prompt(question, context), open_model()
         if (size := generator.count_tokens(prompt)) > generator.token_limit:
             raise InputError(
                 f"the prompt has {size} tokens; this model's limit is {generator.token_limit}: "
-                "shorten the question, or raise the limit with --set prompt.max_tokens=N"
+                f"{shorter_prompt_cure(trained.prompt.shrink)}, or raise the limit with "
+                "--set prompt.max_tokens=N"
             )
+        note_shrinking(prompt)
         (replies,) = generator.replies([prompt], samples, temperature, "ask:")
         if replies[0].too_long:
             raise InputError(
                 f"the prompt is too long for the model ({replies[0].too_long}): give its server a "
-                "longer context, or add --set prompt.schema_style=names"
+                f"longer context, or {model_setup.shrinking_cure(trained.prompt)}"
             )
         if cut_off := sum(reply.cut_off for reply in replies):
             some = f"{cut_off} of the answers were" if samples > 1 else "the answer was"

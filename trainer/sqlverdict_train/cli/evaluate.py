@@ -21,6 +21,7 @@ from sqlverdict.evaluation.records import TOO_LONG
 from sqlverdict.evaluation.submission import write_submission
 from sqlverdict.protocol import MOST_VARIANTS
 from sqlverdict.tasks.files import local_path
+from sqlverdict.tasks.prompts import FindLimit, PromptSettings
 from sqlverdict.verdict import CompareMode
 from sqlverdict_train.cli import model_setup, startup
 from sqlverdict_train.config import FOLDER, SAMPLES
@@ -29,7 +30,7 @@ from sqlverdict_train.kinds.base import PromptContext, Record, TaskCounts, TaskK
 from sqlverdict_train.kinds.evaluation import Evaluation
 from sqlverdict_train.kinds.grading import held_out_options
 from sqlverdict_train.kinds.held_out import held_out
-from sqlverdict_train.kinds.sets import ExampleMaker
+from sqlverdict_train.kinds.sets import ExampleMaker, count_shrunk, describe_shrunk
 from sqlverdict_train.run_folder.saved_models import TrainedWith
 
 log = logging.getLogger(__name__)
@@ -141,7 +142,7 @@ def evaluate(
             raise InputError("a submission answers every task: leave out --max-tasks")
         plan = Plan(
             *(samples, temperature, max_tasks, seed or 0),
-            *(out, fresh, chosen.identity(setup), base_url),
+            *(out, fresh, chosen.identity(setup), base_url, chosen.prompt_limit(setup)),
         )
         records, counts = evaluate_generator(
             open_model, trained, about, source, read, plan, server, databases or ()
@@ -149,7 +150,7 @@ def evaluate(
         if submission:
             write_submission(submission, records, submission_format)
         if base_url:
-            _warn_of_limits(records)
+            _warn_of_limits(records, trained.prompt)
     rule = {key: getattr(trained.eval, key) if about.needs_server else None for key in rule}
     if as_json:
         asked = {"model": model, "temperature": temperature, "tasks": counts}
@@ -157,6 +158,8 @@ def evaluate(
     else:
         mode = f" ({rule['compare']})" if about.needs_server else ""
         print_figures(f"{about.accuracy_title}{mode}", records, examples, "{matches}/{scored}")
+        if shrunk := describe_shrunk(counts):
+            print_result(f"\nPrompts: {shrunk}")
 
 
 @dataclass(frozen=True)
@@ -170,6 +173,8 @@ class Plan:
     #: Earlier answers are taken only from a model with the same.
     identity: object = None
     base_url: str | None = None
+    #: For a model that has no tokenizer here.
+    prompt_limit: FindLimit | None = None
 
 
 class Evaluated(NamedTuple):
@@ -190,7 +195,7 @@ def evaluate_generator(
     """The model is opened only once the server is up, since that can take long."""
     with RecordFile(plan.out) as file, startup.client_for(kind, server, databases) as client:
         generator = open_model()
-        context = PromptContext(client, trained.prompt, databases, dict(trained))
+        context = PromptContext(client, trained.prompt, databases, dict(trained), plan.prompt_limit)
         maker = ExampleMaker(context, generator.count_tokens, generator.token_limit)
         chosen = held_out(maker, source, tasks, kind, plan.max_tasks, plan.seed)
         prompts = [example["prompt"] for example in chosen.examples]
@@ -216,7 +221,9 @@ def evaluate_generator(
     refused = sum(one["status"] == TOO_LONG for one in file.records) - counts["too_long"]
     counts["too_long"] += refused
     counts["used"] -= refused
-    return Evaluated(file.records, counts)
+    unasked = {one["index"] for one in file.records if one["status"] == TOO_LONG}
+    answered = (one["prompt"] for one in chosen.examples if one["index"] not in unasked)
+    return Evaluated(file.records, count_shrunk(counts, answered))
 
 
 @contextmanager
@@ -260,7 +267,7 @@ def _kind_in(source: str | None, models_kind: TaskKind[Any, Any]) -> TaskKind[An
     return next((kind for kind in holds if holds[kind]), fallback)
 
 
-def _warn_of_limits(records: Sequence[Record]) -> None:
+def _warn_of_limits(records: Sequence[Record], settings: PromptSettings) -> None:
     if (cut_off := sum(bool(one.get("cut_off")) for one in records)) > MANY_CUT_OFF * len(records):
         log.warning(
             "Warning: %d of %d answers were cut off, so this may understate the model: raise "
@@ -270,6 +277,6 @@ def _warn_of_limits(records: Sequence[Record]) -> None:
     if too_long := sum(one["status"] == TOO_LONG for one in records):
         log.warning(
             "Warning: the server refused %d of the prompts as too long: give it a longer context, "
-            "or add --set prompt.schema_style=names",
-            too_long,
+            "or %s",
+            *(too_long, model_setup.shrinking_cure(settings)),
         )

@@ -15,8 +15,9 @@ from sqlverdict.errors import InputError
 from sqlverdict.evaluation.generator import Generator
 from sqlverdict.samples import SAMPLE_DATABASES
 from sqlverdict.tasks.columns import list_names
-from sqlverdict.tasks.prompts import PromptSettings, asking_for
+from sqlverdict.tasks.prompts import FindLimit, PromptSettings, asking_for, check_amounts
 from sqlverdict_train.cli import startup
+from sqlverdict_train.cli.prompt_limits import LazyLimit
 from sqlverdict_train.config import FOLDER, DataSettings, Precision
 from sqlverdict_train.config.loading import bundled_names, load_recipe, with_overrides
 from sqlverdict_train.kinds.base import expand_folder
@@ -99,6 +100,23 @@ class Setup:
     data: DataSettings | None = None
     #: Whether anything has said how long an answer may be.
     has_limit: bool = False
+    #: The model of its run or recipe, whose tokenizer says whether a prompt is too long.
+    model: str | None = None
+    #: Whether `--set` has said how long a prompt may be.
+    has_max_tokens: bool = False
+    #: The room that this model's own settings leave for an answer.
+    _own_new_tokens: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._own_new_tokens = self.trained.eval.max_new_tokens
+
+    def prompt_limit(self, *, hosted: bool = False) -> FindLimit | None:
+        """Without a model loaded. One on a server gets whole prompts, unless a limit was given."""
+        if not (self.model or self.has_max_tokens):
+            return None
+        # A longer answer is that server's affair, and must not change the prompts.
+        new_tokens = self._own_new_tokens if hosted else self.trained.eval.max_new_tokens
+        return LazyLimit(self.model, self.trained.prompt, new_tokens)
 
     def change(
         self, overrides: Sequence[str] | None, answer_in: str | None = None, **flags: object
@@ -109,6 +127,8 @@ class Setup:
         prompt, settings = with_overrides(trained.prompt, trained.eval, overrides or ())
         keys = [*given, *(override.partition("=")[0].strip() for override in overrides or ())]
         self.has_limit |= any(key.endswith("max_new_tokens") for key in keys)
+        self.has_max_tokens |= "prompt.max_tokens" in keys
+        check_amounts(prompt)
         trained.eval = settings.model_copy(update=given)
         trained.answer_in = answer_in or trained.answer_in
         is_reworded = answer_in or prompt != trained.prompt
@@ -157,7 +177,8 @@ def setup_from(source: str) -> Setup:
     """`source` is a run folder, even an unfinished one, a model folder or a recipe."""
     run = RunFolder(Path(source))
     if run.marker.exists() and not holds_model(run.model):
-        return Setup(settings_of(run.recipe, run), run.recipe.data, has_limit=True)
+        trained, base = settings_of(run.recipe, run), run.recipe.model.name
+        return Setup(trained, run.recipe.data, has_limit=True, model=base)
     if not run.path.is_dir() or (source in bundled_names() and not _is_ours(run)):
         if source not in bundled_names() and not run.path.is_file():
             raise InputError(
@@ -167,7 +188,7 @@ def setup_from(source: str) -> Setup:
         recipe = load_recipe(source)
         # A key that a recipe leaves out has today's default, unlike one that a saved run lacks.
         trained = settings_of(recipe).model_copy(update={"prompt": recipe.prompt})
-        return Setup(trained, recipe.data, has_limit=True)
+        return Setup(trained, recipe.data, has_limit=True, model=recipe.model.name)
     setup = _setup_of_model(str(run.model) if run.marker.exists() else source)
     if not setup.has_limit:
         raise InputError(
@@ -186,10 +207,10 @@ def _setup_of_model(model: str) -> Setup:
         return Setup()
     run = run_around(Path(model))
     if not run or not run.config.exists():
-        return Setup(trained, has_limit=True)
+        return Setup(trained, has_limit=True, model=model)
     # An earlier release saved none.
     trained.db_ids = trained.db_ids or settings_of(run.recipe, run).db_ids
-    return Setup(trained, run.recipe.data, has_limit=True)
+    return Setup(trained, run.recipe.data, has_limit=True, model=model)
 
 
 @dataclass(frozen=True)
@@ -242,6 +263,10 @@ class Model:
         )
         return lambda: generator
 
+    def prompt_limit(self, setup: Setup) -> FindLimit | None:
+        """None for a local model too, whose generator has its own."""
+        return None if self.base_url is None else setup.prompt_limit(hosted=True)
+
     def identity(self, setup: Setup) -> list[object]:
         """All that decides its replies to a prompt. Weights that were trained again differ."""
         trained, is_local = setup.trained, self.base_url is None
@@ -269,3 +294,9 @@ def choose_temperature(samples: int, given: float | None) -> float:
     if samples > 1 and given == 0:
         log.warning("Warning: at --temperature 0, the %d samples are all alike", samples)
     return (_SAMPLING_TEMPERATURE if samples > 1 else 0.0) if given is None else given
+
+
+def shrinking_cure(settings: PromptSettings) -> str:
+    """For a prompt that a server refused as too long."""
+    switch = "" if settings.shrink else "--set prompt.shrink=true "
+    return f"add {switch}--set prompt.max_tokens=N to shrink prompts to what it takes"

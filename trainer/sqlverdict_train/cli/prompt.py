@@ -10,6 +10,7 @@ from sqlverdict.cli.options import AnswerIn, Databases
 from sqlverdict.cli.output import print_note, print_result
 from sqlverdict_train.cli import ask, model_setup, startup
 from sqlverdict_train.kinds.base import PromptContext, Question
+from sqlverdict_train.kinds.sets import shorter_prompt_cure
 
 
 def prompt(
@@ -34,7 +35,8 @@ def prompt(
 ) -> None:
     """Print the exact messages that a trained model needs for a question.
 
-    They are a JSON list, as chat APIs and `apply_chat_template` take them. It needs no torch.
+    They are a JSON list, as chat APIs and `apply_chat_template` take them. It needs no torch,
+    but uses the model's tokenizer, if it can, for a prompt that may have to be shrunk.
     """
     with startup.session():
         startup.check_one_source(server, databases)
@@ -46,9 +48,17 @@ def prompt(
         paths: list[Path] = []
         if chosen.needs_server:
             paths = setup.databases(databases, server, [db_id] if db_id else [])
+        limit = setup.prompt_limit()
         with startup.client_for(chosen, server, paths) as client:
-            context = PromptContext(client, trained.prompt, paths, dict(trained))
+            context = PromptContext(client, trained.prompt, paths, dict(trained), limit)
             messages = chosen.prompt(Question(question, db_id, evidence), context)
+        ask.note_shrinking(messages)
+        if limit and (found := limit(messages)) and not found.admits(messages):
+            print_note(
+                f"Warning: the prompt has {found.count(messages)} tokens, over the limit of "
+                f"{found.tokens}: {shorter_prompt_cure(trained.prompt.shrink)}, or raise "
+                "prompt.max_tokens"
+            )
         switches = trained.prompt.chat_template_kwargs
         if switches and request is None:
             print_note(f"Note: its chat template also needs {json.dumps(switches)}")

@@ -1,5 +1,6 @@
 """What a kind of task has to say, and the types that it says it in."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,8 +11,12 @@ from typing import Any, ClassVar, Generic, Literal, NotRequired, TypedDict, Type
 from sqlverdict import Client
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.files import local_path
-from sqlverdict.tasks.prompts import Messages, PromptBuilder, PromptSettings
+from sqlverdict.tasks.prompts import FindLimit, Messages, PromptBuilder, PromptSettings, TokenLimit
+from sqlverdict.tasks.records import Task
 from sqlverdict_train.config import FOLDER, DataSettings, Recipe
+from sqlverdict_train.progress import advanced
+
+log = logging.getLogger(__name__)
 
 #: The set that SFT takes in place of `train`. No name in `data.extra_tests` has a dot.
 SFT_SET = "train.sft"
@@ -38,6 +43,8 @@ class Example(TypedDict):
     index: NotRequired[int]
     id: NotRequired[str | int]
     difficulty: NotRequired[str | None]
+    #: Only in a held-out set: the steps that made the prompt fit, with commas between them.
+    shrunk: NotRequired[str]
 
 
 class TaskCounts(TypedDict):
@@ -47,6 +54,10 @@ class TaskCounts(TypedDict):
     dropped: int
     too_long: int
     used: int
+    #: Of those used, the prompts that were made to fit, and how many took each step. Absent if
+    #: there are none.
+    shrunk: NotRequired[int]
+    shrunk_by: NotRequired[dict[str, int]]
 
 
 @dataclass(frozen=True)
@@ -59,10 +70,15 @@ class PromptContext:
     databases: Sequence[Path]
     #: What each kind's `saved_settings` gave.
     saved: Mapping[str, Any]
+    #: What a longer prompt is shrunk to.
+    limit: TokenLimit | FindLimit | None = None
 
     @cached_property
     def builder(self) -> PromptBuilder:
-        return PromptBuilder(required(self.client).schema, self.settings, self.databases)
+        fetch = required(self.client).schema
+        return PromptBuilder(
+            fetch, self.settings, self.databases, limit=self.limit, warn=log.warning
+        )
 
 
 @dataclass(frozen=True)
@@ -177,6 +193,11 @@ class TaskKind(ABC, Generic[TaskT, ExampleT]):
     def golds(self, example: ExampleT) -> list[str]:
         """The answers that a model could learn by heart. Many tasks share a bare result."""
         return []
+
+    def prefetch(self, tasks: Sequence[TaskT], context: PromptContext) -> None:
+        """Get at once what `example` would ask the server for, task by task."""
+        if on_databases := [task for task in tasks if isinstance(task, Task)]:
+            context.builder.fetch_values(on_databases, advanced)
 
     @abstractmethod
     def example(self, task: TaskT, context: PromptContext) -> ExampleT:

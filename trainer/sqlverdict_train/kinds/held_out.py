@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from sqlverdict.evaluation.records import TOO_LONG
+from sqlverdict.tasks.prompts import shrunk_steps
 from sqlverdict_train.kinds import kind_of
 from sqlverdict_train.kinds.base import Example, Record, TaskCounts, TaskKind
-from sqlverdict_train.kinds.sets import ExampleMaker
+from sqlverdict_train.kinds.sets import ExampleMaker, count_shrunk
 
 _LABELS = ("index", "id", "difficulty")
 
@@ -46,7 +47,9 @@ def held_out(
             why = f"the prompt has {size} tokens, and the limit is {maker.token_limit}"
             left_out[at] = unanswered(TOO_LONG, why)
         else:
-            examples.append(example | {key: labels[at].get(key) for key in _LABELS})
+            steps = ",".join(shrunk_steps(example["prompt"]))
+            marks = {key: labels[at].get(key) for key in _LABELS}
+            examples.append(example | marks | ({"shrunk": steps} if steps else {}))
     counts = TaskCounts(
         read=len(tasks),
         findings=findings,
@@ -54,13 +57,14 @@ def held_out(
         too_long=len(left_out) - len(faults),
         used=len(examples),
     )
+    counts = count_shrunk(counts, (one["prompt"] for one in examples))
     maker.announce(name, kind, "runnable", counts)
     return HeldOut(examples, [labels[at] | left_out[at] for at in sorted(left_out)], counts)
 
 
 def task_of(example: Example) -> Record:
     """What an example's record starts with."""
-    labels = {key: value for key, value in example.items() if key in _LABELS}
+    labels = {key: value for key, value in example.items() if key in (*_LABELS, "shrunk")}
     return labels | {
         "kind": kind_of(example),
         "question": example["question"],

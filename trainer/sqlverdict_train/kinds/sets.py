@@ -4,12 +4,13 @@ import logging
 import random
 import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 from sqlverdict.errors import InputError
-from sqlverdict.tasks.prompts import Messages
+from sqlverdict.tasks.prompts import STEPS, Messages, TokenLimit, shrunk_steps
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.kinds import KINDS, kind_of
 from sqlverdict_train.kinds.base import SFT_SET, Example, Keep, PromptContext, TaskCounts, TaskKind
@@ -72,22 +73,62 @@ def read_sets(recipe: Recipe) -> dict[str, dict[str, list[Any]]]:
 
 
 def add_counts(parts: Sequence[TaskCounts]) -> TaskCounts:
-    return TaskCounts(
+    counts = TaskCounts(
         read=sum(part["read"] for part in parts),
         findings=dict(sum((Counter(part["findings"]) for part in parts), Counter())),
         dropped=sum(part["dropped"] for part in parts),
         too_long=sum(part["too_long"] for part in parts),
         used=sum(part["used"] for part in parts),
     )
+    steps = sum((Counter(part.get("shrunk_by", {})) for part in parts), Counter[str]())
+    return _with_shrunk(counts, sum(part.get("shrunk", 0) for part in parts), steps)
+
+
+def count_shrunk(counts: TaskCounts, prompts: Iterable[Messages]) -> TaskCounts:
+    """`counts`, with what was done to make these prompts fit."""
+    taken = list(filter(None, map(shrunk_steps, prompts)))
+    return _with_shrunk(counts, len(taken), Counter(step for steps in taken for step in steps))
+
+
+def _with_shrunk(counts: TaskCounts, prompts: int, steps: Counter[str]) -> TaskCounts:
+    counts = counts.copy()
+    counts.pop("shrunk", None)
+    counts.pop("shrunk_by", None)
+    if prompts:
+        counts["shrunk"] = prompts
+        counts["shrunk_by"] = {step: steps[step] for step in STEPS if steps[step]}
+    return counts
+
+
+def describe_shrunk(counts: Mapping[str, Any]) -> str:
+    """Of a set's `TaskCounts`. Empty if no prompt was shrunk."""
+    steps = ", ".join(f"{step} {count}" for step, count in counts.get("shrunk_by", {}).items())
+    return f"{counts['shrunk']} shrunk to fit (losing {steps})" if counts.get("shrunk") else ""
+
+
+def shorter_prompt_cure(shrink: bool) -> str:
+    return "shorten the question or prompt.template" if shrink else "set prompt.shrink=true"
 
 
 @dataclass(frozen=True)
 class ExampleMaker:
-    """Audits tasks, writes their prompts, and leaves out and counts those over `token_limit`."""
+    """Audits tasks and writes their prompts. One over `token_limit` is shrunk, or else left out."""
 
     context: PromptContext
     count_tokens: Callable[[Messages], int]
     token_limit: int
+
+    @cached_property
+    def _count(self) -> Callable[[Messages], int]:
+        """Remembers the last few, since the builder has just measured the prompt that it gives."""
+        counted = lru_cache(32)(lambda messages: self.count_tokens(list(map(dict, messages))))
+        return lambda prompt: counted(tuple(tuple(message.items()) for message in prompt))
+
+    @cached_property
+    def _context(self) -> PromptContext:
+        if self.token_limit == sys.maxsize:
+            return self.context
+        return replace(self.context, limit=TokenLimit(self._count, self.token_limit))
 
     def make(
         self,
@@ -115,6 +156,7 @@ class ExampleMaker:
             too_long=too_long,
             used=len(examples),
         )
+        counts = count_shrunk(counts, (one["prompt"] for one in examples))
         self.announce(name, kind, keep, counts)
         return examples, counts
 
@@ -122,6 +164,7 @@ class ExampleMaker:
         reasons = [f"{counts['dropped']} not {keep}"] if kind.needs_server else []
         if self.token_limit < sys.maxsize:  # A model on a server has no tokenizer here.
             reasons.append(f"{counts['too_long']} with a prompt over {self.token_limit} tokens")
+        reasons += filter(None, [describe_shrunk(counts)])
         log.info(
             "%s: using %d of %d %s%s%s",
             *(name, counts["used"], counts["read"], kind.noun),
@@ -135,16 +178,18 @@ class ExampleMaker:
         # A dataset takes its columns from its first row, so every row has those of every kind.
         blank = {column: value for one in KINDS.values() for column, value in one.blank.items()}
         with working_on(f"Measuring the {len(tasks)} prompts of {name}"):
+            kind.prefetch(tasks, self._context)
             rows, sizes = [], []
             for task in tasks:
-                rows.append(blank | kind.example(task, self.context) | {"kind": kind.name})
-                sizes.append(self.count_tokens(rows[-1]["prompt"]))
+                rows.append(blank | kind.example(task, self._context) | {"kind": kind.name})
+                sizes.append(self._count(rows[-1]["prompt"]))
                 advanced()
         if min(sizes) > self.token_limit:
             raise InputError(
                 f"every prompt of {name} is over the limit of {self.token_limit} tokens (the "
-                f"shortest has {min(sizes)}): raise prompt.max_tokens, choose a shorter "
-                "prompt.schema_style, or use a model with a longer context"
+                f"shortest has {min(sizes)}): raise prompt.max_tokens, "
+                f"{shorter_prompt_cure(self.context.settings.shrink)}, or use a model with a "
+                "longer context"
             )
         return list(zip(rows, sizes, strict=True))
 

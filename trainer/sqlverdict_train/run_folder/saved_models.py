@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from sqlverdict.errors import InputError
 from sqlverdict.protocol.requests import AnswerIn
-from sqlverdict.tasks.prompts import PromptSettings
+from sqlverdict.tasks.prompts import DEFAULT_SAMPLES, PromptSettings
 from sqlverdict_train.config import EvalSettings, Precision, Recipe, Stage
 from sqlverdict_train.kinds import KINDS, Kind
 from sqlverdict_train.kinds.base import SFT_SET
@@ -168,7 +168,13 @@ def predates_descriptions(saved: PromptSettings) -> bool:
     return "descriptions" not in saved.model_fields_set
 
 
+def predated_keys(saved: PromptSettings) -> list[str]:
+    """The keys whose absence says how a run's prompts were written, and which must stay absent."""
+    return [key for key in ("descriptions", "shrink") if key not in saved.model_fields_set]
+
+
 def _as_trained(saved: PromptSettings) -> PromptSettings:
-    if predates_descriptions(saved):
-        return saved.model_copy(update={"descriptions": "none"})
-    return saved
+    then: dict[str, object] = {"descriptions": "none"} if predates_descriptions(saved) else {}
+    if "shrink" in predated_keys(saved):  # And a server gave three values, whatever was asked.
+        then |= {"shrink": False, "sample_values": min(saved.sample_values, DEFAULT_SAMPLES)}
+    return saved.model_copy(update=then)

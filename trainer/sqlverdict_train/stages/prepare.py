@@ -8,7 +8,7 @@ from transformers import PreTrainedTokenizerBase, TrainingArguments
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError
-from sqlverdict.tasks.prompts import names_mark
+from sqlverdict.tasks.prompts import check_amounts, names_mark
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.hooks.runtime.selection import check_hooks
 from sqlverdict_train.kinds import KINDS, kind_of, sets
@@ -41,6 +41,7 @@ log = logging.getLogger(__name__)
 def run(folder: RunFolder, client: Client | None) -> None:
     begin(Part.CHECKS)
     recipe = folder.recipe
+    check_amounts(recipe.prompt)
     check_hooks(recipe)
     check_rewards(recipe)
     _check_deepspeed(sft_config(folder), "sft")
@@ -61,7 +62,8 @@ def run(folder: RunFolder, client: Client | None) -> None:
     if device.type == "cuda" and (fault := compiler_fault()):
         log.warning("Warning: the first step is likely to fail. %s: %s", fault.cause, fault.cure)
     earlier = saved_settings(locate_model(recipe.model.name))
-    if earlier and earlier.prompt != recipe.prompt:
+    alike = {"shrink": recipe.prompt.shrink}  # It changes no prompt that the model was shown.
+    if earlier and earlier.prompt.model_copy(update=alike) != recipe.prompt:
         log.warning(
             "Warning: this model was trained with other [prompt] settings: %s", earlier.prompt
         )
