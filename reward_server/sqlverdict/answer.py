@@ -8,6 +8,8 @@ from typing import Any, TypedDict
 from sqlverdict.verdict import Cause, Status
 
 OUT_OF_TIME = "over its budget of CPU time"
+#: Sample values of a column, unless more or fewer are asked for.
+DEFAULT_SAMPLES = 3
 
 Row = tuple[Any, ...]
 #: Chooses which rows to keep and when to stop fetching.

@@ -68,6 +68,17 @@ class ExecuteOptions(NamedTuple):
     max_mb: int
 
 
+class Most(NamedTuple):
+    """How many values to give: samples of a column, or those that a question mentions."""
+
+    values: int
+
+
+class IndexOptions(NamedTuple):
+    #: Give up the table or view that is next, because reading it took a worker down.
+    skip: bool
+
+
 class NoOptions(NamedTuple):
     pass
 
@@ -132,6 +143,23 @@ class Dumped(NamedTuple):
 
 class Described(NamedTuple):
     tables: list[Table]
+
+
+class Indexed(NamedTuple):
+    """After one step of building an index of values."""
+
+    #: Names the index. Empty if the database has only just changed.
+    version: str
+    is_finished: bool = False
+    #: No step could be taken yet.
+    is_waiting: bool = False
+
+
+class Mentioned(NamedTuple):
+    #: Table, column and value. None if the index has yet to be built.
+    values: list[tuple[str, str, str]] | None
+    #: What a bound left out.
+    cut: str | None = None
 
 
 class Listed(NamedTuple):
@@ -210,7 +238,10 @@ VARIANT_TABLES = Operation("variant_tables", Rules, Task, Dumped)
 #: `Rules.variants` is the number of a counterexample, or 0.
 DIFF = Operation("diff", Rules, Case, Diffed)
 EXECUTE = Operation("execute", ExecuteOptions, Case, Executed)
-SCHEMA = Operation("schema", NoOptions, Task, Described)
+SCHEMA = Operation("schema", Most, Task, Described)
+INDEX = Operation("index", IndexOptions, Task, Indexed)
+#: `Case.text` is the question.
+VALUES = Operation("values", Most, Case, Mentioned)
 NAMES = Operation("names", NoOptions, Task, Listed)
 # The steps of a vote. A candidate stands in the place of gold, so one worker's caches serve it.
 EXTRACT = Operation("extract", Rules, Case, Extracted)
@@ -219,7 +250,7 @@ AGREE = Operation("agree", Rules, Case, Agreed)
 
 AnyOperation = Operation[Any, Any, Any]
 _ALL = (JUDGE, AUDIT, VARIANT, VARIANT_TABLES, EXECUTE, SCHEMA, NAMES, EXTRACT, BALLOT, AGREE, DIFF)
-_BY_NAME: dict[str, AnyOperation] = {one.name: one for one in _ALL}
+_BY_NAME: dict[str, AnyOperation] = {one.name: one for one in (*_ALL, INDEX, VALUES)}
 
 
 class Turn(NamedTuple):

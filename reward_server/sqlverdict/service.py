@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlverdict import messages, protocol
-from sqlverdict.answer import printable
+from sqlverdict.answer import DEFAULT_SAMPLES, printable
 from sqlverdict.engines.shortages import describe
 from sqlverdict.engines.sqlite.catalog import Catalog
 from sqlverdict.engines.sqlite.scripts import Builds
@@ -22,6 +22,7 @@ from sqlverdict.protocol.scores import Scores
 from sqlverdict.samples import sample_databases
 from sqlverdict.settings import VerifierSettings
 from sqlverdict.verdict import TASK_FAULTS, Cause, Finding, Status
+from sqlverdict.workers.indexing import ValueFinder
 from sqlverdict.workers.pool import Pool
 from sqlverdict.workers.voting import Question, vote
 
@@ -51,6 +52,7 @@ class Service:
             stall_limit_s=settings.stall_limit_s,
             script_faults=builds.faults(),
         )
+        self._value_finder = ValueFinder(self.pool)
 
     async def reward(self, request: protocol.RewardRequest, client: Hashable) -> Json:
         cases = [
@@ -147,11 +149,16 @@ class Service:
             raise DatabaseError(f"the databases cannot be listed: {reply.detail}")
         return {"databases": reply.databases}
 
-    async def schema(self, db_id: str, client: Hashable) -> Json:
-        (reply,) = await self.pool.run(
-            messages.SCHEMA, messages.NoOptions(), [messages.Task(db_id)], client
-        )
-        return {"db_id": db_id, "tables": _sound(reply).tables}
+    async def schema(self, db_id: str, client: Hashable, samples: int | None = None) -> Json:
+        most = messages.Most(DEFAULT_SAMPLES if samples is None else samples)
+        (reply,) = await self.pool.run(messages.SCHEMA, most, [messages.Task(db_id)], client)
+        schema = {"db_id": db_id, "tables": _sound(reply).tables}
+        return schema if samples is None else schema | {"samples": samples}
+
+    async def values(self, request: protocol.ValuesRequest, client: Hashable) -> Json:
+        questions = [(item.db_id, item.question) for item in request.items]
+        replies = await self._value_finder.find(questions, request.max_values, client)
+        return {"results": [_mentioned(_sound(reply)) for reply in replies]}
 
     async def _run_distinct(
         self,
@@ -185,6 +192,11 @@ def _findings(reply: messages.Audited | messages.Fault) -> dict[str, str]:
         return {Finding.UNKNOWN_DB.value: reply.detail}
     slow = {Finding.GOLD_TOO_SLOW.value: reply.detail} if reply.cause == Cause.BUDGET else {}
     return {Finding.GOLD_ERROR.value: reply.detail} | slow
+
+
+def _mentioned(reply: messages.Mentioned) -> Json:
+    values = [{"table": t, "column": c, "value": value} for t, c, value in reply.values or ()]
+    return {"values": values, "complete": not reply.cut, "detail": reply.cut}
 
 
 def _sound(reply: messages.Reply | messages.Fault) -> messages.Reply:

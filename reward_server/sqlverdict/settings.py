@@ -85,6 +85,12 @@ class VerifierSettings(BaseSettings):
         le=1 << 30,
         description="Size of a built database. By default 4096, and 10 more per MB of script.",
     )
+    max_index_mb: int = Field(
+        512, ge=1, le=1 << 20, description="Size of a database's index of text values, on disk."
+    )
+    max_index_s: float = Field(
+        120.0, gt=0, le=1e6, description="CPU seconds to read a database into that index."
+    )
     now: datetime = Field(
         datetime(2026, 1, 1, tzinfo=UTC),
         description="The time that SQL sees as 'now' (ISO 8601; UTC unless it names a zone).",

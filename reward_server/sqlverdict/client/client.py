@@ -16,12 +16,16 @@ from urllib.parse import quote
 from pydantic import BaseModel
 
 from sqlverdict import protocol
+from sqlverdict.answer import DEFAULT_SAMPLES
 from sqlverdict.client.scorer import Backend, Findings, Scorer
 from sqlverdict.client.transport import Endpoint, Transport, normalise_url
 from sqlverdict.errors import InputError, RequestTooLargeError, ServiceError
 
 Reply = TypeVar("Reply", bound=BaseModel)
-AnyItem = protocol.GoldItem | protocol.VoteItem
+AnyItem = protocol.GoldItem | protocol.VoteItem | protocol.ValuesItem
+Batch = (
+    protocol.RewardRequest | protocol.AuditRequest | protocol.VoteRequest | protocol.ValuesRequest
+)
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 
@@ -106,15 +110,32 @@ class _OverHttp(Transport):
         listing = await self.call("/databases", protocol.DatabaseList.model_validate_json)
         return listing.databases
 
-    async def schema(self, db_id: str) -> protocol.DatabaseSchema:
+    async def schema(self, db_id: str, samples: int | None) -> protocol.DatabaseSchema:
         # Dots are escaped too, or ".." would be taken as a step in the path.
         name = quote(db_id, safe="", errors="replace").replace(".", "%2E")
-        return await self.call(f"/databases/{name}", protocol.DatabaseSchema.model_validate_json)
+        path = f"/databases/{name}" + ("" if samples is None else f"?samples={samples}")
+        schema = await self.call(path, protocol.DatabaseSchema.model_validate_json)
+        if samples is None or schema.samples is not None:
+            return schema
+        # An older server ignores the number, and gives its three.
+        if samples > DEFAULT_SAMPLES:
+            raise ServiceError(
+                f"the server at {self._endpoint.url} is too old to give {samples} sample values; "
+                f"upgrade it, or ask for at most {DEFAULT_SAMPLES}"
+            )
+        for table in schema.tables:
+            for column in table.columns:
+                del column.samples[samples:]
+        return schema.model_copy(update={"samples": samples})
+
+    async def values(self, request: protocol.ValuesRequest) -> protocol.ValuesResponse:
+        results = await self._in_parts("/values", request, protocol.ValuesResponse, "results")
+        return protocol.ValuesResponse(results=results)
 
     async def _in_parts(
         self,
         path: str,
-        request: protocol.RewardRequest | protocol.AuditRequest | protocol.VoteRequest,
+        request: Batch,
         reply: type[Reply],
         field: str,
     ) -> list[Any]:
@@ -168,7 +189,7 @@ def group_by_prompt(items: Sequence[AnyItem]) -> list[list[int]]:
     """Indexes of the items that share a database and a gold, wherever they stand."""
     groups: dict[object, list[int]] = {}
     for index, item in enumerate(items):
-        key = index if isinstance(item, protocol.VoteItem) else (item.db_id, item.golds())
+        key = (item.db_id, item.golds()) if isinstance(item, protocol.GoldItem) else index
         groups.setdefault(key, []).append(index)
     return [
         group[start : start + _LARGEST_GROUP]
@@ -202,5 +223,7 @@ def _queries(item: AnyItem) -> int:
 def _chars(item: AnyItem) -> int:
     if isinstance(item, protocol.VoteItem):
         return sum(len(candidate.text()) for candidate in item.candidates)
+    if isinstance(item, protocol.ValuesItem):
+        return len(item.question)
     rows = 0 if item.gold_rows is None else len(item.golds())
     return rows + (len(item.candidate()) if isinstance(item, protocol.Item) else 0)

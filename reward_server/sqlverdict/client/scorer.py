@@ -23,6 +23,7 @@ from anyio.from_thread import start_blocking_portal
 from sqlverdict import protocol
 from sqlverdict.protocol.options import batches
 from sqlverdict.protocol.problems import validated
+from sqlverdict.protocol.values import DEFAULT_VALUES
 from sqlverdict.verdict import Finding
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ Completion = str | Sequence[Mapping[str, Any]]
 Items = Iterable[Mapping[str, Any] | protocol.Item]
 GoldItems = Iterable[Mapping[str, Any] | protocol.GoldItem]
 VoteItems = Iterable[Mapping[str, Any] | protocol.VoteItem]
+ValuesItems = Iterable[Mapping[str, Any] | protocol.ValuesItem]
 Findings = list[dict[Finding, str]]
 
 
@@ -40,7 +42,8 @@ class Backend(Protocol):
     async def variant(self, request: protocol.VariantRequest) -> bytes: ...
     async def execute(self, request: protocol.ExecuteRequest) -> protocol.ExecuteResponse: ...
     async def databases(self) -> list[str]: ...
-    async def schema(self, db_id: str) -> protocol.DatabaseSchema: ...
+    async def schema(self, db_id: str, samples: int | None) -> protocol.DatabaseSchema: ...
+    async def values(self, request: protocol.ValuesRequest) -> protocol.ValuesResponse: ...
 
 
 class Scorer(ABC):
@@ -127,11 +130,23 @@ class Scorer(ABC):
     async def adatabases(self) -> list[str]:
         return await asyncio.wrap_future(self._submit(lambda backend: backend.databases()))
 
-    def schema(self, db_id: str) -> protocol.DatabaseSchema:
-        return _wait(self._submit(lambda backend: backend.schema(db_id)))
+    def schema(self, db_id: str, samples: int | None = None) -> protocol.DatabaseSchema:
+        """Tables, keys and up to `samples` values of each column, by default 3."""
+        return _wait(self._schema(db_id, samples))
 
-    async def aschema(self, db_id: str) -> protocol.DatabaseSchema:
-        return await asyncio.wrap_future(self._submit(lambda backend: backend.schema(db_id)))
+    async def aschema(self, db_id: str, samples: int | None = None) -> protocol.DatabaseSchema:
+        return await asyncio.wrap_future(self._schema(db_id, samples))
+
+    def values(
+        self, items: ValuesItems, max_values: int = DEFAULT_VALUES
+    ) -> protocol.ValuesResponse:
+        """The text values that each item's `question` mentions, as `POST /values`."""
+        return _wait(self._values(items, max_values))
+
+    async def avalues(
+        self, items: ValuesItems, max_values: int = DEFAULT_VALUES
+    ) -> protocol.ValuesResponse:
+        return await asyncio.wrap_future(self._values(items, max_values))
 
     def close(self) -> None:
         """Free the connections or the workers. A later call opens them again."""
@@ -172,6 +187,15 @@ class Scorer(ABC):
     def _vote(self, items: VoteItems, options: dict[str, Any]) -> Future[protocol.VoteResponse]:
         request = validated(protocol.VoteRequest, options | {"items": items})
         return self._submit(lambda backend: backend.vote(request))
+
+    def _schema(self, db_id: str, samples: int | None) -> Future[protocol.DatabaseSchema]:
+        if samples is not None:
+            samples = validated(protocol.SchemaOptions, {"samples": samples}).samples
+        return self._submit(lambda backend: backend.schema(db_id, samples))
+
+    def _values(self, items: ValuesItems, most: int) -> Future[protocol.ValuesResponse]:
+        request = validated(protocol.ValuesRequest, {"items": items, "max_values": most})
+        return self._submit(lambda backend: backend.values(request))
 
     def _audit(self, items: GoldItems, options: dict[str, Any]) -> Future[Findings]:
         request = validated(protocol.AuditRequest, options | {"items": items})

@@ -147,6 +147,11 @@ class Transport:
         # With no code, a 404 is about the database if the route takes one and the body explains.
         if status == 404 and not code and detail and path.startswith(_ROUTES_OF_ONE_DATABASE):
             raise errors.UnknownDatabaseError(detail)
+        if status in (404, 405) and path == "/values":
+            raise errors.ServiceError(
+                f"the server at {self._endpoint.url} has no POST /values; upgrade it to a "
+                "sqlverdict that finds a question's values, or set prompt.question_values = 0"
+            )
         raise errors.ServiceError(
             f"{url} answered HTTP {status} ({said}); is it a sqlverdict server?"
         )

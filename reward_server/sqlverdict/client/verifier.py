@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -72,5 +73,9 @@ class _InProcess:
     async def databases(self) -> list[str]:
         return list((await self._ask(self._service.databases))["databases"])
 
-    async def schema(self, db_id: str) -> protocol.DatabaseSchema:
-        return protocol.DatabaseSchema(**await self._ask(self._service.schema, db_id))
+    async def schema(self, db_id: str, samples: int | None) -> protocol.DatabaseSchema:
+        describe = partial(self._service.schema, samples=samples)
+        return protocol.DatabaseSchema(**await self._ask(describe, db_id))
+
+    async def values(self, request: protocol.ValuesRequest) -> protocol.ValuesResponse:
+        return protocol.ValuesResponse(**await self._ask(self._service.values, request))

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from sqlverdict.answer import Answer, Row, RowFilter, Table
 from sqlverdict.compare.ties import Ties
 from sqlverdict.engines.limits import Budget, Phase
+from sqlverdict.errors import DatabaseError
 from sqlverdict.sql.outline import NamedQueries
 
 
@@ -40,6 +41,16 @@ class Relation(NamedTuple):
     columns: list[str]
     #: The CREATE statement, if it is a view.
     view: str | None
+
+
+class TextSource(NamedTuple):
+    """Columns of one table or view that are read together. It is kept as JSON."""
+
+    table: str
+    columns: list[str]
+    #: What the engine pages by, if anything.
+    key: str | None = None
+    is_view: bool = False
 
 
 class OnVariant(NamedTuple):
@@ -138,6 +149,28 @@ class Engine(ABC, Generic[V]):
     @abstractmethod
     def schema(self, version: V) -> list[Table]:
         """The tables of `GET /databases/{db_id}`."""
+
+    def sampled_schema(self, version: V, samples: int) -> list[Table]:
+        """The same, with up to this many sample values of each column."""
+        raise DatabaseError("this engine cannot choose the number of sample values")
+
+    def identity(self, version: V) -> tuple[object, object] | None:
+        """Which database it is and in what state, alike in any process. None while unsettled."""
+        raise DatabaseError("this engine cannot index values")
+
+    def text_sources(self, version: V) -> list[TextSource]:
+        """The columns that may hold text."""
+        return []
+
+    def read_text(
+        self, version: V, source: TextSource, after: Any, count: int, chars: int
+    ) -> tuple[list[Row], Any]:
+        """Up to `count` rows, and the next call's `after`: JSON, and None at both ends.
+
+        A cell is its first `chars` characters, None if it is no text, or 1 if it is too big to
+        read. Raises QueryError.
+        """
+        return [], None
 
     @abstractmethod
     def relations(self, version: V) -> Mapping[str, Relation]:

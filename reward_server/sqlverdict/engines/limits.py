@@ -73,6 +73,8 @@ class Limits:
     max_build_s: float | None = None
     max_build_memory_mb: int | None = None
     max_build_file_mb: int | None = None
+    max_index_mb: int = 512
+    max_index_s: float = 120.0
 
     @property
     def for_builds(self) -> BuildLimits:

@@ -1,6 +1,14 @@
 """The JSON that travels between client and server."""
 
-from sqlverdict.protocol.databases import Column, DatabaseList, DatabaseSchema, ForeignKey, Table
+from sqlverdict.protocol.databases import (
+    MOST_SAMPLES,
+    Column,
+    DatabaseList,
+    DatabaseSchema,
+    ForeignKey,
+    SchemaOptions,
+    Table,
+)
 from sqlverdict.protocol.diffs import DiffRequest, DiffResponse
 from sqlverdict.protocol.items import Cell, ContentPart, GoldItem, Item, Message, text_of
 from sqlverdict.protocol.problems import describe_problems
@@ -18,6 +26,14 @@ from sqlverdict.protocol.requests import (
     VariantRequest,
 )
 from sqlverdict.protocol.scores import UNCHECKED, RankingWarning, is_unchecked
+from sqlverdict.protocol.values import (
+    MOST_VALUES,
+    Value,
+    ValuesItem,
+    ValuesRequest,
+    ValuesResponse,
+    ValuesResult,
+)
 from sqlverdict.protocol.votes import (
     VoteCandidate,
     VoteGroup,
@@ -29,6 +45,8 @@ from sqlverdict.protocol.votes import (
 
 __all__ = [
     "CLIENT_HEADER",
+    "MOST_SAMPLES",
+    "MOST_VALUES",
     "MOST_VARIANTS",
     "UNCHECKED",
     "AuditRequest",
@@ -51,7 +69,13 @@ __all__ = [
     "RewardOptions",
     "RewardRequest",
     "RewardResponse",
+    "SchemaOptions",
     "Table",
+    "Value",
+    "ValuesItem",
+    "ValuesRequest",
+    "ValuesResponse",
+    "ValuesResult",
     "VariantRequest",
     "VoteCandidate",
     "VoteGroup",

@@ -2,7 +2,14 @@
 
 from pydantic import BaseModel, Field
 
-from sqlverdict.protocol.items import Cell
+from sqlverdict.answer import DEFAULT_SAMPLES
+from sqlverdict.protocol.items import Cell, StrictRequest
+
+MOST_SAMPLES = 100
+
+
+class SchemaOptions(StrictRequest):
+    samples: int = Field(DEFAULT_SAMPLES, ge=0, le=MOST_SAMPLES, strict=True)
 
 
 class DatabaseList(BaseModel):
@@ -34,3 +41,6 @@ class Table(BaseModel):
 class DatabaseSchema(BaseModel):
     db_id: str
     tables: list[Table]
+    samples: int | None = Field(
+        None, description="The most sample values of a column, if the request chose it."
+    )

@@ -6,12 +6,13 @@ from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import Annotated
 
-from fastapi import FastAPI, Path, Request, Response
+from fastapi import FastAPI, Path, Query, Request, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from sqlverdict.errors import OverloadedError
 from sqlverdict.protocol import (
+    MOST_SAMPLES,
     AuditRequest,
     AuditResponse,
     DatabaseList,
@@ -22,6 +23,8 @@ from sqlverdict.protocol import (
     ExecuteResponse,
     RewardRequest,
     RewardResponse,
+    ValuesRequest,
+    ValuesResponse,
     VariantRequest,
     VoteRequest,
     VoteResponse,
@@ -37,6 +40,7 @@ from sqlverdict.service import Service
 from sqlverdict.settings import ServerSettings
 
 _SQLITE_FILE = "application/vnd.sqlite3"
+_SAMPLES = Query(ge=0, le=MOST_SAMPLES, description="Most sample values of a column; by default 3.")
 
 
 def create_app(service: Service, settings: ServerSettings) -> FastAPI:
@@ -113,6 +117,12 @@ def add_data_routes(app: FastAPI, service: Service, admission: Admission, metric
         metrics.count_votes(reply["results"], ticket)
         return json_reply(reply)
 
+    @app.post("/values", response_model=ValuesResponse, **access.taking(ValuesRequest, 404, 409))
+    async def values(request: Request) -> Response:
+        """The text values that each question mentions. A database's first call builds its index."""
+        async with admission.admit_body(request, ValuesRequest) as (batch, ticket):
+            return json_reply(await service.values(batch, ticket.client))
+
     @app.post("/audit", response_model=AuditResponse, **access.taking(AuditRequest))
     async def audit(request: Request) -> Response:
         """Find gold queries that would teach nothing or the wrong thing."""
@@ -156,8 +166,14 @@ def add_data_routes(app: FastAPI, service: Service, admission: Admission, metric
         async with admission.admit(request) as ticket:
             return json_reply(await service.databases(ticket.client))
 
-    @app.get("/databases/{db_id:path}", response_model=DatabaseSchema, **access.guarded(404, 409))
-    async def schema(request: Request, db_id: Annotated[str, Path(examples=["shop"])]) -> Response:
+    schema_options = access.guarded(404, 409, 422)
+
+    @app.get("/databases/{db_id:path}", response_model=DatabaseSchema, **schema_options)
+    async def schema(
+        request: Request,
+        db_id: Annotated[str, Path(examples=["shop"])],
+        samples: Annotated[int | None, _SAMPLES] = None,
+    ) -> Response:
         """Tables, keys and sample values."""
         async with admission.admit(request) as ticket:
-            return json_reply(await service.schema(db_id, ticket.client))
+            return json_reply(await service.schema(db_id, ticket.client, samples))

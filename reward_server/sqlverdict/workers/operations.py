@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlverdict import messages
 from sqlverdict.answer import (
+    DEFAULT_SAMPLES,
     GivenRowsError,
     QueryError,
     Row,
@@ -35,12 +36,13 @@ from sqlverdict.messages import (
     Exported,
     Fault,
     Listed,
-    NoOptions,
+    Most,
     Rules,
     Task,
     brief,
 )
 from sqlverdict.sql.extraction.extract import extract_sql
+from sqlverdict.values.store import ValueStore
 from sqlverdict.verdict import Status
 
 Versions = tuple[Version, ...]
@@ -60,6 +62,7 @@ class Operations:
         self._golds = Golds(engine, limits, 3 * quarter)
         self._judge = Judge(engine, self._golds, limits, quarter)
         voter = Voter(engine, self._golds, limits, cache_bytes=0)
+        self._values = ValueStore(engine, limits)
         self._handlers: dict[AnyOperation, Callable[[Versions, Any, Any], object]] = {
             messages.JUDGE: self._judge.judge,
             messages.DIFF: Differ(engine, self._golds, limits, cache_bytes=0).diff,
@@ -68,6 +71,8 @@ class Operations:
             messages.VARIANT_TABLES: self._variant_tables,
             messages.EXECUTE: self._rows,
             messages.SCHEMA: self._schema,
+            messages.INDEX: self._index,
+            messages.VALUES: self._mentioned,
             messages.EXTRACT: _extracted,
             messages.BALLOT: voter.ballot,
             messages.AGREE: voter.agreed,
@@ -164,8 +169,16 @@ class Operations:
         rows = _json(answer.rows[:max_rows])
         return Executed("ok", extracted, None, answer.columns, rows, len(answer.rows) > max_rows)
 
-    def _schema(self, versions: Versions, _task: Task, _options: NoOptions) -> Described:
-        return Described(self._engine.schema(versions[0]))
+    def _schema(self, versions: Versions, _task: Task, most: Most) -> Described:
+        if most.values == DEFAULT_SAMPLES:
+            return Described(self._engine.schema(versions[0]))
+        return Described(self._engine.sampled_schema(versions[0], most.values))
+
+    def _index(self, versions: Versions, _: Task, options: messages.IndexOptions) -> messages.Indexed:
+        return self._values.build(versions[0], options.skip)
+
+    def _mentioned(self, versions: Versions, case: Case, most: Most) -> messages.Mentioned:
+        return self._values.search(versions[0], case.text, most.values)
 
 
 def _extracted(_versions: Versions, case: Case, rules: Rules) -> messages.Extracted:

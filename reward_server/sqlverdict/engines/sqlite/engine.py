@@ -6,11 +6,11 @@ from pathlib import Path
 
 from cachetools import LRUCache
 
-from sqlverdict.answer import Answer, RowFilter, Table
+from sqlverdict.answer import DEFAULT_SAMPLES, Answer, Row, RowFilter, Table
 from sqlverdict.caches import SharedCache
-from sqlverdict.engines.base import Contents, Engine, Relation
+from sqlverdict.engines.base import Contents, Engine, Relation, TextSource
 from sqlverdict.engines.limits import Budget, CpuTimer, Limits, Phase
-from sqlverdict.engines.sqlite import schema
+from sqlverdict.engines.sqlite import schema, texts
 from sqlverdict.engines.sqlite.catalog import Catalog
 from sqlverdict.engines.sqlite.connection import Snapshot, take_snapshot
 from sqlverdict.engines.sqlite.sandbox import Sandbox
@@ -80,7 +80,22 @@ class SqliteEngine(Engine[Snapshot]):
         return self._sandbox.opens_a_table(version, sql)
 
     def schema(self, version: Snapshot) -> list[Table]:
-        return schema.describe_tables(version, self._sandbox, self._limits)
+        return self.sampled_schema(version, DEFAULT_SAMPLES)
+
+    def sampled_schema(self, version: Snapshot, samples: int) -> list[Table]:
+        return schema.describe_tables(version, self._sandbox, self._limits, samples)
+
+    def identity(self, version: Snapshot) -> tuple[object, object] | None:
+        # Without the device, whose number can change when a container or the machine restarts.
+        return None if version.nonce else (version.real_path, version.state[1:])
+
+    def text_sources(self, version: Snapshot) -> list[TextSource]:
+        return texts.text_sources(version, self._limits)
+
+    def read_text(
+        self, version: Snapshot, source: TextSource, after: int | None, count: int, chars: int
+    ) -> tuple[list[Row], int | None]:
+        return texts.read_text(self._sandbox, self._limits, version, source, after, count, chars)
 
     def relations(self, version: Snapshot) -> Mapping[str, Relation]:
         return schema.relations(version, self._limits)

@@ -9,7 +9,7 @@ from typing import Any
 import apsw
 from sqlglot.errors import SqlglotError
 
-from sqlverdict.answer import Column, ForeignKey, QueryError, Row, Table, as_json
+from sqlverdict.answer import DEFAULT_SAMPLES, Column, ForeignKey, QueryError, Row, Table, as_json
 from sqlverdict.engines.base import Contents, Relation
 from sqlverdict.engines.limits import Budget, Limits, Phase
 from sqlverdict.engines.sqlite.connection import Snapshot, open_read_only, unreadable
@@ -17,8 +17,9 @@ from sqlverdict.engines.sqlite.sandbox import Sandbox
 from sqlverdict.sql.outline import NamedQuery, view_of
 from sqlverdict.sql.statement import quote_name
 
-_SAMPLES = 3
 _ROWS_SAMPLED = 200
+# For samples beyond the default, in a column that its first rows leave short of them.
+_ROWS_SEARCHED = 20_000
 _LONGEST_SAMPLE = 60
 # A view can be as dear as any query; past this it goes without samples.
 _SAMPLE_STEPS = 2_000_000
@@ -37,7 +38,16 @@ _ROWS_OF_A_LARGE_DATABASE = 1000
 _OBJECTS = "SELECT type, name, sql FROM sqlite_schema WHERE type = 'view' OR rootpage > 0"
 
 
-def describe_tables(snapshot: Snapshot, sandbox: Sandbox, limits: Limits) -> list[Table]:
+def describe_tables(
+    snapshot: Snapshot, sandbox: Sandbox, limits: Limits, count: int = DEFAULT_SAMPLES
+) -> list[Table]:
+    def run(query: str) -> list[Row]:
+        budget = Budget(_SAMPLE_STEPS, limits.max_cpu_s)
+        try:
+            return sandbox.run(snapshot, query, budget, Phase.GOLD).rows
+        except QueryError:
+            return []
+
     tables = []
     with trusted_connection(snapshot, limits) as connection:
         for name, kind, sql in stored_objects(connection):
@@ -45,7 +55,7 @@ def describe_tables(snapshot: Snapshot, sandbox: Sandbox, limits: Limits) -> lis
                 columns = _columns(connection, name)
             except apsw.SQLError:
                 continue  # a view of a missing table, or a module that we lack: no query can use it
-            samples = _samples(snapshot, sandbox, limits, name, [c["name"] for c in columns])
+            samples = _samples(run, name, [column["name"] for column in columns], count)
             for column, values in zip(columns, samples, strict=True):
                 column["samples"] = values
             keys = foreign_keys(connection, name)
@@ -105,22 +115,22 @@ def foreign_keys(connection: apsw.Connection, table: str) -> list[ForeignKey]:
 
 
 def _samples(
-    snapshot: Snapshot, sandbox: Sandbox, limits: Limits, table: str, columns: list[str]
+    run: Callable[[str], list[Row]], table: str, columns: list[str], count: int
 ) -> list[list[Any]]:
-    short = ", ".join(
+    short = [
         f"iif(typeof({name}) <> 'blob' AND length({name}) <= {_LONGEST_SAMPLE}, {name}, NULL)"
         for name in map(quote_name, columns)
-    )
-    query = f"SELECT {short} FROM {quote_name(table)} LIMIT {_ROWS_SAMPLED}"
-    budget = Budget(_SAMPLE_STEPS, limits.max_cpu_s)
-    try:
-        rows = sandbox.run(snapshot, query, budget, Phase.GOLD).rows
-    except QueryError:
-        rows = []
+    ]
+    source = quote_name(table)
+    rows = run(f"SELECT {', '.join(short)} FROM {source} LIMIT {_ROWS_SAMPLED}")
     samples = []
-    for at in range(len(columns)):
+    for at, cell in enumerate(short):
         values = dict.fromkeys(row[at] for row in rows if row[at] is not None)
-        samples.append([as_json(value) for value in list(values)[:_SAMPLES]])
+        if count > max(len(values), DEFAULT_SAMPLES) and len(rows) == _ROWS_SAMPLED:
+            cells = f"SELECT {cell} AS cell FROM {source} LIMIT {_ROWS_SEARCHED}"
+            more = run(f"SELECT DISTINCT cell FROM ({cells}) WHERE cell NOT NULL LIMIT {count}")
+            values |= dict.fromkeys(value for (value,) in more)
+        samples.append([as_json(value) for value in list(values)[:count]])
     return samples
 
 

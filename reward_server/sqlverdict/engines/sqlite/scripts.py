@@ -12,8 +12,6 @@ import logging
 import os
 import re
 import shutil
-import stat
-import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,6 +20,7 @@ from typing import Any
 import apsw
 from cachetools import LRUCache
 
+from sqlverdict.engines.cache_folders import cache_folders
 from sqlverdict.engines.limits import BuildLimits
 from sqlverdict.engines.shortages import (
     CURED_BY_RESTART,
@@ -296,7 +295,7 @@ def build_database(
     place = hashlib.sha256(os.fsencode(script.absolute())).hexdigest()[:_DIGEST_CHARS]
     failures: list[tuple[str, OSError]] = []
     try:
-        for cache in _cache_folders():
+        for cache in cache_folders("databases"):
             try:
                 if (cache / place / name).is_file():
                     return cache / place / name
@@ -320,19 +319,6 @@ def build_database(
 
 def built_name(script: Path, sha256: str) -> Path:
     return Path(sha256[:_DIGEST_CHARS], f"{script.stem}.sqlite")
-
-
-def _cache_folders() -> Iterator[Path]:
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    if not cache.startswith("~"):  # which stays where the user has no home
-        yield Path(cache, "sqlverdict", "databases").absolute()
-    spare = Path(tempfile.gettempdir(), f"sqlverdict-{os.getuid()}")
-    spare.mkdir(mode=0o700, exist_ok=True)
-    # Anybody can make a folder of that name, and would then choose our databases.
-    found = spare.lstat()
-    if not stat.S_ISDIR(found.st_mode) or found.st_uid != os.getuid() or found.st_mode & 0o022:
-        raise OSError(f"{spare} is not a folder of this user's alone")
-    yield spare
 
 
 def _build(process: BuildProcess, order: Order) -> Path:
