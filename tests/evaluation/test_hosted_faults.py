@@ -5,6 +5,7 @@ import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
+from types import SimpleNamespace
 
 import pytest
 
@@ -56,7 +57,8 @@ def waits(monkeypatch):
             recorded.append(seconds)
         await sleep(min(seconds, 0.005))
 
-    monkeypatch.setattr(asyncio, "sleep", brief)
+    # For that module alone: a worker pool in another thread sleeps too.
+    monkeypatch.setattr(chat, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": brief}))
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     return recorded
 

@@ -97,7 +97,7 @@ def test_accuracy_counts_unchecked_matches_only_with_variants(client):
     examples, answers = [task, task | {"gold_rows": rows}], [f"{GOLD} WHERE 1"] * 2
     assert "unchecked" not in score(judge(client, examples, answers, "fair"))
     result = score(judge(client, examples, answers, "fair", variants=4))
-    assert describe_accuracy(result) == "100.0% (2/2, 1 unchecked)"
+    assert describe_accuracy(result) == "100.0% (2/2, 1 unchecked), 95% interval 34.2% to 100.0%"
 
 
 def test_eval_takes_variants(trained, sample_server, client, tmp_path, capsys):
