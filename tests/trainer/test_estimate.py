@@ -89,7 +89,7 @@ def planned(qwen, workloads, tmp_path, monkeypatch):
         path, shape = qwen[size]
         folder = RunFolder(tmp_path / "run")
         with claim_folder(folder, load_recipe(name, [f"model.name={path}", *ORDINARY, *overrides])):
-            return folder, shape, workloads[name]
+            return folder, shape, workloads.get(name)
 
     return plan
 
@@ -117,6 +117,42 @@ def test_the_gpu_recipes_fit_a_24_gb_card_and_40_gb_of_disk(planned, name, size)
     assert [str(need) for need in needs.values() if need.is_close] == []
     assert needs["the run"].parts["download"] > 0
     assert needs["the run"].parts["checkpoints"] > 0
+
+
+@pytest.fixture(scope="module")
+def superhero(shared, tmp_path_factory):
+    """The `bird` recipe's run folder on superhero, prepared with `ddl` and a lower limit."""
+    bird, folder = shared / "data" / "bird", RunFolder(tmp_path_factory.mktemp("bird") / "run")
+    keys = [f"data.folder={bird}", "data.train={folder}/dev.json", "data.keep=runnable"]
+    keys += ["data.databases={folder}/dev_databases", "reward.variants=0", "resources.check=false"]
+    keys += [f"model.name={ModelSettings().name}", "prompt.schema_style=ddl"]
+    with (
+        running_server("--db", bird / "dev_databases") as server,
+        Client(server.url) as client,
+        claim_folder(folder, load_recipe("bird", [*keys, "prompt.max_tokens=2048"])),
+    ):
+        prepare.run(folder, client)
+    return folder
+
+
+def test_no_task_of_superhero_is_lost_to_its_length(superhero):
+    counts = json.loads(superhero.task_counts.read_text())["test"]
+    assert (counts["used"], counts["too_long"]) == (129, 0)
+    assert counts["shrunk_by"] == {"descriptions": counts["shrunk"]}
+    assert counts["shrunk"] >= 61
+
+
+@pytest.mark.parametrize("size", ["1.5B", "7B"])
+def test_bird_fits_the_card_with_every_prompt_at_its_limit(planned, superhero, size):
+    recipe, tokenizer = load_recipe("bird"), load_tokenizer(ModelSettings().name)
+    examples = superhero.examples("test")[:16]
+    for at, example in enumerate(examples):  # And with no schema in common.
+        tokens = tokenizer.encode(f"{at} " + example["prompt"][-1]["content"] * 3)
+        content = tokenizer.decode(tokens[: recipe.prompt.max_tokens])
+        example["prompt"] = [{"role": "user", "content": content}]
+    workload = Workload(recipe, tokenizer, {"train": examples * 590, "test": examples})
+    folder, shape, _ = planned(size, name="bird")
+    assert [str(need) for need in needs_of(folder, shape, workload).values() if need.is_close] == []
 
 
 def test_full_training_has_the_textbook_sizes(planned):

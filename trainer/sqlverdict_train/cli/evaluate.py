@@ -20,6 +20,7 @@ from sqlverdict.evaluation.record_file import RecordFile
 from sqlverdict.evaluation.records import TOO_LONG
 from sqlverdict.evaluation.submission import write_submission
 from sqlverdict.protocol import MOST_VARIANTS
+from sqlverdict.samples import ENGLISH_SPLITS
 from sqlverdict.tasks.files import local_path
 from sqlverdict.tasks.prompts import FindLimit, PromptSettings
 from sqlverdict.verdict import CompareMode
@@ -35,6 +36,8 @@ from sqlverdict_train.run_folder.saved_models import TrainedWith
 
 log = logging.getLogger(__name__)
 
+_ENGLISH_SAMPLES = [SAMPLES + split for split in ENGLISH_SPLITS]
+
 
 def evaluate(
     model: startup.ModelArgument,
@@ -42,8 +45,8 @@ def evaluate(
         str | None,
         typer.Argument(
             help=f"SQL tasks or word problems. {options.TASKS_HELP} Or bundled tasks, such as "
-            "samples:test_unseen. Default: the run's test set if it has databases of its own or "
-            "only word problems, or else samples:test."
+            "samples:test_unseen. Default: the run's test set if it has databases of its own, "
+            "English samples or only word problems, or else samples:test."
         ),
     ] = None,
     server: startup.ServerOption = None,
@@ -244,6 +247,9 @@ def _source(
 ) -> tuple[str, dict[str, str]]:
     """Where the tasks are, and the run's names for their columns if they are the run's."""
     data = setup.data
+    # A model that was taught only English is not asked the Chinese tasks.
+    if not given and kind is SQL and data and data.test in _ENGLISH_SAMPLES:
+        return data.test, {}
     if given or not (kind is SQL and setup.has_own_databases and data and data.test):
         return given or kind.default_test(dict(setup.trained)), {}
     if data.test.startswith(FOLDER) and not data.folder:

@@ -59,7 +59,8 @@ def init(
     if tokens > _CONTEXT_TOKENS:
         print_note(
             f"warning: the schema takes about {tokens:,} tokens, and the recipe's model reads "
-            f"{_CONTEXT_TOKENS:,}; set model.name, or put the tables that matter in prompt.template"
+            f"{_CONTEXT_TOKENS:,}, so prompts keep the tables most related to their question; "
+            "set model.name to show all"
         )
     run, source = _argument(folder / "run"), _argument(tasks_file)
     served = ["--db", _argument(db if db.stem == database.stem else database)]

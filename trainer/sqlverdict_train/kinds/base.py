@@ -1,6 +1,7 @@
 """What a kind of task has to say, and the types that it says it in."""
 
 import logging
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ SFT_SET = "train.sft"
 SPLITS = ("train", "validation", "test")
 #: The key under `[data]` of each set but the extra tests.
 DATA_KEYS = {"train": "train", SFT_SET: "sft", "validation": "validation", "test": "test"}
+_PART = re.compile(r"(?:train|dev)(?=[._])")
 
 Keep = Literal["usable", "runnable"]
 Reward = Callable[..., list[float | None]]
@@ -259,7 +261,18 @@ def none_scorable(name: str, status: str, detail: str | None) -> str:
 
 def expand_folder(data: DataSettings, path: str) -> str:
     """With `data.folder` in place of `{folder}`, whether or not the result exists."""
-    return str(Path(data.folder) / within_folder(path)) if path.startswith(FOLDER) else path
+    if not path.startswith(FOLDER):
+        return path
+    folder, name = Path(data.folder), within_folder(path)
+    if data.folder and (part := _PART.match(name)):
+        # BIRD's archives unpack to `train/` and `dev_20240627/`, and some tools then put
+        # `train_databases` inside a folder of the same name.
+        if not local_path(str(folder / name)).exists():
+            homes = [one for one in folder.glob(f"{part[0]}*") if (one / name).exists()]
+            folder = homes[0] if len(homes) == 1 else folder
+        if name.endswith("_databases") and (folder / name / name).is_dir():
+            folder /= name
+    return str(folder / name)
 
 
 def existing_path(data: DataSettings, path: str, wanted: str) -> str:

@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from sqlverdict.errors import InputError
 from sqlverdict.protocol.requests import AnswerIn
 from sqlverdict.tasks.prompts import DEFAULT_SAMPLES, PromptSettings
-from sqlverdict_train.config import EvalSettings, Precision, Recipe, Stage
+from sqlverdict_train.config import EvalSettings, Precision, Recipe
+from sqlverdict_train.config.sections import Training
 from sqlverdict_train.kinds import KINDS, Kind
 from sqlverdict_train.kinds.base import SFT_SET
 from sqlverdict_train.kinds.sets import kind_settings, kinds_in
@@ -78,7 +79,7 @@ def base_model(model: str) -> str:
         return model
     # An adapter names the SFT model by the path that it had before the run was moved.
     run, stage = _run_of(model), Path(model).resolve().parent.name
-    if run and stage == "grpo" and "sft" in run.recipe.stages:
+    if run and stage in ("grpo", "control") and "sft" in run.recipe.stages:
         start = run.model_before("grpo")
         if not holds_model(Path(start)):
             raise InputError(f"{model} is an adapter for {start}, which is missing: restore it")
@@ -100,7 +101,7 @@ def base_model(model: str) -> str:
 def _run_of(checkpoint: str) -> RunFolder | None:
     stage = Path(checkpoint).resolve().parent
     run = RunFolder(stage.parent)
-    return run if stage.name in get_args(Stage) and run.marker.exists() else None
+    return run if stage.name in get_args(Training) and run.marker.exists() else None
 
 
 def run_around(model: Path) -> RunFolder | None:

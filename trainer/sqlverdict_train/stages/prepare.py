@@ -34,6 +34,7 @@ from sqlverdict_train.stages.estimate.cures import as_arguments
 from sqlverdict_train.stages.estimate.shape import Shape
 from sqlverdict_train.stages.estimate.workload import Workload
 from sqlverdict_train.stages.options import grpo_config, sft_config
+from sqlverdict_train.stages.reasoning_checks import check_reasoning
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +89,7 @@ def run(folder: RunFolder, client: Client | None) -> None:
         made[split] = examples
 
     begin(Part.CHECKS)
+    check_reasoning(recipe, tokenizer, made)
     # TRL drops a batch that it cannot fill, and with it a training set smaller than one batch.
     per_batch = (grpo.generation_batch_size or 0) // (grpo.num_generations or 1)
     if runs_grpo and counts["train"]["used"] < per_batch:

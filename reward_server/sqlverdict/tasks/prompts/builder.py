@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from sqlverdict import protocol
 from sqlverdict.answer import printable
 from sqlverdict.client.scorer import Scorer
 from sqlverdict.errors import InputError
-from sqlverdict.protocol import DatabaseSchema
+from sqlverdict.protocol import MOST_SAMPLES, DatabaseSchema
+from sqlverdict.protocol.values import Value, ValuesResponse, ValuesResult
 from sqlverdict.tasks.formats.benchmarks import find_descriptions, read_descriptions
-from sqlverdict.tasks.prompts.schema_text import SchemaText, Value, describe_values
+from sqlverdict.tasks.prompts.schema_text import SchemaText, describe_values
 from sqlverdict.tasks.prompts.settings import (
     Messages,
     PromptSettings,
@@ -34,6 +33,7 @@ _QUESTIONS_A_REQUEST = 128
 
 #: Given the whole prompt, so that a tokenizer is loaded only if that may be too long.
 FindLimit = Callable[[Messages], TokenLimit | None]
+FindValues = Callable[..., ValuesResponse]
 
 
 class PromptBuilder:
@@ -52,14 +52,15 @@ class PromptBuilder:
         settings: PromptSettings | None = None,
         databases: Sequence[Path] = (),
         *,
-        find_values: Callable[..., Any] | None = None,
+        find_values: FindValues | None = None,
         limit: TokenLimit | FindLimit | None = None,
         warn: Callable[[str], None] = log.warning,
     ) -> None:
         self._settings = settings = settings or PromptSettings()
         check_amounts(settings)
         self._schema = cache(_with_samples(fetch_schema, settings.sample_values))
-        self._databases, self._warn = databases, cache(warn)
+        self._databases, self._warn = databases, warn
+        self._incomplete: set[str] = set()
         self._find_values = find_values or _values_beside(fetch_schema, settings)
         self._values: dict[tuple[str, str], list[Value]] = {}
         self._limit = limit if settings.shrink else None
@@ -110,17 +111,18 @@ class PromptBuilder:
             some = wanted[start : start + _QUESTIONS_A_REQUEST]
             items = [{"db_id": db_id, "question": text} for db_id, text in some]
             results = self._find_values(items=items, max_values=most).results
-            for (db_id, text), result in zip(some, results, strict=True):
-                self._values[db_id, text] = [
-                    Value(v.table, v.column, v.value) for v in result.values
-                ]
-                if not result.complete:
-                    self._warn(
-                        f"Warning: the server's bounds let it index only some of the values of "
-                        f"{db_id}, so a prompt may lack one that its question mentions: "
-                        "docs/values.md says how to raise them"
-                    )
+            for one, result in zip(some, results, strict=True):
+                self._values[one] = self._found(one[0], result)
             advance()
+
+    def _found(self, db_id: str, result: ValuesResult) -> list[Value]:
+        if not result.complete and db_id not in self._incomplete:
+            self._incomplete.add(db_id)
+            self._warn(
+                f"Warning: a prompt on {db_id} may lack a value that its question mentions: "
+                f"{result.detail}"
+            )
+        return result.values
 
     def _chat(self, task: Task, content: str) -> Messages:
         system = task.system or self._settings.system
@@ -146,10 +148,10 @@ class PromptBuilder:
 
 def check_amounts(settings: PromptSettings) -> None:
     """Not a validator, since a stored recipe may hold a number that once meant three."""
-    if settings.sample_values > DEFAULT_SAMPLES and settings.sample_values > protocol.MOST_SAMPLES:
+    if settings.sample_values > MOST_SAMPLES:
         raise InputError(
             f"prompt.sample_values is {settings.sample_values}, and a server gives at most "
-            f"{protocol.MOST_SAMPLES} of a column: lower it. prompt.question_values shows the "
+            f"{MOST_SAMPLES} of a column: lower it. prompt.question_values shows the "
             "values that a question mentions"
         )
 
@@ -159,7 +161,9 @@ def _asked(task: Task) -> tuple[str, str]:
     return task.db_id, printable("\n".join(filter(None, (task.question, task.evidence))))
 
 
-def _with_samples(fetch: Callable[..., DatabaseSchema], samples: int) -> Callable[..., Any]:
+def _with_samples(
+    fetch: Callable[..., DatabaseSchema], samples: int
+) -> Callable[[str], DatabaseSchema]:
     """A function of the user's that takes only a name decides for itself how many it gives."""
     with suppress(TypeError, ValueError):
         if samples > DEFAULT_SAMPLES:
@@ -168,7 +172,7 @@ def _with_samples(fetch: Callable[..., DatabaseSchema], samples: int) -> Callabl
     return fetch
 
 
-def _values_beside(fetch_schema: object, settings: PromptSettings) -> Callable[..., Any] | None:
+def _values_beside(fetch_schema: object, settings: PromptSettings) -> FindValues | None:
     if not settings.question_values:
         return None
     if isinstance(scorer := getattr(fetch_schema, "__self__", None), Scorer):

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
 
 from sqlverdict.engines.sqlite.connection import KEYWORDS
 from sqlverdict.protocol import Cell, Column, DatabaseSchema, ForeignKey, Table
+from sqlverdict.protocol.values import Value
 from sqlverdict.tasks.formats.benchmarks import Descriptions, description_key
 from sqlverdict.tasks.prompts.settings import PromptSettings
 
@@ -13,15 +13,8 @@ from sqlverdict.tasks.prompts.settings import PromptSettings
 Place = tuple[int, int]
 
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
+_CUT = re.compile(r"\A…|…\Z")
 _TYPE = re.compile(r"([^()]*?)\s*(?:\(\s*[+-]?\d+\s*(?:,\s*[+-]?\d+\s*)?\))?")
-
-
-class Value(NamedTuple):
-    """A value that a question mentions, and where the database has it."""
-
-    table: str
-    column: str
-    value: str
 
 
 class SchemaText:
@@ -79,11 +72,15 @@ def describe_schema(
 
 def describe_values(values: Iterable[Value]) -> str:
     """As the conditions that a query would have, or nothing."""
-    conditions = "; ".join(
-        f"{spell_name(one.table)}.{spell_name(one.column)} = {spell_value(one.value)}"
-        for one in values
-    )
+    conditions = "; ".join(map(_condition, values))
     return conditions and f"Values: {conditions}\n"
+
+
+def _condition(found: Value) -> str:
+    """The server marks where it cut a long value, and a query for the part would match nothing."""
+    pattern, cuts = _CUT.subn("%", found.value)
+    column = f"{spell_name(found.table)}.{spell_name(found.column)}"
+    return f"{column} {'LIKE' if cuts else '='} {spell_value(pattern)}"
 
 
 def _is_shown(key: ForeignKey, table: Table, shown: Mapping[str, set[str]]) -> bool:

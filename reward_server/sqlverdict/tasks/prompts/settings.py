@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from sqlverdict.protocol.values import MOST_VALUES
+
 Messages = list[dict[str, str]]
 
 _SLOTS = ("schema", "values", "hint", "evidence", "question", "db_id")
@@ -29,7 +31,7 @@ class PromptSettings(BaseModel):
     """Show tables as `names`, as `typed` columns with their keys, or as stored `ddl`."""
     sample_values: int = Field(0, ge=0)
     """Example values per column. More than a server can give are refused."""
-    question_values: int = Field(0, ge=0)
+    question_values: int = Field(0, ge=0, le=MOST_VALUES)
     """The most values to show of those in the database that the question mentions."""
     descriptions: Literal["full", "short", "none"] = "full"
     """BIRD's column descriptions: `full`, `short` (no notes on values) or `none`."""

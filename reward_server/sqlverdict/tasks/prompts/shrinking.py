@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 
+from sqlverdict.protocol.values import Value
 from sqlverdict.tasks.prompts.joins import Joins
 from sqlverdict.tasks.prompts.relevance import Relevance, Scores
-from sqlverdict.tasks.prompts.schema_text import Place, SchemaText, Value
+from sqlverdict.tasks.prompts.schema_text import Place, SchemaText
 from sqlverdict.tasks.prompts.settings import Messages
 
 #: What a prompt can lose. `ddl` is the stored statements' defaults, checks and comments.
