@@ -91,8 +91,10 @@ class Progress:
         self._started = time.monotonic()
         self._reported = float("-inf")
 
-    def reach(self, done: int, detail: str = "") -> None:
+    def reach(self, done: int, detail: str = "", total: int | None = None) -> None:
+        """`total` is for work whose size is estimated as it goes."""
         advanced()
+        self._total = total or self._total
         now = time.monotonic()
         if done < self._total and now - self._reported < _SECONDS_BETWEEN_LINES:
             return

@@ -56,9 +56,9 @@ def train_here(monkeypatch, tiny, client, caplog, one_thread):
             with Client(command.arguments[-1]) as stages_client:
                 run_stage(stage, RunFolder(Path(command.arguments[-2])), stages_client)
 
-    def run(folder, *overrides, dry=False, server=client.url, fresh=False):
+    def run(folder, *overrides, dry=False, server=client.url, **flags):
         recipe = load_recipe(str(tiny / "recipe.toml"), overrides)
-        return (check_run if dry else run_recipe)(recipe, folder.path, server, fresh=fresh)
+        return (check_run if dry else run_recipe)(recipe, folder.path, server, **flags)
 
     caplog.set_level("INFO", "sqlverdict_train")
     monkeypatch.setattr(processes, "run_child", run_child)

@@ -20,8 +20,7 @@ from sqlverdict_train.run_folder.storage import (
     write_text,
 )
 from sqlverdict_train.stages import evaluate, grpo, prepare, sft
-from sqlverdict_train.supervisor import processes
-from sqlverdict_train.supervisor import run as supervisor
+from sqlverdict_train.supervisor import attempts, processes
 from sqlverdict_train.supervisor.processes import CrashError
 from sqlverdict_train.supervisor.run import run_recipe
 from tests.trainer.runs.running import files_limited_to
@@ -70,7 +69,7 @@ def files(folder):
 
 def test_crashes_and_outages_are_retried_after_a_wait(train, unfinished, monkeypatch):
     waits = []
-    monkeypatch.setattr(supervisor, "time", type("Clock", (), {"sleep": waits.append}))
+    monkeypatch.setattr(attempts, "time", type("Clock", (), {"sleep": waits.append}))
     train(unfinished, "retry={limit=2, wait_s=7}", failures=[CrashError(), ServiceError()])
     assert (train.started, waits) == (["evaluate"] * 3, [7, 7])
     assert RunReport(unfinished).state.warnings[-1].endswith("Retry 2 of 2 in 7 s")

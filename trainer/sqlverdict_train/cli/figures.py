@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from sqlverdict.cli.output import print_result, print_table
 from sqlverdict_train.reports.held_out import HeldOutSet
+from sqlverdict_train.reports.run_report import RunReport
 
 _WIDTH = 80
 
@@ -21,6 +22,11 @@ def print_held_out(title: str, sets: Sequence[HeldOutSet], *, with_failures: boo
         if with_failures and rows and not one.is_part:
             print_result("")
             print_table(headers, rows)
+
+
+def print_control(run: RunReport) -> None:
+    if text := run.describe_control():
+        print_wrapped(text)
 
 
 def print_wrapped(sentence: str) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sqlverdict.cli.output import print_result
-from sqlverdict_train.cli.figures import print_held_out
+from sqlverdict_train.cli.figures import print_control, print_held_out
 from sqlverdict_train.cli.startup import ServerOption, training_session
 from sqlverdict_train.config.loading import bundled_names, load_recipe
 from sqlverdict_train.kinds.sets import needs_server
@@ -31,7 +31,7 @@ def train(
             "--set",
             metavar="KEY=VALUE",
             help="Change a recipe key, as in grpo.max_steps=10. Repeatable. --dry-run lists the "
-            "keys; [sft] and [grpo] take any option of TRL's.",
+            "keys; [sft], [grpo] and [control] take any option of TRL's.",
         ),
     ] = None,
     fresh: Annotated[
@@ -46,6 +46,14 @@ def train(
             "no weights, and writes nothing in DIR.",
         ),
     ] = False,
+    control: Annotated[
+        bool,
+        typer.Option(
+            "--control",
+            help="Also spend GRPO's time on more SFT, and report that model beside GRPO's. On a "
+            "finished run, it adds only this.",
+        ),
+    ] = False,
 ) -> None:
     """Train with SFT, then GRPO, then measure accuracy.
 
@@ -58,9 +66,11 @@ def train(
         # RECIPE may be the config.toml of another run than DIR.
         resolved = RunFolder(Path(recipe).parent).relocated(load_recipe(recipe, overrides or ()))
         if dry_run:
-            print_result(describe_run(resolved, out, server, fresh=fresh))
-            check_run(resolved, out, server, fresh=fresh)
+            print_result(describe_run(resolved, out, server, fresh=fresh, control=control))
+            check_run(resolved, out, server, fresh=fresh, control=control)
             return
-        summary = run_recipe(resolved, out, server, fresh=fresh, started=_STARTED)
+        summary = run_recipe(resolved, out, server, fresh=fresh, control=control, started=_STARTED)
     title = f"Execution accuracy ({summary['compare']})" if needs_server(resolved) else "Accuracy"
-    print_held_out(title, RunReport(RunFolder(out)).held_out)
+    run = RunReport(RunFolder(out))
+    print_held_out(title, run.held_out)
+    print_control(run)

@@ -16,6 +16,8 @@ from sqlverdict.protocol import MOST_VARIANTS
 from sqlverdict.verdict import CompareMode
 
 Stage = Literal["sft", "grpo"]
+#: All that trains a model. The control is no stage of a recipe: `--control` adds it to a run.
+Training = Literal["sft", "grpo", "control"]
 Text = Annotated[str, Field(min_length=1)]
 
 ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)

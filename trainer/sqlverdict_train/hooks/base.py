@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,7 @@ from transformers import Trainer, TrainerCallback
 
 from sqlverdict import Client
 from sqlverdict.evaluation.generator import Generator
-from sqlverdict_train.config import Stage
+from sqlverdict_train.config.sections import Training
 from sqlverdict_train.modeling.generation import TrainerGenerator
 from sqlverdict_train.run_folder.layout import RunFolder
 
@@ -101,12 +101,14 @@ class SegmentClock:
         self._now = now
         self._seconds: defaultdict[str, float] = defaultdict(float)
         self._current: str | None = None
-        self._since = self._lap_start = now()
+        self._since = self._lap_start = self._start = now()
+        self._totals: defaultdict[str, float] = defaultdict(float)
 
     def switch(self, segment: str | None) -> None:
         now = self._now()
         if self._current is not None:
             self._seconds[self._current] += now - self._since
+            self._totals[self._current] += now - self._since
         self._current, self._since = segment, now
 
     @contextmanager
@@ -118,6 +120,11 @@ class SegmentClock:
             yield
         finally:
             self.switch(outer)
+
+    def total(self, without: Collection[str] = ()) -> float:
+        """The seconds since the clock was made, but for those of some segments."""
+        self.switch(self._current)
+        return self._since - self._start - sum(self._totals[name] for name in without)
 
     def lap(self) -> dict[str, float]:
         """The seconds of each segment since the last lap, and the whole of it as `step`."""
@@ -132,7 +139,7 @@ class Run:
     """The stage that is training, as every hook finds it in `self.run`."""
 
     def __init__(
-        self, trainer: Trainer, folder: RunFolder, stage: Stage, client: Client | None
+        self, trainer: Trainer, folder: RunFolder, stage: Training, client: Client | None
     ) -> None:
         self.trainer = trainer
         self.folder = folder

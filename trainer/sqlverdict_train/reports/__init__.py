@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from sqlverdict.errors import InputError, SqlVerdictError
-from sqlverdict_train.config import Stage
+from sqlverdict_train.config.sections import Training
 from sqlverdict_train.reports.charts import is_reported
 from sqlverdict_train.reports.run_report import RunReport
 from sqlverdict_train.run_folder.layout import RunFolder
@@ -31,7 +31,7 @@ def save_page(run: RunReport, path: Path) -> None:
     write_page(run, path)
 
 
-def describe_stage(folder: RunFolder, stage: Stage) -> str:
+def describe_stage(folder: RunFolder, stage: Training) -> str:
     """One line: the last step, its loss or mean reward, and the steady step time."""
     return RunReport(folder).statistics(stage).describe()
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import pairwise
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -13,11 +12,18 @@ from sqlverdict.evaluation.failures import Failures, failures
 from sqlverdict.evaluation.paired import Comparison
 from sqlverdict.evaluation.records import LEFT_OUT, TOO_LONG, outcomes
 from sqlverdict_train.kinds import kind_of
+from sqlverdict_train.reports.control import describe_outcome
 from sqlverdict_train.reports.reading import Reader, Record, number, table
-from sqlverdict_train.run_folder.figures import compare_models, set_scores, with_cause, with_counts
+from sqlverdict_train.run_folder.figures import (
+    compare_models,
+    compared_models,
+    set_scores,
+    with_cause,
+    with_counts,
+)
 from sqlverdict_train.run_folder.layout import RunFolder
 
-MODELS = ("base", "sft", "grpo")
+MODELS = ("base", "sft", "control", "grpo")
 _HEADERS = ["model", "accuracy", "95% interval", "all tasks", "95% interval"]
 _GROUPS = {"database": "db_id", "difficulty": "difficulty"}
 
@@ -77,10 +83,10 @@ class HeldOutSet:
 
     @cached_property
     def comparisons(self) -> dict[tuple[str, str], Comparison]:
-        """By the model before a stage and that after it."""
+        """By the model before a stage and that after it. Last comes GRPO after any control."""
         return {
             (before, after): found
-            for before, after in pairwise(self.records)
+            for before, after in compared_models(self.records)
             if (found := compare_models(self.records[before], self.records[after]))
         }
 
@@ -92,7 +98,15 @@ class HeldOutSet:
         if lines and any(task.get("status") == TOO_LONG for task in self.left_out()):
             # Or the number of tasks here would fit neither accuracy.
             lines.append("In a comparison, a prompt that is too long is wrong for both models.")
-        return lines
+        return [*lines, *filter(None, [self.describe_outcome()])]
+
+    @property
+    def against_control(self) -> Comparison | None:
+        return self.comparisons.get(("control", "grpo"))
+
+    def describe_outcome(self) -> str:
+        """Whether GRPO or the control did better, if there is one."""
+        return describe_outcome(found) if (found := self.against_control) else ""
 
     @cached_property
     def failures(self) -> dict[str, list[Failures]]:
@@ -153,6 +167,8 @@ def read_held_out(
     saved = _saved(summary)
     by_set: dict[str, dict[str, list[Record]]] = {}
     for model in MODELS:
+        if model == "control" and saved and model not in table(summary, "accuracy"):
+            continue  # It is being added, and has answered only some of the sets.
         for path in sorted(folder.predictions(model, "any").parent.glob("*.jsonl")):
             lines = list(reader.records(path))
             records = list(filter(_is_judged, lines))

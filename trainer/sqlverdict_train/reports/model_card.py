@@ -7,7 +7,7 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 # These describe the machine, or stand elsewhere on the card.
 _NOT_SHOWN = ("launch", "retry", "report", "resources", "prompt")
 # Options that are passed on can hold anything, so of their texts only a plain choice is shown.
-_PASSED_ON = ("sft", "grpo")
+_PASSED_ON = ("sft", "grpo", "control")
 _CHOICE = re.compile(r"[a-z][a-z0-9_]{0,39}")
 _PRIVATE_KEY = re.compile(
     r"(^|_)(token|key|secret|password|auth\w*|url|host|port|hub|dir|name|project|trackio)(_|$)",
@@ -42,9 +42,9 @@ _PRIVATE_KEY = re.compile(
 _EXAMPLE_SQL = "SELECT count(*) FROM books WHERE year > 2000"
 
 
-def write_model_card(folder: RunFolder) -> None:
-    """Once every model has been evaluated."""
-    text = model_card(folder)
+def write_model_card(folder: RunFolder, summary: Mapping[str, Any] | None = None) -> None:
+    """Once every model has been evaluated. `summary` is one that is not yet saved."""
+    text = model_card(folder, summary)
     if replace_model_card(folder.model, text):
         folder.spare_card.unlink(missing_ok=True)
         return
@@ -56,7 +56,7 @@ def write_model_card(folder: RunFolder) -> None:
     )
 
 
-def model_card(folder: RunFolder) -> str:
+def model_card(folder: RunFolder, summary: Mapping[str, Any] | None = None) -> str:
     recipe, kinds = folder.recipe, kinds_in(folder.recipe, "train", SFT_SET)
     base, adapter = recipe.model.name, is_adapter(str(folder.model))
     on_hub = bool(_HUB_NAME.fullmatch(base))
@@ -79,7 +79,7 @@ def model_card(folder: RunFolder) -> str:
         *(_sql_prompt(folder) if SQL in kinds else ()),
         *(part for k in kinds if k is not SQL for part in _other_prompt(folder, k.name)),
         "## Held-out accuracy",
-        *_figures(folder),
+        *_figures(folder, summary),
         "## Recipe",
         "These are the settings that differ from the defaults. Files go by their names alone. "
         "Settings of the machine, and options that may be private, are left out.",
@@ -129,8 +129,10 @@ def _other_prompt(folder: RunFolder, kind: str) -> Iterator[str]:
         yield _json([*system, last | {"content": content}])
 
 
-def _figures(folder: RunFolder) -> Iterator[str]:
+def _figures(folder: RunFolder, summary: Mapping[str, Any] | None) -> Iterator[str]:
     recipe, run = folder.recipe, RunReport(folder)
+    if summary:
+        run.summary = dict(summary)
     overlap = Counter(task.set for task in run.overlap)
     method = f"Answers are greedy, and at most {recipe.eval.max_new_tokens} tokens long."
     if recipe.eval.max_tasks:
@@ -143,6 +145,8 @@ def _figures(folder: RunFolder) -> Iterator[str]:
         if variants := recipe.eval.variants:
             method += f" It must also hold on up to {variants} generated variants of the database."
     yield f"This folder holds the `{recipe.stages[-1]}` model. {method} Intervals are Wilson's."
+    if "control" in run.summary:
+        yield run.describe_control()
     for one in run.held_out:
         headers, rows = one.accuracy_table()
         yield f"### {_code(one.name)}"

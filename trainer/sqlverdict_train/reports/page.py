@@ -5,6 +5,7 @@ import errno
 import io
 import re
 import secrets
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict.files import atomic_write, make_folder
+from sqlverdict_train.config.sections import Training
 from sqlverdict_train.progress import Part, begin
 from sqlverdict_train.reports import samples
 from sqlverdict_train.reports.charts import STATUS_COLOURS, Chart, Curve, stage_charts
@@ -82,14 +84,8 @@ def _render(run: RunReport) -> str:
 
     run.time_use()  # For any problem with its file, which the page names at its top.
     stages = [
-        {
-            "name": stage,
-            "statistics": run.statistics(stage),
-            "charts": stage_charts(
-                stage, history, run.recipe, table(run.task_counts, "validation")
-            ),
-        }
-        for stage, history in run.histories.items()
+        {"name": stage, "statistics": run.statistics(stage), "charts": _charts(run, stage)}
+        for stage in run.histories
     ]
     return templates.get_template("page.html").render(
         name=run.folder.path.resolve().name,
@@ -98,6 +94,7 @@ def _render(run: RunReport) -> str:
         state=run.state,
         stages=stages,
         held_out=run.held_out,
+        control=run.describe_control(),
         time_use=time_use,
         samples=samples,
         overlap=run.describe_overlap(),
@@ -107,6 +104,13 @@ def _render(run: RunReport) -> str:
         status_colours=STATUS_COLOURS,
         most_points=MOST_POINTS,
     )
+
+
+def _charts(run: RunReport, stage: Training) -> Iterable[Chart]:
+    rest = run.histories[stage], run.recipe, table(run.task_counts, "validation")
+    if stage == "control":  # SFT's reasons for a missing chart do not hold for it.
+        return [chart for chart in stage_charts("sft", *rest) if chart.curves]
+    return stage_charts(stage, *rest)
 
 
 def _text(value: object) -> str:

@@ -11,12 +11,13 @@ from typing import get_args
 from pydantic import ValidationError
 
 from sqlverdict.errors import InputError
-from sqlverdict_train.config import Stage
-from sqlverdict_train.config.sections import ReportSettings
+from sqlverdict_train.config.sections import ReportSettings, Training
+from sqlverdict_train.reports.control import describe_control
 from sqlverdict_train.reports.held_out import HeldOutSet, read_held_out
 from sqlverdict_train.reports.reading import History, Reader, Record, number, read_histories, table
 from sqlverdict_train.reports.statistics import StageStatistics, is_needed, stage_statistics
 from sqlverdict_train.reports.time_use import TimeUse, run_time
+from sqlverdict_train.run_folder.control import is_asked_for
 from sqlverdict_train.run_folder.figures import beside_accuracy
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
 from sqlverdict_train.run_folder.overlap import Overlap, describe_overlap
@@ -86,7 +87,8 @@ class RunReport:
             latest = saved_state(folder)
             saved = saved.model_copy(update={"state": "unfinished"}) if latest == saved else latest
         # The summary decides: a kill can come just after it, and people remove it to re-evaluate.
-        if folder.summary.exists():
+        awaits_control = is_asked_for(folder) and "control" not in self.summary
+        if folder.summary.exists() and (saved.state == "finished" or not awaits_control):
             saved.state, saved.error = "finished", None
         elif saved.state == "finished":
             saved.state = "unfinished"
@@ -101,12 +103,14 @@ class RunReport:
         )
 
     @cached_property
-    def histories(self) -> dict[Stage, History]:
+    def histories(self) -> dict[Training, History]:
         """Of the stages that the recipe plans or that have steps."""
         found = read_histories(self.reader, self.folder.metrics, self._wanted)
         planned = self.recipe.get("stages")
         stages = {*found, *map(str, planned if isinstance(planned, list) else [planned])}
-        return {stage: found.get(stage, History()) for stage in get_args(Stage) if stage in stages}
+        return {
+            stage: found.get(stage, History()) for stage in get_args(Training) if stage in stages
+        }
 
     @cached_property
     def summary(self) -> Record:
@@ -127,8 +131,13 @@ class RunReport:
     def describe_overlap(self) -> list[str]:
         return describe_overlap(self.overlap)
 
-    def statistics(self, stage: Stage) -> StageStatistics:
-        window = self._windows.get(stage) or getattr(self._settings, f"{stage}_window")
+    def describe_control(self) -> str:
+        """What the control was, or how to get one. Nothing until the run has its figures."""
+        return describe_control(self.summary, is_asked_for=is_asked_for(self.folder))
+
+    def statistics(self, stage: Training) -> StageStatistics:
+        kind = "sft" if stage == "control" else stage
+        window = self._windows.get(kind) or getattr(self._settings, f"{kind}_window")
         return stage_statistics(stage, self.histories.get(stage, History()), window)
 
     @cached_property
@@ -159,6 +168,7 @@ class RunReport:
             "stages": {stage: self.statistics(stage).as_json() for stage in self.histories},
             "accuracy": self._accuracy() or None,
             **{key: by_model or None for key, by_model in beside.items()},
+            **({"control": control} if (control := table(self.summary, "control")) else {}),
             "scores": scores,
             "time": self.time_use().as_json(),
             "overlap": Counter(task.set for task in self.overlap),

@@ -8,12 +8,16 @@ from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
-from sqlverdict_train.config import Stage
+from sqlverdict_train.config.sections import Training
 from sqlverdict_train.reports.reading import History
 from sqlverdict_train.run_folder.metrics import UNCHECKED_COUNT
 
 #: By stage: the metric that sums up a step, and what to call it.
-HEADLINES = {"sft": ("loss", "loss"), "grpo": ("reward", "mean reward")}
+HEADLINES = {
+    "sft": ("loss", "loss"),
+    "grpo": ("reward", "mean reward"),
+    "control": ("loss", "loss"),
+}
 #: The whole step, and failing that TRL's own clock, which only GRPO has.
 WHOLE_STEP, TRL_STEP = "time/step", "step_time"
 TIME_PREFIX = "time/"
@@ -76,7 +80,7 @@ class StageStatistics:
         return f"{text} ({'; '.join(remarks)})" if remarks else text
 
 
-def stage_statistics(stage: Stage, history: History, window: Sequence[int]) -> StageStatistics:
+def stage_statistics(stage: Training, history: History, window: Sequence[int]) -> StageStatistics:
     metric = HEADLINES[stage][0]
     value = history.series(metric).get(history.last_step, math.nan)
     counts = history.numbers(UNCHECKED_COUNT)

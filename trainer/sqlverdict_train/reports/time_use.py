@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlverdict_train.config import Stage
+from sqlverdict_train.config.sections import Training
 from sqlverdict_train.progress import Part
 from sqlverdict_train.reports.charts import COLOURS
 from sqlverdict_train.reports.reading import History
 from sqlverdict_train.reports.statistics import TIME_PREFIX, WHOLE_STEP, steps_covered
+from sqlverdict_train.run_folder.metrics import NOT_TRAINING
 from sqlverdict_train.run_folder.times import Span
 
 _SUPERVISOR, _LOST = "supervisor", "lost"
@@ -19,6 +20,8 @@ _STAGES = {
     "prepare": "Preparation",
     "sft": "SFT",
     "grpo": "GRPO",
+    "control_check": "Checking the control",
+    "control": "Control",
     "evaluate": "Evaluation",
 }
 _LEAST_S = 0.0001
@@ -79,11 +82,14 @@ class TimeUse:
         return {"seconds": round(self.total, 4), "stages": self.seconds} if self.seconds else None
 
 
-def run_time(spans: Sequence[Span], histories: Mapping[Stage, History]) -> TimeUse:
+def run_time(spans: Sequence[Span], histories: Mapping[Training, History]) -> TimeUse:
     stages: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     for span, is_lost in zip(spans, _lost(spans), strict=True):
         # Preparation sets up each trainer on a model without weights, as a check.
-        is_check = span.stage == "prepare" and span.part in (Part.SET_UP, Part.LOADING)
+        is_check = span.stage in ("prepare", "control_check") and span.part in (
+            Part.SET_UP,
+            Part.LOADING,
+        )
         part = _LOST if is_lost else Part.CHECKS if is_check else span.part
         stages[span.stage or _SUPERVISOR][part] += span.seconds
     for stage, history in histories.items():
@@ -110,6 +116,10 @@ def _lost(spans: Sequence[Span]) -> list[bool]:
     redone_from: dict[tuple[str, str], float] = {}
     lost = []
     for span in reversed(spans):
+        if span.stage == "control":  # An evaluation after it is for the control, and no repeat.
+            for part in (Part.IMPORTS, Part.EXIT):
+                latest.pop(("evaluate", part), None)
+                redone_from.pop(("evaluate", part), None)
         key = span.stage, span.part
         attempt, first_step = latest.get(key, (span.attempt, math.inf))
         if attempt != span.attempt:
@@ -131,6 +141,21 @@ def _step_seconds(history: History) -> tuple[dict[str, float], float]:
     }
     whole_steps = totals.pop(WHOLE_STEP.removeprefix(TIME_PREFIX), 0.0)
     return totals, whole_steps
+
+
+def training_seconds(history: History) -> float:
+    """Of the steps that were kept, without validation and checkpoints. 0 if they were not timed."""
+    totals, whole_steps = _step_seconds(history)
+    return whole_steps - sum(totals.get(part, 0.0) for part in NOT_TRAINING)
+
+
+def stage_seconds(spans: Sequence[Span], stage: Training) -> float:
+    """The nearest to that which the supervisor's times, or an earlier release's log, can give."""
+    return sum(
+        span.seconds
+        for span, is_lost in zip(spans, _lost(spans), strict=True)
+        if span.stage == stage and span.part in (Part.STEPS, Part.LOGGED) and not is_lost
+    )
 
 
 def _split_steps(parts: defaultdict[str, float], history: History) -> None:

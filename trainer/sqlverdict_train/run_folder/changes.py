@@ -19,6 +19,7 @@ _CHANGEABLE_TABLES = (
     "resources.",
     "hooks.warnings.",
     "hooks.dead_run.",
+    "control.",  # Until a control has begun.
 )
 _CHANGEABLE_OPTIONS = (
     "report_to",
@@ -81,6 +82,16 @@ def describe_update(begun: Recipe, recipe: Recipe) -> str:
 def describe_changes(old: Recipe, new: Recipe) -> str:
     """A line for each key, or nothing if `new` can carry on the work of `old`."""
     return "\n".join(_differences(old, new, _fixed_keys))
+
+
+def describe_control_changes(old: Recipe, new: Recipe) -> str:
+    """The same for a control that has begun."""
+
+    def keys(recipe: Recipe) -> dict[str, object]:
+        fixed = {k: v for k, v in recipe.control.items() if k not in _CHANGEABLE_OPTIONS}
+        return dict(flatten(fixed, "control."))
+
+    return "\n".join(_differences(old, new, keys))
 
 
 def _differences(

@@ -19,11 +19,18 @@ import tomli_w
 
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict.files import make_folder, sync
-from sqlverdict_train.config import Recipe, Stage
+from sqlverdict_train.config import Recipe
 from sqlverdict_train.config.loading import saved_tables
+from sqlverdict_train.config.sections import Training
 from sqlverdict_train.kinds.base import DATA_KEYS
-from sqlverdict_train.run_folder import storage
-from sqlverdict_train.run_folder.changes import as_begun, describe_changes, flatten, keep_bundled
+from sqlverdict_train.run_folder import control, storage
+from sqlverdict_train.run_folder.changes import (
+    as_begun,
+    describe_changes,
+    describe_control_changes,
+    flatten,
+    keep_bundled,
+)
 from sqlverdict_train.run_folder.checkpoints import (
     last_checkpoint,
     model_card,
@@ -44,7 +51,7 @@ _STAGE_LOGS = (
 
 def has_training(folder: RunFolder) -> bool:
     """Whether the folder holds work worth keeping. Until it does, any recipe may start there."""
-    stages = map(folder.stage, get_args(Stage))
+    stages = map(folder.stage, get_args(Training))
     return (
         folder.summary.exists()
         or holds_model(folder.model)
@@ -52,7 +59,9 @@ def has_training(folder: RunFolder) -> bool:
     )
 
 
-def is_finished(folder: RunFolder) -> bool:
+def is_finished(folder: RunFolder, *, with_control: bool = False) -> bool:
+    if with_control:
+        return control.is_summarised(folder) and control.has_begun(folder)
     return not storage.is_blank(folder.summary)
 
 
@@ -81,6 +90,13 @@ def check_folder(folder: RunFolder, recipe: Recipe, *, fresh: bool = False) -> N
             f"Its own config.toml resumes it: {resume}\n"
             f"To discard it, add --fresh; to keep it, choose another --out.{_reuse(folder)}"
         )
+    elif control.has_begun(folder):
+        saved = RunFolder(folder.path).recipe
+        if changes := describe_control_changes(saved, as_begun(folder, recipe)):
+            raise InputError(
+                f"{folder.path} holds a control with other options:\n{changes}\n"
+                f"Give it the options that it began with, or {control.how_to_redo(folder)}."
+            )
 
 
 @contextmanager
@@ -163,7 +179,7 @@ def _check_inputs_survive(folder: RunFolder, recipe: Recipe) -> None:
 
 def _check_links(folder: RunFolder) -> None:
     places = [folder.model]
-    for stage in map(folder.stage, get_args(Stage)):
+    for stage in map(folder.stage, get_args(Training)):
         places += [stage / "model", *stage.glob("checkpoint-*")]
     if any(place.is_symlink() and holds_model(place) for place in places):
         raise linked_elsewhere(folder)
@@ -206,7 +222,7 @@ def _check_format(folder: RunFolder) -> None:
 def results(folder: RunFolder) -> list[Path]:
     """All that we wrote but the marker, recipe, log, times and state. The latest comes first."""
     splits = _splits(folder)
-    stages: tuple[Stage, ...] = get_args(Stage)
+    stages: tuple[Training, ...] = get_args(Training)
     files = [folder.summary, folder.report, folder.spare_card, folder.node_status]
     files += [folder.predictions(model, split) for model in ("base", *stages) for split in splits]
     files += [*weight_files(folder.model), *weight_files(storage.partial(folder.model))]
@@ -214,6 +230,7 @@ def results(folder: RunFolder) -> list[Path]:
         files += _stage_files(folder.stage(stage))
     files += [folder.metrics, folder.samples, folder.task_counts, *map(folder.tasks, splits)]
     files += [*map(folder.left_out, splits), folder.overlap, folder.longest_prompt, folder.bundled]
+    files.append(folder.control_times)
     return [path for file in files for path in (file, storage.partial(file)) if path.is_file()]
 
 

@@ -6,7 +6,8 @@ details still give most of the same figures.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -23,6 +24,8 @@ from sqlverdict_train.run_folder.storage import read_jsonl
 
 #: What `summary.json` has of each model beside `accuracy`, under the key of its score.
 BESIDE_ACCURACY = ("interval", "accuracy_all", "interval_all", "left_out", "failures", "comparison")
+#: In GRPO's score: its paired test against the control.
+AGAINST_CONTROL = "against_control"
 
 # As the releases that saved no `cause` worded a detail, whatever today's wording is.
 _EARLIER_DETAILS = {
@@ -110,6 +113,15 @@ def compare_models(before: Sequence[Record], after: Sequence[Record]) -> Compari
     return comparison if comparison.pairs else None
 
 
+def compared_models(models: Collection[str]) -> list[tuple[str, str]]:
+    """Each model after the one that it started from, and last GRPO after its control."""
+    pairs = list(pairwise(model for model in models if model != "control"))
+    if "control" in models and "grpo" in models:
+        pairs += [(start, "control") for start, after in pairs if after == "grpo"]
+        pairs.append(("control", "grpo"))
+    return pairs
+
+
 def set_scores(
     name: str, by_model: Mapping[str, Sequence[Record]], counts: Mapping[str, Any]
 ) -> dict[str, dict[str, Score]]:
@@ -126,7 +138,6 @@ def _model_scores(
     by_model: Mapping[str, Sequence[Record]], counts: Mapping[str, Any], *, is_part: bool
 ) -> dict[str, Score]:
     scores: dict[str, Score] = {}
-    before = None
     for model, records in by_model.items():
         # Without examples: people pass a summary on, and it has never quoted their tasks.
         by_cause = {
@@ -134,9 +145,10 @@ def _model_scores(
             for group in failures(map(with_cause, records))
         }
         scores[model] = score_of(records, counts, is_part=is_part) | {"failures": by_cause}
-        if before and (comparison := compare_models(by_model[before], records)):
-            scores[model]["comparison"] = {"against": before, **comparison.as_json()}
-        before = model
+    for before, after in compared_models(by_model):
+        if comparison := compare_models(by_model[before], by_model[after]):
+            key = AGAINST_CONTROL if before == "control" else "comparison"
+            scores[after][key] = {"against": before, **comparison.as_json()}
     return scores
 
 

@@ -13,14 +13,15 @@ from sqlverdict_train.kinds.base import TaskCounts, none_scorable
 from sqlverdict_train.kinds.grading import known_status
 from sqlverdict_train.kinds.sets import held_out_sets, set_names
 from sqlverdict_train.run_folder.checkpoints import remove
-from sqlverdict_train.run_folder.figures import beside_accuracy, set_scores
+from sqlverdict_train.run_folder.control import read_times
+from sqlverdict_train.run_folder.figures import AGAINST_CONTROL, beside_accuracy, set_scores
 from sqlverdict_train.run_folder.layout import FORMAT, RunFolder
 from sqlverdict_train.run_folder.storage import damaged, is_blank, read_json, read_jsonl, read_steps
 
 
 class Summary(TypedDict):
     format: int
-    #: On the whole `test` set, by model: base, sft, grpo.
+    #: On the whole `test` set, by model: base, sft, any control, grpo.
     accuracy: dict[str, float | None]
     #: These are as in each model's score on `test`. An earlier release saved none of them.
     interval: NotRequired[dict[str, list[float] | None]]
@@ -29,6 +30,8 @@ class Summary(TypedDict):
     left_out: NotRequired[dict[str, dict[str, int] | None]]
     failures: NotRequired[dict[str, dict[str, Any]]]
     comparison: NotRequired[dict[str, dict[str, Any]]]
+    #: With a control: both sides' times and steps, and GRPO's paired test against it on `test`.
+    control: NotRequired[dict[str, Any]]
     compare: str
     #: By held-out set, then by model. A set of several kinds also has `SET/KIND` for each.
     scores: dict[str, dict[str, Score]]
@@ -92,6 +95,12 @@ def summarise(folder: RunFolder) -> Summary:
         "scores": scores,
         "tasks": counts,
     }
+    if "control" in folder.models():
+        summary["control"] = {
+            "start": "sft" if "sft" in folder.recipe.stages else "base",
+            **read_times(folder).model_dump(),
+            "comparison": scores["test"]["grpo"].get(AGAINST_CONTROL),
+        }
     return cast(Summary, summary)
 
 

@@ -8,8 +8,9 @@ from functools import cached_property
 from pathlib import Path
 
 from sqlverdict.errors import InputError
-from sqlverdict_train.config import Recipe, Stage
+from sqlverdict_train.config import Recipe
 from sqlverdict_train.config.loading import bundled_counterpart, from_saved_tables
+from sqlverdict_train.config.sections import Training
 from sqlverdict_train.kinds.base import DATA_KEYS, Example
 from sqlverdict_train.run_folder.storage import DamagedFileError, read_jsonl
 
@@ -67,6 +68,8 @@ class RunFolder:
     #: For vLLM: the tokens of the longest training prompt.
     longest_prompt = _Entry("tasks/longest-prompt.json")
     overlap = _Entry("overlap.jsonl")
+    #: Only with `--control`: how long GRPO and the control trained.
+    control_times = _Entry("sqlverdict-control.json")
 
     @cached_property
     def recipe(self) -> Recipe:
@@ -125,23 +128,26 @@ class RunFolder:
     def predictions(self, model: str, split: str) -> Path:
         return self.path / "eval" / model / f"{split}.jsonl"
 
-    def stage(self, stage: Stage) -> Path:
+    def stage(self, stage: Training) -> Path:
         return self.path / stage
 
-    def model_after(self, stage: Stage) -> Path:
+    def model_after(self, stage: Training) -> Path:
         """Where a stage saves its model."""
         return self.model if stage == self.recipe.stages[-1] else self.stage(stage) / "model"
 
-    def is_finished(self, stage: Stage) -> bool:
+    def is_finished(self, stage: Training) -> bool:
         return holds_model(self.model_after(stage))
 
-    def model_before(self, stage: Stage) -> str:
-        position = self.recipe.stages.index(stage)
+    def model_before(self, stage: Training) -> str:
+        position = self.recipe.stages.index("grpo" if stage == "control" else stage)
         if position == 0:
             return self.recipe.model.name
         return str(self.model_after(self.recipe.stages[position - 1]))
 
     def models(self) -> dict[str, str]:
-        """The models to evaluate, by their name in the summary."""
-        trained: dict[str, str] = {name: str(self.model_after(name)) for name in self.recipe.stages}
+        """The models to evaluate, by their name in the summary. The last is the run's result."""
+        names: list[Training] = [*self.recipe.stages]
+        if self.is_finished("control"):
+            names.insert(-1, "control")
+        trained: dict[str, str] = {name: str(self.model_after(name)) for name in names}
         return {"base": self.recipe.model.name, **trained}

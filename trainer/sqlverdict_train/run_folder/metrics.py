@@ -13,6 +13,8 @@ from sqlverdict_train.run_folder.storage import read_steps, write_jsonl
 _BLOCK = 1 << 16
 #: The matches since the line before that no variant could check.
 UNCHECKED_COUNT = "sql/unchecked_count"
+#: The parts of a step that count for neither side when a control is given GRPO's time.
+NOT_TRAINING = ("evaluation", "checkpoint")
 VALIDATION_ACCURACY, VALIDATION_ALL = "validation/accuracy", "validation/accuracy_all"
 VALIDATION_INTERVAL = "validation/interval_low", "validation/interval_high"
 

@@ -67,7 +67,7 @@ class ProcessIdentity(BaseModel):
 
 class SavedState(BaseModel):
     state: StateName = "unfinished"
-    #: The last to start: prepare, sft, grpo or evaluate.
+    #: The last to start: prepare, sft, grpo, control or evaluate.
     stage: str | None = None
     #: The last, which stays through a resume until the run is finished.
     error: Failure | None = None

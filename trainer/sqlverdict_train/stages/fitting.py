@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,9 @@ from trl import GRPOConfig, GRPOTrainer, SFTConfig
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError, SqlVerdictError
-from sqlverdict_train.config import LoraSettings, Recipe, Stage
+from sqlverdict_train.config import LoraSettings, Recipe
+from sqlverdict_train.config.sections import Training
+from sqlverdict_train.hooks.runtime.runner import HookRunner
 from sqlverdict_train.hooks.runtime.selection import attach_hooks
 from sqlverdict_train.modeling.devices import check_gpu, choose_device
 from sqlverdict_train.modeling.models import empty_model, load_model
@@ -40,7 +42,7 @@ from sqlverdict_train.run_folder.storage import move, partial
 log = logging.getLogger(__name__)
 
 # With `num_iterations` or `steps_per_generation`, one batch of rollouts serves several steps.
-_GRPO_STATE = ("_step", "_buffered_inputs", "_some_dropped")
+_GRPO_STATE = ("_step", "_buffered_inputs", "_some_dropped", "_task_history")
 # Over this, the model in fp32 leaves no room on a 24 GB card, nor two copies on a 40 GB disk.
 _MOST_PARAMETERS_MERGED = 3.5e9
 
@@ -66,15 +68,15 @@ def keeps_adapters(recipe: Recipe, parameters: int) -> bool:
     return parameters > _MOST_PARAMETERS_MERGED if lora.merge == "auto" else not lora.merge
 
 
-def _keeps_adapters(folder: RunFolder, stage: Stage) -> bool:
+def _keeps_adapters(folder: RunFolder, stage: Training) -> bool:
     recipe, start = folder.recipe, folder.model_before(stage)
-    if stage != recipe.stages[0]:
+    if stage != "sft" and "sft" in recipe.stages:
         return is_adapter(start)
     return recipe.lora.enabled and keeps_adapters(recipe, empty_model(start).num_parameters())
 
 
 def starting_model(
-    folder: RunFolder, stage: Stage, config: SFTConfig | GRPOConfig
+    folder: RunFolder, stage: Training, config: SFTConfig | GRPOConfig
 ) -> PreTrainedModel:
     """Never a checkpoint, even on resume: TRL reloads the KL reference from this path."""
     options = config.model_init_kwargs if isinstance(config.model_init_kwargs, dict) else {}
@@ -90,7 +92,7 @@ def starting_model(
 
 
 @contextmanager
-def refusals_explained(stage: Stage) -> Iterator[None]:
+def refusals_explained(stage: Training) -> Iterator[None]:
     """Some options are checked only by a trainer's constructor, which needs the weights."""
     try:
         yield
@@ -98,7 +100,13 @@ def refusals_explained(stage: Stage) -> Iterator[None]:
         raise InputError(f"bad recipe: TRL cannot start {stage}: {error}") from None
 
 
-def fit(trainer: Trainer, folder: RunFolder, stage: Stage, client: Client | None = None) -> None:
+def fit(
+    trainer: Trainer,
+    folder: RunFolder,
+    stage: Training,
+    client: Client | None = None,
+    own_hooks: Sequence[TrainerCallback] = (),
+) -> None:
     """Train from the last complete checkpoint, if any, and save the stage's model."""
     if is_adapter(start := locate_model(folder.model_before(stage))):
         _continue_adapter(trainer, start)
@@ -106,6 +114,9 @@ def fit(trainer: Trainer, folder: RunFolder, stage: Stage, client: Client | None
     trainer.remove_callback(PrinterCallback)
     _continue_tensorboard(trainer, folder.stage(stage), checkpoint.step if checkpoint else 0)
     attach_hooks(trainer, folder, stage, client)
+    for callback in trainer.callback_handler.callbacks:
+        if isinstance(callback, HookRunner):
+            callback.add(own_hooks)
     trainer.add_callback(SkipFinalCheckpoint())
     trainer.add_callback(ExactResume(trainer, folder.stage(stage), checkpoint))
     try:
@@ -128,7 +139,7 @@ def _continue_adapter(trainer: Any, adapter: str) -> None:
         model.set_adapter("default")
 
 
-def _starting_point(trainer: Trainer, folder: RunFolder, stage: Stage) -> Checkpoint | None:
+def _starting_point(trainer: Trainer, folder: RunFolder, stage: Training) -> Checkpoint | None:
     """The main process chooses: nodes need not see a shared folder alike at the same moment."""
     step = 0
     if trainer.is_world_process_zero():
@@ -236,7 +247,7 @@ def _skip_epochs(sampler: Any, epochs: int, seed: int) -> None:
             deque(sampler, maxlen=0)
 
 
-def save_model(trainer: Trainer, folder: RunFolder, stage: Stage) -> None:
+def save_model(trainer: Trainer, folder: RunFolder, stage: Training) -> None:
     """A model or adapter that appears whole or not at all. Every process calls; one writes."""
     model: Any = trainer.accelerator.unwrap_model(trainer.model)
     is_sharded = trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled

@@ -3,7 +3,9 @@
 import dataclasses
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
 from typing import Annotated, Any, Literal, TypeVar
@@ -16,9 +18,12 @@ from trl import GRPOConfig, SFTConfig
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Stage
+from sqlverdict_train.config.control import LENGTH_OPTIONS
 from sqlverdict_train.config.launch import INSTALL_VLLM, rollout_options
+from sqlverdict_train.config.sections import Training
 from sqlverdict_train.hooks.builtin.schedules import schedule_options
 from sqlverdict_train.modeling.devices import check_devices, choose_device
+from sqlverdict_train.run_folder.control import AsSft
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.vllm_plan import VllmPlan
 
@@ -57,7 +62,7 @@ _SHARED_LIMITS = {
 }
 # Narrower than TRL's declared types. It meets most of these mistakes only in the middle of a step,
 # which for GRPO is after the whole of SFT.
-_LIMITS: dict[Stage, dict[str, Any]] = {
+_LIMITS: dict[Training, dict[str, Any]] = {
     "sft": {**_SHARED_LIMITS, "loss_type": Literal["nll", "dft"], "max_length": _COUNT},
     "grpo": {
         **_SHARED_LIMITS,
@@ -80,6 +85,7 @@ _LIMITS: dict[Stage, dict[str, Any]] = {
         "multi_objective_aggregation": Literal["sum_then_normalize", "normalize_then_sum"],
     },
 }
+_LIMITS["control"] = _LIMITS["sft"]
 _PACKAGES = {"use_vllm": "vllm", "use_liger_kernel": "liger_kernel", "deepspeed": "deepspeed"}
 
 
@@ -87,6 +93,23 @@ def sft_config(folder: RunFolder) -> SFTConfig:
     # TRL would cut long examples from the end, which is where the SQL is.
     defaults = {"max_length": None, "completion_only_loss": True}
     return _build(SFTConfig, "sft", folder, defaults)
+
+
+def control_config(folder: RunFolder) -> SFTConfig:
+    if problems := list(_problems(SFTConfig, "control", folder.recipe.control)):
+        raise InputError(f"bad recipe: {'; '.join(problems)}")
+    sft_config(folder)  # What is wrong under [sft] is named as such.
+    with named_as_control():
+        return sft_config(AsSft.of(folder))
+
+
+@contextmanager
+def named_as_control() -> Iterator[None]:
+    """For SFT's code at work on the control's options."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(re.sub(r"(?<=[ \[])sft(?=\]|\.\w)", "control", str(error))) from None
 
 
 def grpo_config(folder: RunFolder) -> GRPOConfig:
@@ -170,7 +193,7 @@ def _try_optimizer(config: TrainingArguments) -> None:
     get_scheduler(config.lr_scheduler_type, optimizer, 1, 1_000_000, extra)
 
 
-def _problems(kind: type[_Config], stage: Stage, options: Mapping[str, Any]) -> Iterator[str]:
+def _problems(kind: type[_Config], stage: Training, options: Mapping[str, Any]) -> Iterator[str]:
     types = {field.name: field.type for field in dataclasses.fields(kind) if field.init}
     for name, value in options.items():
         if name in _GONE and name not in types:
@@ -181,6 +204,8 @@ def _problems(kind: type[_Config], stage: Stage, options: Mapping[str, Any]) -> 
             yield f"{stage}.{name}: not an option of TRL's {kind.__name__}{cure}"
         elif name in _REFUSED and value not in (False, "no"):
             yield f"{stage}.{name}: cannot be set, because {_REFUSED[name]}"
+        elif stage == "control" and name in LENGTH_OPTIONS:
+            yield f"control.{name}: cannot be set, because the control trains as long as GRPO did"
         elif name == "max_steps" and value == 0:
             yield f"{stage}.max_steps: must not be 0; to skip a stage, leave it out of `stages`"
         elif isinstance(value, float) and math.isnan(value):

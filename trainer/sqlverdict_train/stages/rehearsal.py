@@ -21,18 +21,25 @@ from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 from sqlverdict import Client
 from sqlverdict.errors import InputError
 from sqlverdict_train.config import Recipe, Stage
+from sqlverdict_train.config.sections import Training
 from sqlverdict_train.hooks.runtime.selection import check_hooks
 from sqlverdict_train.kinds.base import Example
-from sqlverdict_train.kinds.sets import sft_target
+from sqlverdict_train.kinds.sets import sft_set, sft_target
 from sqlverdict_train.modeling.devices import check_gpu
 from sqlverdict_train.modeling.models import encode, load_tokenizer
 from sqlverdict_train.progress import advanced
+from sqlverdict_train.run_folder.control import AsSft, is_asked_for
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.saved_models import base_model, locate_model
 from sqlverdict_train.run_folder.storage import write_json
 from sqlverdict_train.stages import grpo, sft
 from sqlverdict_train.stages.fitting import refusals_explained
-from sqlverdict_train.stages.options import grpo_config, sft_config
+from sqlverdict_train.stages.options import (
+    control_config,
+    grpo_config,
+    named_as_control,
+    sft_config,
+)
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +70,23 @@ def rehearse(folder: RunFolder, client: Client | None) -> None:
     for stage in recipe.stages:
         if not any(map(getattr(recipe, stage).get, _SHARDING)):
             _build_trainer(folder, stage, client)
+    if is_asked_for(folder):
+        rehearse_control(folder)
+    elif recipe.control:
+        control_config(folder)
+
+
+def rehearse_control(folder: RunFolder) -> None:
+    control_config(folder)
+    if not any(map(sft_target, folder.examples(sft_set(folder.recipe)))):
+        raise InputError(
+            "--control has nothing to teach, because no training task has gold SQL or a worked "
+            "solution: leave the flag out, or start a run with tasks that have gold SQL in data.sft"
+        )
+    view = AsSft.of(folder)
+    if not any(map(view.recipe.sft.get, _SHARDING)):
+        with named_as_control():
+            _build_trainer(view, "sft", None, "control")
 
 
 def _measure_prompts(folder: RunFolder) -> None:
@@ -80,10 +104,10 @@ class _StandIn(RunFolder):
 
     scratch: Path
 
-    def stage(self, stage: Stage) -> Path:
+    def stage(self, stage: Training) -> Path:
         return self.scratch / stage
 
-    def model_before(self, stage: Stage) -> str:
+    def model_before(self, stage: Training) -> str:
         return self.recipe.model.name
 
     def examples(self, split: str) -> list[Example]:
@@ -98,9 +122,12 @@ class _StandIn(RunFolder):
         return sorted(super().examples(split), key=length)[:_EXAMPLES]
 
 
-def _build_trainer(folder: RunFolder, stage: Stage, client: Client | None) -> None:
+def _build_trainer(
+    folder: RunFolder, stage: Stage, client: Client | None, name: Training | None = None
+) -> None:
+    name = name or stage
     try:
-        with tempfile.TemporaryDirectory() as scratch, _weightless(), refusals_explained(stage):
+        with tempfile.TemporaryDirectory() as scratch, _weightless(), refusals_explained(name):
             stand_in = _StandIn(folder.path, Path(scratch))
             vars(stand_in)["recipe"] = _kept_in(folder.recipe, stage)
             trainer = (
@@ -115,7 +142,7 @@ def _build_trainer(folder: RunFolder, stage: Stage, client: Client | None) -> No
         # A run that would work must never be refused for what the stand-in lacks.
         if isinstance(error, InputError) and "meta tensor" not in str(error):
             raise
-        log.info("%s: TRL's own checks must wait for the weights (%s)", stage, error)
+        log.info("%s: TRL's own checks must wait for the weights (%s)", name, error)
 
 
 def _kept_in(recipe: Recipe, stage: Stage) -> Recipe:

@@ -17,9 +17,10 @@ import tomli_w
 from packaging.version import Version
 
 from sqlverdict.errors import InputError
-from sqlverdict_train.config import FOLDER, Recipe, Stage
+from sqlverdict_train.config import FOLDER, Recipe
 from sqlverdict_train.config.launch import LOOPBACK, LaunchSettings
 from sqlverdict_train.config.loading import saved_tables
+from sqlverdict_train.config.sections import Training
 from sqlverdict_train.kinds.sets import needs_server
 from sqlverdict_train.run_folder.changes import as_begun
 from sqlverdict_train.run_folder.claim import check_folder, has_training, is_finished
@@ -79,7 +80,7 @@ class Command:
 
 
 def is_distributed(launch: LaunchSettings, stage: str) -> bool:
-    return launch.world_size > 1 and stage in get_args(Stage)
+    return launch.world_size > 1 and stage in get_args(Training)
 
 
 def stage_command(
@@ -161,7 +162,7 @@ def check_launch(recipe: Recipe, server: str | None) -> None:
         raise InputError(
             f"bad recipe: grpo.{both[0]}: [launch.rollout] sets it; remove one of the two"
         )
-    for stage in recipe.stages:
+    for stage in (*recipe.stages, "control"):
         if launch.nodes > 1 and getattr(recipe, stage).get("save_on_each_node"):
             raise InputError(
                 f"bad recipe: {stage}.save_on_each_node: the nodes share one folder; remove it"
@@ -229,10 +230,17 @@ def _place(url: str) -> tuple[str, int]:
     return (LOOPBACK if host in _THIS_MACHINE else host + path), port
 
 
-def recipe_to_run(recipe: Recipe, folder: RunFolder, server: str | None, *, fresh: bool) -> Recipe:
+def recipe_to_run(
+    recipe: Recipe, folder: RunFolder, server: str | None, *, fresh: bool, control: bool = False
+) -> Recipe:
     """What a run in `folder` would go by. Raises if the folder or the settings rule it out."""
     recipe = folder.relocated(recipe)
-    is_done = not fresh and is_finished(folder)
+    if control and "grpo" not in recipe.stages:
+        raise InputError(
+            "--control spends GRPO's time on more SFT, and this recipe has no GRPO: leave the flag "
+            "out, or add grpo to `stages`"
+        )
+    is_done = not fresh and is_finished(folder, with_control=control)
     if recipe.launch.node_rank == 0 or is_done:
         check_folder(folder, recipe, fresh=fresh)
     if not fresh and has_training(folder):
@@ -243,21 +251,26 @@ def recipe_to_run(recipe: Recipe, folder: RunFolder, server: str | None, *, fres
 
 
 def describe_run(
-    recipe: Recipe, out: Path, server: str | None = None, *, fresh: bool = False
+    recipe: Recipe,
+    out: Path,
+    server: str | None = None,
+    *,
+    fresh: bool = False,
+    control: bool = False,
 ) -> str:
     """Starts nothing and writes nothing. The text is itself a recipe."""
     folder = RunFolder(out.resolve())
-    recipe = recipe_to_run(recipe, folder, server, fresh=fresh)
+    recipe = recipe_to_run(recipe, folder, server, fresh=fresh, control=control)
     plan = VllmPlan()
     if recipe.launch.rollout.vllm == "server":
         plan = VllmPlan.of(recipe, folder if has_training(folder) and not fresh else None)
-    lines = "\n".join(_commands(recipe, folder, server, plan)).splitlines()
+    lines = "\n".join(_commands(recipe, folder, server, plan, control)).splitlines()
     comments = "\n".join(f"# {line}".rstrip() for line in lines)
     return f"{tomli_w.dumps(saved_tables(recipe))}\n{comments}"
 
 
 def _commands(
-    recipe: Recipe, folder: RunFolder, server: str | None, plan: VllmPlan
+    recipe: Recipe, folder: RunFolder, server: str | None, plan: VllmPlan, control: bool
 ) -> Iterator[str]:
     launch = recipe.launch
     is_main = launch.node_rank == 0
@@ -270,7 +283,8 @@ def _commands(
         databases = [f"--db={path.replace(FOLDER, root, 1)}" for path in recipe.data.databases]
         yield "\nreward server:"
         yield shlex.join(["sqlverdict", "serve", "--host=127.0.0.1", "--port=0", *databases])
-    for stage in ["prepare", *recipe.stages, "evaluate"] if is_main else recipe.stages:
+    training = [*recipe.stages, *["control"] * control]
+    for stage in ["prepare", *training, "evaluate"] if is_main else training:
         if stage == "grpo" and is_main and launch.rollout.vllm == "server":
             model = folder.stage("sft") / "model" if "sft" in recipe.stages else recipe.model.name
             yield f"\nvLLM server, during grpo:\n{vllm_command(launch, str(model), plan)}"

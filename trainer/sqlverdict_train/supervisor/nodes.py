@@ -15,7 +15,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
-from sqlverdict_train.config import Recipe, Stage
+from sqlverdict_train.config import Recipe
+from sqlverdict_train.config.sections import Training
 from sqlverdict_train.kinds.reward_server import RewardService
 from sqlverdict_train.run_folder.changes import as_begun, describe_changes
 from sqlverdict_train.run_folder.layout import RunFolder
@@ -34,7 +35,7 @@ class Attempt(BaseModel):
     """One try at a stage, which every node must join."""
 
     name: str
-    stage: Stage
+    stage: Training
     port: int
 
 
@@ -76,7 +77,7 @@ class StatusWriter:
             self._write()
 
     @contextmanager
-    def attempt(self, stage: Stage, port: int) -> Iterator[None]:
+    def attempt(self, stage: Training, port: int) -> Iterator[None]:
         self._status.attempt = Attempt(name=uuid.uuid4().hex, stage=stage, port=port)
         try:
             yield

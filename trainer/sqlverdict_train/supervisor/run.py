@@ -2,42 +2,39 @@
 
 import logging
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import cast, get_args
 
 from sqlverdict import Client
-from sqlverdict.errors import InputError, ServiceError, SqlVerdictError
+from sqlverdict.errors import InputError
 from sqlverdict_train import reports
-from sqlverdict_train.config import Recipe, Stage
+from sqlverdict_train.config import Recipe
+from sqlverdict_train.config.sections import Training
 from sqlverdict_train.kinds.base import SFT_SET
 from sqlverdict_train.kinds.grading import check_scorable
 from sqlverdict_train.kinds.reward_server import RewardService
 from sqlverdict_train.kinds.sets import read_sets, set_names
-from sqlverdict_train.progress import PROGRESS_FILE, Part, begin
+from sqlverdict_train.progress import Part, begin
 from sqlverdict_train.reports.model_card import write_model_card
 from sqlverdict_train.run_folder import claim, integrity, storage
-from sqlverdict_train.run_folder.checkpoints import remove, remove_incomplete, remove_weights
+from sqlverdict_train.run_folder.checkpoints import remove
+from sqlverdict_train.run_folder.control import ask_for_control, has_begun
 from sqlverdict_train.run_folder.integrity import Summary, check_files, read_summary, summarise
 from sqlverdict_train.run_folder.layout import RunFolder, holds_model
 from sqlverdict_train.run_folder.overlap import Overlap, describe_overlap, find_overlap
-from sqlverdict_train.run_folder.saved_models import base_model, locate_model
-from sqlverdict_train.run_folder.state import logging_to, update_state
+from sqlverdict_train.run_folder.saved_models import locate_model
+from sqlverdict_train.run_folder.state import logging_to
 from sqlverdict_train.run_folder.times import Timekeeper, keeping_time
 from sqlverdict_train.run_folder.vllm_plan import VllmPlan
 from sqlverdict_train.supervisor import commands, processes
+from sqlverdict_train.supervisor.attempts import StageRunner
+from sqlverdict_train.supervisor.control import check_start, set_time
 from sqlverdict_train.supervisor.nodes import StatusWriter, run_secondary_node
 from sqlverdict_train.supervisor.notes import Note, notes_at_start, say
-from sqlverdict_train.supervisor.stalls import CrashError, StallError, watching
 from sqlverdict_train.supervisor.vllm_sizes import size_arguments
 
 log = logging.getLogger(__name__)
-
-#: Tells a stage that works in a scratch folder which disk the run will be on.
-_RUN_FOLDER = "SQLVERDICT_RUN_FOLDER"
 
 
 def run_recipe(
@@ -47,30 +44,39 @@ def run_recipe(
     *,
     fresh: bool = False,
     started: float | None = None,
+    control: bool = False,
 ) -> Summary:
     """Start the run in `out`, or carry on with it. `fresh` discards what it has done so far.
 
+    `control` adds a model that spends GRPO's time on more SFT, also to a run that is finished.
     The run's time counts from now, or from `started` on the clock of `time.monotonic`.
     """
     folder, asked = RunFolder(out.resolve()), recipe
-    recipe = commands.recipe_to_run(asked, folder, server, fresh=fresh)
-    if claim.is_finished(folder) and not fresh:
+    recipe = commands.recipe_to_run(asked, folder, server, fresh=fresh, control=control)
+    if claim.is_finished(folder, with_control=control) and not fresh:
         log.info("The run in %s is already finished", out)
         return read_summary(folder)
     with keeping_time(started) as clock, _checked_service(folder, recipe, server, fresh) as service:
         if recipe.launch.node_rank == 0:
             notes = notes_at_start(recipe, folder.relocated(asked), server)
-            _run_main_node(folder, recipe, service, fresh, notes, clock)
+            _run_main_node(folder, recipe, service, fresh, notes, clock, control)
         else:
             run_secondary_node(folder, recipe, service)
     return read_summary(folder)
 
 
-def check_run(recipe: Recipe, out: Path, server: str | None = None, *, fresh: bool = False) -> None:
+def check_run(
+    recipe: Recipe,
+    out: Path,
+    server: str | None = None,
+    *,
+    fresh: bool = False,
+    control: bool = False,
+) -> None:
     """Raise what `run_recipe` would before it loads any weights. Nothing is written in `out`."""
     folder, asked = RunFolder(out.resolve()), recipe
-    recipe = commands.recipe_to_run(asked, folder, server, fresh=fresh)
-    if claim.is_finished(folder) and not fresh:
+    recipe = commands.recipe_to_run(asked, folder, server, fresh=fresh, control=control)
+    if claim.is_finished(folder, with_control=control) and not fresh:
         log.info("The run in %s is already finished", out)
         read_summary(folder)
         return
@@ -81,12 +87,16 @@ def check_run(recipe: Recipe, out: Path, server: str | None = None, *, fresh: bo
             _check_machine(folder, recipe, fresh)
         runner = StageRunner(recipe, service, StatusWriter(trial.node_status), folder)
         if fresh or not claim.has_training(folder):
+            if control:
+                ask_for_control(trial)
             _prepare(trial, runner)
             _warn_of_overlap(find_overlap(trial), f"The run will list them in {folder.overlap}")
         else:
             _check_resumed(folder, service.client)
             _warn_of_overlap(find_overlap(folder), f"The run lists them in {folder.overlap}")
             _rehearse_the_rest(folder, recipe, trial, runner)
+            if control:
+                _check_added_control(folder, recipe, runner)
     log.info("The dry run found nothing to refuse")
 
 
@@ -109,94 +119,6 @@ def _checked_service(
         yield service
 
 
-class StageRunner:
-    """Starts a stage again after a crash or an outage. All stages share one `retry.limit`."""
-
-    def __init__(
-        self,
-        recipe: Recipe,
-        service: RewardService,
-        status: StatusWriter,
-        out: RunFolder | None = None,
-        clock: Timekeeper | None = None,
-    ) -> None:
-        self._recipe = recipe
-        self._service = service
-        self._status = status
-        self._out = out
-        self._clock = clock or Timekeeper()
-        self._retries = 0
-
-    def run(self, stage: str, folder: RunFolder) -> None:
-        update_state(folder, stage=stage)
-        after_outage = False
-        while not _has_saved(folder, stage):
-            try:
-                begin(Part.RETRY if after_outage else Part.SERVER)
-                self._service.restore(after_outage=after_outage)
-                with self._clock.attempt(stage):
-                    self._attempt(stage, folder)
-                break
-            except (CrashError, ServiceError) as failure:
-                if _has_saved(folder, stage):  # It came while the process was closing.
-                    log.warning("Warning: %s, after it had saved its model", failure)
-                    break
-                self._wait_to_retry(failure, folder)
-                # A stage also stalls if it is the server that hangs.
-                after_outage = isinstance(failure, ServiceError | StallError)
-
-    def _attempt(self, stage: str, folder: RunFolder) -> None:
-        launch, port = self._recipe.launch, 0
-        watches = [self._service.watch]
-        with ExitStack() as stack:
-            if stage in get_args(Stage):
-                stack.callback(_remove_half_written, folder, cast(Stage, stage))
-            if stage == "grpo" and launch.rollout.vllm == "server":
-                # An adapter reaches the server merged into the weights that TRL sends it.
-                model = base_model(locate_model(folder.model_before("grpo")))
-                plan = VllmPlan.of(self._recipe, folder)
-                watches.append(stack.enter_context(processes.vllm_server(launch, model, plan)))
-            if commands.is_distributed(launch, stage):
-                port = launch.port or commands.free_port()
-                stack.enter_context(self._status.attempt(cast(Stage, stage), port))
-            limit_s = self._recipe.retry.stall_s
-            tell = self._status.tell_of_stall if port and launch.nodes > 1 else lambda: None
-            progress = stack.enter_context(watching(stage, folder, limit_s, tell))
-            command = commands.stage_command(launch, stage, folder.path, self._service.url, port)
-            ours = {
-                PROGRESS_FILE: str(progress.signs),
-                _RUN_FOLDER: str((self._out or folder).path),
-            }
-            command = replace(command, variables={**command.variables, **ours})
-            try:
-                processes.run_child(stage, command, [*watches, progress])
-            except CrashError as failure:
-                if isinstance(failure, StallError) and progress.work_is_done:
-                    log.warning("Warning: the %s stage did its work, and hung as it exited", stage)
-                    return
-                if storage.is_full(folder.path):
-                    raise storage.no_room_left(folder.path) from None
-                raise
-
-    def _wait_to_retry(self, failure: SqlVerdictError, folder: RunFolder) -> None:
-        retry = self._recipe.retry
-        if self._retries >= retry.limit:
-            message = f"{failure}. No retries are left (retry.limit is {retry.limit})."
-            if self._out in (None, folder):  # A scratch folder's log is about to go.
-                message += f" The output is in {folder.log}; the same command resumes the run."
-            raise type(failure)(message) from None
-        self._retries += 1
-        log.warning(
-            "Warning: %s. Retry %d of %d in %g s", failure, self._retries, retry.limit, retry.wait_s
-        )
-        begin(Part.RETRY)
-        time.sleep(retry.wait_s)
-
-
-def _has_saved(folder: RunFolder, stage: str) -> bool:
-    return stage in get_args(Stage) and folder.is_finished(cast(Stage, stage))
-
-
 def _run_main_node(
     folder: RunFolder,
     recipe: Recipe,
@@ -204,6 +126,7 @@ def _run_main_node(
     fresh: bool,
     notes: Sequence[Note],
     clock: Timekeeper,
+    control: bool,
 ) -> None:
     status = StatusWriter(folder.node_status)
     runner = StageRunner(recipe, service, status, folder, clock)
@@ -213,10 +136,14 @@ def _run_main_node(
         if recipe.launch.nodes > 1:
             stack.enter_context(status.heartbeat())
         if replacing := fresh and claim.has_training(folder):
-            _replace_run(folder, recipe, runner)
+            _replace_run(folder, recipe, runner, control)
         else:
+            if control and claim.has_training(folder):
+                _check_added_control(folder, recipe, runner)
             remove([folder.log, folder.times, folder.state] if fresh else [], below=folder.path)
             claim.adopt_recipe(folder, recipe)
+        if control:
+            ask_for_control(folder)
         stack.enter_context(clock.writing_to(folder))
         stack.callback(_write_report, folder)  # After the state has the error, for the page.
         stack.callback(_stop_server, service)  # Before the page, which then has its time.
@@ -234,7 +161,7 @@ def _run_main_node(
             found = find_overlap(folder)
             _warn_of_overlap(found, f"{folder.overlap} lists them")
             storage.write_jsonl(folder.overlap, (task.model_dump() for task in found))
-        _finish(folder, runner)
+        _finish(folder, runner, control)
 
 
 def _check_machine(folder: RunFolder, recipe: Recipe, fresh: bool) -> None:
@@ -282,6 +209,18 @@ def _rehearse_the_rest(
         runner.run("rehearsal", trial)
 
 
+def _check_added_control(folder: RunFolder, recipe: Recipe, runner: StageRunner) -> None:
+    """Elsewhere, so that a refusal leaves a finished run as it was."""
+    check_files(saved := RunFolder(folder.path))  # The caller's must not remember this recipe.
+    check_start(saved)
+    if not has_begun(saved):
+        log.info("Checking the control")
+        with _scratch(recipe) as trial:
+            ask_for_control(trial)
+            _copy_tasks(saved, trial)
+            runner.run("control_check", trial)
+
+
 def _copy_tasks(source: RunFolder, target: RunFolder) -> None:
     files = [
         *map(source.tasks, set_names(source.recipe)),
@@ -293,9 +232,11 @@ def _copy_tasks(source: RunFolder, target: RunFolder) -> None:
         storage.write_text(target.path / path.relative_to(source.path), path.read_text("utf-8"))
 
 
-def _replace_run(folder: RunFolder, recipe: Recipe, runner: StageRunner) -> None:
+def _replace_run(folder: RunFolder, recipe: Recipe, runner: StageRunner, control: bool) -> None:
     """The new run is prepared elsewhere first, so that a mistake in it cannot cost the old one."""
     with _scratch(recipe) as trial:
+        if control:
+            ask_for_control(trial)
         _prepare(trial, runner)
         earlier = {path: path.read_text("utf-8") for path in (trial.log, trial.state)}
         log.info("Removing the earlier run in %s", folder.path)
@@ -309,11 +250,18 @@ def _replace_run(folder: RunFolder, recipe: Recipe, runner: StageRunner) -> None
         storage.write_text(folder.times, "")  # Or the log would be taken for an earlier release's.
 
 
-def _finish(folder: RunFolder, runner: StageRunner) -> None:
-    for stage in folder.recipe.stages:
-        if folder.is_finished(stage):
+def _finish(folder: RunFolder, runner: StageRunner, control: bool) -> None:
+    stages: list[Training] = [*folder.recipe.stages]
+    # A finished run's models may have been moved away, and are not to be trained again.
+    done = [stage for stage in stages if claim.is_finished(folder) or folder.is_finished(stage)]
+    if control:
+        stages.append("control")
+    for stage in stages:
+        if stage in done or folder.is_finished(stage):
             log.info("%s: already finished", stage)
             continue
+        if stage == "control":
+            set_time(folder)
         runner.run(stage, folder)
         with _optional(f"describe {stage}"):
             log.info("%s", reports.describe_stage(folder, stage))
@@ -322,7 +270,7 @@ def _finish(folder: RunFolder, runner: StageRunner) -> None:
     integrity.check_scored(folder)
     summary = summarise(folder)
     with _optional("write the model card"):  # First, since a run with a summary is finished.
-        write_model_card(folder)
+        write_model_card(folder, summary)
     storage.write_json(folder.summary, summary)
     log.info("The trained model is in %s", folder.model)
 
@@ -368,9 +316,3 @@ def _optional(work: str) -> Iterator[None]:
         yield
     except Exception as error:
         log.warning("Warning: could not %s: %s", work, error)
-
-
-def _remove_half_written(folder: RunFolder, stage: Stage) -> None:
-    """On a full disk, this also makes room for the log's last line and the report."""
-    remove_incomplete(folder.stage(stage))
-    remove_weights(storage.partial(folder.model_after(stage)))

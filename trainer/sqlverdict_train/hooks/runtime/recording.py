@@ -20,6 +20,7 @@ CHANGED_BY_A_SAVE = ("time/step", "time/checkpoint")
 _SFT_SEGMENTS = ("update", "evaluation", "checkpoint")
 _SEGMENTS = {
     "sft": _SFT_SEGMENTS,
+    "control": _SFT_SEGMENTS,
     "grpo": ("rollout", "reward", *_SFT_SEGMENTS, "mutual_information", "filter"),
 }
 
@@ -40,7 +41,7 @@ class Recording(TrainerCallback):
         run.clock.lap()
         self._progress = Progress(f"{run.stage}: step", state.max_steps, state.global_step)
         of_kinds = [kind.progress_metric for kind in KINDS.values()]
-        self._shown = ["loss"] if run.stage == "sft" else ["reward", *of_kinds, "entropy"]
+        self._shown = ["loss"] if run.stage != "grpo" else ["reward", *of_kinds, "entropy"]
 
     def write_step(self, logs: dict[str, Any]) -> None:
         """Adds the times and what the hooks have recorded to `logs` first."""
@@ -52,7 +53,7 @@ class Recording(TrainerCallback):
         shown = [f"{n} {logs[n]:.3f}" for n in self._shown if logs.get(n) is not None]
         if unchecked := logs.get(UNCHECKED_COUNT):
             shown.append(f"unchecked matches {unchecked}")
-        self._progress.reach(step, "  ".join(shown))
+        self._progress.reach(step, "  ".join(shown), run.trainer.state.max_steps)
 
     def on_save(self, *arguments: Any, **kwargs: Any) -> None:
         self._run.clock.switch(None)

@@ -38,16 +38,20 @@ def _count_pass(*_: object) -> None:
 class HookRunner(TrainerCallback):
     def __init__(self, run: Run, hooks: Sequence[TrainerCallback]) -> None:
         self.run = run
-        self.hooks = list(hooks)
+        self.hooks: list[TrainerCallback] = []
         self._validated_step = self._logged_step = -1
         self._stop_asked = False
         # A checkpoint of the step at which a hook ended the stage has nothing left to train. The
         # library's loop takes a step before it looks, so that step is kept from having any effect.
         self._idle = False
         self._pass_counter: RemovableHandle | None = None
-        for hook in self.hooks:
+        self.add(hooks)
+
+    def add(self, hooks: Sequence[TrainerCallback]) -> None:
+        for hook in hooks:
+            self.hooks.append(hook)
             if isinstance(hook, Hook):
-                hook.run = run
+                hook.run = self.run
 
     def on_train_begin(self, *arguments: Any, **kwargs: Any) -> None:
         if saved := self._callback_states.get(_STATE_KEY):

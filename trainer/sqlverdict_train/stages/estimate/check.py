@@ -13,9 +13,12 @@ from sqlverdict_train.stages.estimate.workload import Workload
 log = logging.getLogger(__name__)
 
 
-def check_resources(folder: RunFolder, shape: Shape, workload: Workload) -> None:
+def check_resources(
+    folder: RunFolder, shape: Shape, workload: Workload, *, only_control: bool = False
+) -> None:
     recipe = folder.recipe
-    estimator = Estimator(folder, shape, workload, Machine.of(folder))
+    machine = Machine.of(folder, adds_to_run=only_control)
+    estimator = Estimator(folder, shape, workload, machine, only_control)
     needs = estimator.needs(recipe)
     planned = ", on a GPU that this machine lacks" if estimator.machine.is_planned else ""
     lines = [f"Estimated peaks for {shape.parameters / 1e6:,.0f}M parameters{planned}:", *needs]

@@ -64,10 +64,10 @@ def _changes(estimator: Estimator, recipe: Recipe) -> Iterator[Keys]:
     plans, gpu = estimator.plans(recipe), estimator.machine.gpu
     for plan in plans:
         if plan.config.save_total_limit != 1:
-            yield {f"{plan.stage}.save_total_limit": 1}
+            yield {f"{plan.name}.save_total_limit": 1}
         if not plan.checkpoints_activations:
-            named = "gradient_checkpointing" in getattr(recipe, plan.stage)
-            yield {f"{plan.stage}.{'gradient' if named else 'activation'}_checkpointing": True}
+            named = "gradient_checkpointing" in getattr(plan.recipe, plan.stage)
+            yield {f"{plan.name}.{'gradient' if named else 'activation'}_checkpointing": True}
         yield from _smaller_batches(plan)
         if plan.vllm_mode == "colocate" and gpu:
             least = memory.total(memory.vllm(plan, plan.config.vllm_tensor_parallel_size))
@@ -87,7 +87,7 @@ def _changes(estimator: Estimator, recipe: Recipe) -> Iterator[Keys]:
         if plan.vllm_mode == "colocate":
             by_trl = "use_vllm" in recipe.grpo
             yield {"grpo.use_vllm": False} if by_trl else {"launch.rollout.vllm": "off"}
-        yield {f"{plan.stage}.save_strategy": "no"}
+        yield {f"{plan.name}.save_strategy": "no"}
 
 
 def _smaller_batches(plan: StagePlan) -> Iterator[Keys]:
@@ -96,6 +96,6 @@ def _smaller_batches(plan: StagePlan) -> Iterator[Keys]:
     while size > 1:
         size = next(part for part in range(size // 2, 0, -1) if plan.batch % part == 0)
         yield {
-            f"{plan.stage}.per_device_train_batch_size": size,
-            f"{plan.stage}.gradient_accumulation_steps": plan.accumulation * plan.batch // size,
+            f"{plan.name}.per_device_train_batch_size": size,
+            f"{plan.name}.gradient_accumulation_steps": plan.accumulation * plan.batch // size,
         }

@@ -39,7 +39,7 @@ class Machine:
     cache_disk: Room | None
 
     @classmethod
-    def of(cls, folder: RunFolder) -> Self:
+    def of(cls, folder: RunFolder, *, adds_to_run: bool = False) -> Self:
         recipe, stated = folder.recipe, folder.recipe.resources
         device, gpu = choose_device(recipe.model.precision), _stated(stated.gpu_memory_gib)
         if is_planned := bool(device.is_cpu and gpu):
@@ -53,7 +53,9 @@ class Machine:
         apart = not stated.disk_gib and place.stat().st_dev != cache.stat().st_dev
         earlier = RunFolder(run)  # --fresh removes it before the new run writes.
         freed = (
-            sum(one.stat().st_size for one in results(earlier)) if earlier.marker.exists() else 0
+            sum(one.stat().st_size for one in results(earlier))
+            if earlier.marker.exists() and not adds_to_run
+            else 0
         )
         return cls(
             device,

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sqlverdict_train.config import Recipe
+from sqlverdict_train.config.control import control_recipe
+from sqlverdict_train.run_folder.control import is_asked_for
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.stages.estimate import disk, memory
 from sqlverdict_train.stages.estimate.machine import GIB, Machine, Room
@@ -11,11 +13,13 @@ from sqlverdict_train.stages.estimate.memory import Parts
 from sqlverdict_train.stages.estimate.plan import StagePlan
 from sqlverdict_train.stages.estimate.shape import Shape
 from sqlverdict_train.stages.estimate.workload import Workload
-from sqlverdict_train.stages.options import grpo_config, sft_config
+from sqlverdict_train.stages.options import control_config, grpo_config, sft_config
 
 #: These rest on the longest answers and on an allocator, so a refusal counts half of them.
 _UNCERTAIN = ("activations", "rollout activations", "logits", "KV cache", "loading")
 _CLOSE = 0.9
+# The control's steps are not known beforehand. A guess: its rows for each of GRPO's samples.
+_CONTROL_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,8 @@ class Estimator:
     shape: Shape
     workload: Workload
     machine: Machine
+    #: For a control that is added to a run.
+    only_control: bool = False
 
     def plans(self, recipe: Recipe) -> list[StagePlan]:
         """Raises `InputError` for options that TRL refuses."""
@@ -69,10 +75,18 @@ class Estimator:
         vars(folder)["recipe"] = recipe  # In place of the saved one, which it would read.
         configs = {"sft": sft_config, "grpo": grpo_config}
         rows, device = self.workload.rows, self.machine.device
-        return [
+        plans = [
             StagePlan(stage, recipe, configs[stage](folder), self.shape, rows[stage], device)
             for stage in recipe.stages
         ]
+        if not is_asked_for(folder) or "sft" not in rows:
+            return plans
+        config, grpo = control_config(folder), plans[-1]
+        own = control_recipe(recipe)
+        control = StagePlan("sft", own, config, self.shape, rows["sft"], device, is_control=True)
+        samples = grpo.steps * grpo.batch * grpo.accumulation
+        config.max_steps = _CONTROL_ROWS * samples // (control.batch * control.accumulation) + 1
+        return [control] if self.only_control else [*plans, control]
 
     def needs(self, recipe: Recipe) -> list[Need]:
         machine, plans = self.machine, self.plans(recipe)
@@ -98,11 +112,11 @@ class Estimator:
         parts = memory.training(plan, gpu.total if gpu else 0)
         if plan.device.is_cpu:
             processes = len(launch.policy_devices)
-            who = plan.stage if processes == 1 else f"{plan.stage} in {processes} processes"
+            who = plan.name if processes == 1 else f"{plan.name} in {processes} processes"
             parts = {part: size * processes for part, size in parts.items()}
             yield Need(who, "memory", parts, self.machine.memory)
             return
-        yield Need(plan.stage, "GPU memory", parts, gpu)
+        yield Need(plan.name, "GPU memory", parts, gpu)
         if plan.vllm_mode == "colocate" and gpu:
             share = plan.config.vllm_gpu_memory_utilization * gpu.total
             least = memory.vllm(plan, plan.config.vllm_tensor_parallel_size)

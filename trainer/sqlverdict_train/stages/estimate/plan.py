@@ -33,6 +33,12 @@ class StagePlan:
     shape: Shape
     rows: Rows
     device: Device
+    #: The control is planned as the SFT of a recipe of its own.
+    is_control: bool = False
+
+    @property
+    def name(self) -> str:
+        return "control" if self.is_control else self.stage
 
     @property
     def processes(self) -> int:

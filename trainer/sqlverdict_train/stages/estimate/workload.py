@@ -79,8 +79,9 @@ class Workload:
 
         #: By stage.
         self.rows = {"evaluate": prompts(*sets.held_out_sets(recipe))}
-        if "sft" in recipe.stages:
-            taught = sets.taught(examples[sets.sft_set(recipe)], recipe.reward.answer_in)
-            self.rows["sft"] = rows(taught)
+        for_sft = examples.get(sets.sft_set(recipe), ())
+        # A control teaches them even in a run without SFT.
+        if "sft" in recipe.stages or any(map(sets.sft_target, for_sft)):
+            self.rows["sft"] = rows(sets.taught(for_sft, recipe.reward.answer_in))
         if "grpo" in recipe.stages:
             self.rows["grpo"] = prompts("train")
