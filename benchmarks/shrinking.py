@@ -1,7 +1,7 @@
 """How often a shrunk prompt still has every table and column that the gold query uses.
 
-`python -m benchmarks.shrinking train` measures on Spider's training set, where the ranking's
-weights were chosen.
+`python -m benchmarks.shrinking train` measures on Spider's training set. Try a change to the
+ranking there, and never on the sets whose figures are published.
 """
 
 import random

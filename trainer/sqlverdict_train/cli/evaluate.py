@@ -145,7 +145,8 @@ def evaluate(
             raise InputError("a submission answers every task: leave out --max-tasks")
         plan = Plan(
             *(samples, temperature, max_tasks, seed or 0),
-            *(out, fresh, chosen.identity(setup), base_url, chosen.prompt_limit(setup)),
+            *(out, fresh, chosen.identity(setup), base_url),
+            prompt_limit=chosen.prompt_limit(setup),
         )
         records, counts = evaluate_generator(
             open_model, trained, about, source, read, plan, server, databases or ()

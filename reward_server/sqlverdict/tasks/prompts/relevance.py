@@ -13,14 +13,13 @@ from sqlverdict.protocol import Table
 from sqlverdict.tasks.prompts.joins import Joins
 from sqlverdict.tasks.prompts.schema_text import Place
 
-# These were chosen on Spider's training set, with `benchmarks.shrinking`.
+# Chosen on Spider's training set, so that gold's columns rank as high as they can.
 _PARTIAL_WORD = 0.6
 _TABLE_NAME = 2.0
 _VALUE = 1.0
 _NEIGHBOUR = 0.2
-_TABLE_IN_COLUMN = 0.2
+_TABLE_IN_COLUMN = 0.4
 _KEY_COLUMN = 0.5
-_LABEL = 0.1
 # Spider has no descriptions to choose this on. A word of one counts for less than one of a name.
 _DESCRIPTION = 0.25
 
@@ -35,7 +34,6 @@ _FILLERS = re.compile(
     "|it|its|list|many|me|much|not|of|on|or|refers?|return|s|show|than|that|the|their|there|to"
     "|was|were|what|which|who|with"
 )
-_LABELS = frozenset({"nam", "titl"})
 _THE_TABLE = -1
 
 
@@ -56,8 +54,8 @@ class Scores:
     tables: list[float]
     #: Of the columns that share a word or a value with the question.
     matched: Mapping[Place, float]
-    #: For each table's columns, how likely a query is to want one that it does not name.
-    priors: Sequence[Sequence[float]]
+    #: How many columns each table has.
+    widths: Sequence[int]
 
     def best_first(self, places: Iterable[Place]) -> list[Place]:
         return sorted(places, key=self._rank)
@@ -72,14 +70,13 @@ class Scores:
             if column != _THE_TABLE:
                 yield place
                 continue
-            ranks = sorted(self._rank((table, one)) for one in range(len(self.priors[table])))
+            ranks = sorted(self._rank((table, one)) for one in range(self.widths[table]))
             yield from (best for _, best in ranks[:1])
             for rank in ranks[1:]:
                 heapq.heappush(queue, rank)
 
     def _rank(self, place: Place) -> tuple[float, Place]:
-        table, column = place
-        return -self.tables[table] * self.priors[table][column] - self.matched.get(place, 0), place
+        return -_TABLE_IN_COLUMN * self.tables[place[0]] - self.matched.get(place, 0), place
 
 
 class Relevance:
@@ -89,7 +86,7 @@ class Relevance:
         self._joins = joins
         #: For each word, the share that it has of each name or description that holds it.
         self._index: defaultdict[str, dict[Place, float]] = defaultdict(dict)
-        self._priors: list[list[float]] = []
+        self._widths = [len(table.columns) for table in tables]
         words = cache(words_of)
         for place, description in descriptions.items():
             for word in words(description):
@@ -102,13 +99,11 @@ class Relevance:
                 weight = _KEY_COLUMN if (at, position) in keys else 1
                 for word in words(name):
                     self._index[word][at, position] = weight / math.sqrt(len(words(name)))
-            labels = (not _LABELS.isdisjoint(words(name)) for name in names[1:])
-            self._priors.append([_TABLE_IN_COLUMN + _LABEL * is_label for is_label in labels])
         self._matches = cache(self._find)
 
     def scores(self, question: str, values: Iterable[Place]) -> Scores:
         """`values` are the columns that hold a value which the question mentions, best first."""
-        own = [0.0] * len(self._priors)
+        own = [0.0] * len(self._widths)
         matched: defaultdict[Place, float] = defaultdict(float)
         found = [self._matches(word) for word in words_of(question)]
         found += [
@@ -128,7 +123,7 @@ class Relevance:
             score + _NEIGHBOUR * max((own[other] for other in links if other != at), default=0)
             for at, (score, links) in enumerate(zip(own, self._joins.links, strict=True))
         ]
-        return Scores(tables, matched, self._priors)
+        return Scores(tables, matched, self._widths)
 
     def _find(self, word: str) -> dict[Place, float]:
         matches: dict[Place, float] = {}
@@ -141,7 +136,7 @@ class Relevance:
 
     def _rarity(self, tables: int) -> float:
         """A word that most tables have, such as `name`, tells little about which is meant."""
-        return math.log(1 + len(self._priors) / tables)
+        return math.log(1 + len(self._widths) / tables)
 
 
 def _likeness(asked: str, named: str) -> float:

@@ -61,6 +61,8 @@ class Shrinker:
         self, question: str, values: Sequence[Value], write: Write, limit: TokenLimit
     ) -> Messages | None:
         """None if not even the most related table fits."""
+        if not limit.admits(write("", ())):  # A huge question would also take long to match.
+            return None
         places = [self._joins.place(one.table, one.column) for one in values]
         scores = self._relevance.scores(question, filter(None, places))
         if limit.admits(write(self._text.bare, ())):
