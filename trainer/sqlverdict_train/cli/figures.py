@@ -24,8 +24,9 @@ def print_held_out(title: str, sets: Sequence[HeldOutSet], *, with_failures: boo
             print_table(headers, rows)
 
 
-def print_control(run: RunReport) -> None:
-    if text := run.describe_control():
+def print_remarks(run: RunReport) -> None:
+    """What holds for the whole run: its shrunk prompts, and its control or how to get one."""
+    for text in filter(None, (*run.describe_shrunk(), run.describe_control())):
         print_wrapped(text)
 
 

@@ -10,7 +10,7 @@ import typer
 from sqlverdict.cli.options import AsJson
 from sqlverdict.cli.output import print_note, print_result
 from sqlverdict.errors import InputError
-from sqlverdict_train.cli.figures import print_control, print_held_out, print_wrapped
+from sqlverdict_train.cli.figures import print_held_out, print_remarks, print_wrapped
 from sqlverdict_train.reports import MissingLibraryError, save_page
 from sqlverdict_train.reports.charts import is_reported
 from sqlverdict_train.reports.run_report import RunReport, check_run_folder
@@ -90,7 +90,7 @@ def _print_statistics(run: RunReport) -> None:
     if run.held_out:
         print_result("")
         print_held_out("Held-out accuracy", run.held_out, with_failures=True)
-        print_control(run)
+    print_remarks(run)
 
 
 def _write_page(run: RunReport, out: Path | None) -> None:

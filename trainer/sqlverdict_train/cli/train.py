@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from sqlverdict.cli.output import print_result
-from sqlverdict_train.cli.figures import print_control, print_held_out
+from sqlverdict_train.cli.figures import print_held_out, print_remarks
 from sqlverdict_train.cli.startup import ServerOption, training_session
 from sqlverdict_train.config.loading import bundled_names, load_recipe
 from sqlverdict_train.kinds.sets import needs_server
@@ -73,4 +73,4 @@ def train(
     title = f"Execution accuracy ({summary['compare']})" if needs_server(resolved) else "Accuracy"
     run = RunReport(RunFolder(out))
     print_held_out(title, run.held_out)
-    print_control(run)
+    print_remarks(run)

@@ -7,8 +7,8 @@ from sqlverdict_train.reports.reading import Record, table
 from sqlverdict_train.reports.statistics import describe_duration
 from sqlverdict_train.run_folder.control import ControlTimes
 
-HOW_TO_GET_ONE = "No control: add --control to `train` to compare GRPO with as long an SFT."
-NOT_FINISHED = "The control is not finished: the same `train` command with --control goes on."
+HOW_TO_GET_ONE = "To compare GRPO with more SFT in the same time, add --control to train."
+NOT_FINISHED = "The control is not finished: the same train command with --control goes on."
 _CHANCE = 0.05
 
 
@@ -34,16 +34,16 @@ def describe_control(summary: Record, *, is_asked_for: bool) -> str:
         if "grpo" not in models or "control" in models:
             return ""
         return NOT_FINISHED if is_asked_for else HOW_TO_GET_ONE
-    start, queries = "the SFT model", "the same queries"
+    start, examples = "the SFT model", "the same examples"
     if table(summary, "control").get("start") == "base":
-        start, queries = "the base model", "the tasks that have a gold answer"
+        start, examples = "the base model", "the tasks that have a gold answer"
     own, grpo = (describe_duration(one or 0) for one in (times.seconds, times.grpo_seconds))
     apart = "Neither time counts validation or checkpoints."
     if times.grpo_timed_by == "stage":
         apart = "GRPO's steps were not timed, so its time has validation and checkpoints in it."
     return (
         f"The control starts from {start}, as GRPO did, and spends GRPO's time on SFT with "
-        f"{queries}: {_steps(times.steps or 0)} in {own}, beside GRPO's "
+        f"{examples}: {_steps(times.steps or 0)} in {own}, beside GRPO's "
         f"{_steps(times.grpo_steps)} in {grpo}. {apart}"
     )
 

@@ -15,6 +15,7 @@ from typing import Any
 import tomli_w
 
 from sqlverdict.protocol import Column, DatabaseSchema, Table
+from sqlverdict.protocol.values import Value, ValuesResponse, ValuesResult
 from sqlverdict.tasks.prompts import PromptBuilder, answer_messages
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.config.loading import saved_tables
@@ -97,8 +98,9 @@ def _sql_prompt(folder: RunFolder) -> Iterator[str]:
     yield "These settings shape them. A task with its own system message or whole prompt keeps it."
     yield _block(tomli_w.dumps({"prompt": shown}), "toml")
     yield "For a made-up database with one table, the messages are:"
-    builder = PromptBuilder(_made_up_schema, settings)
-    yield _json(builder.messages("library", "How many books came out after 2000?"))
+    builder = PromptBuilder(_made_up_schema, settings, find_values=_made_up_values)
+    after = "Emma" if settings.question_values else "2000"
+    yield _json(builder.messages("library", f"How many books came out after {after}?"))
     if "sft" in folder.recipe.stages:
         yield "SFT taught it to reply in this form:"
         yield _block(answer_messages(_EXAMPLE_SQL, folder.recipe.reward.answer_in)[0]["content"])
@@ -117,6 +119,11 @@ def _made_up_schema(db_id: str) -> DatabaseSchema:
     sql = "CREATE TABLE books (id INTEGER PRIMARY KEY, title TEXT, year INTEGER)"
     table = Table(name="books", kind="table", sql=sql, columns=columns, foreign_keys=[])
     return DatabaseSchema(db_id=db_id, tables=[table])
+
+
+def _made_up_values(**_request: object) -> ValuesResponse:
+    emma = Value(table="books", column="title", value="Emma")
+    return ValuesResponse(results=[ValuesResult(values=[emma], complete=True)])
 
 
 def _other_prompt(folder: RunFolder, kind: str) -> Iterator[str]:

@@ -94,6 +94,7 @@ def _render(run: RunReport) -> str:
         state=run.state,
         stages=stages,
         held_out=run.held_out,
+        shrunk=run.describe_shrunk(),
         control=run.describe_control(),
         time_use=time_use,
         samples=samples,

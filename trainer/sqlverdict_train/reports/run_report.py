@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config.sections import ReportSettings, Training
+from sqlverdict_train.kinds.sets import describe_shrunk
 from sqlverdict_train.reports.control import describe_control
 from sqlverdict_train.reports.held_out import HeldOutSet, read_held_out
 from sqlverdict_train.reports.reading import History, Reader, Record, number, read_histories, table
@@ -130,6 +131,15 @@ class RunReport:
 
     def describe_overlap(self) -> list[str]:
         return describe_overlap(self.overlap)
+
+    def describe_shrunk(self) -> list[str]:
+        """A line for each set, for training or held out, in which prompts were cut down."""
+        lines = []
+        for name in self.task_counts:
+            with suppress(AttributeError):  # The counts are damaged.
+                if shrunk := describe_shrunk(table(self.task_counts, name)):
+                    lines.append(f"Prompts of {name}: {shrunk}.")
+        return lines
 
     def describe_control(self) -> str:
         """What the control was, or how to get one. Nothing until the run has its figures."""

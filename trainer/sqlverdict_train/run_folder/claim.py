@@ -38,7 +38,7 @@ from sqlverdict_train.run_folder.checkpoints import (
     weight_files,
 )
 from sqlverdict_train.run_folder.layout import FORMAT, MODEL_MARKERS, RunFolder, holds_model
-from sqlverdict_train.run_folder.saved_models import predates_descriptions
+from sqlverdict_train.run_folder.saved_models import predated_keys
 from sqlverdict_train.run_folder.state import logging_to
 
 _WEIGHT_FOLDERS = re.compile(r"(checkpoint-[0-9]+|model)(\.partial)?")
@@ -158,8 +158,8 @@ def adopt_recipe(folder: RunFolder, recipe: Recipe) -> None:
         storage.write_text(folder.config, tomli_w.dumps(saved_tables(recipe)))
     elif (saved := RunFolder(folder.path).recipe) != (recipe := as_begun(folder, recipe)):
         tables = saved_tables(recipe)
-        if predates_descriptions(saved.prompt):
-            del tables["prompt"]["descriptions"]  # Its prompts were written without them.
+        for key in predated_keys(saved.prompt):
+            del tables["prompt"][key]  # Its prompts were written without them.
         if "merge" not in saved.lora.model_fields_set:
             del tables["lora"]["merge"]  # It was begun when every run merged its adapters.
         storage.write_text(folder.config, tomli_w.dumps(tables))
