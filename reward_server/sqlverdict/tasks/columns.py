@@ -17,7 +17,8 @@ FIELDS = {
     "label": LABEL_NAMES,
     "db_id": ("db_id", "db", "database", "db_name"),
     "ordered": ("ordered",),
-    "evidence": ("evidence",),
+    "evidence": ("evidence", "external_knowledge"),
+    "reasoning": ("reasoning", "cot"),
     "difficulty": ("difficulty",),
     "split": ("split",),
     "instruction": ("instruction",),
@@ -27,6 +28,7 @@ FIELDS = {
 }
 GOLD_FIELDS = frozenset({"gold_sql", "gold_rows", "label", "output"})
 
+_MAY_BE_LISTS = ("gold_sql", "evidence", "reasoning")
 _NOT_A_LETTER = re.compile(r"[\s_\-\ufeff\u200b]+")
 _NAMES_SHOWN = 12
 
@@ -116,7 +118,7 @@ class Columns:
                 chosen = self.mapped.get(field, name)
                 if is_gap(value) or (chosen != name and chosen in record):
                     continue
-                if field == "gold_sql" and is_empty_list(value):
+                if field in _MAY_BE_LISTS and is_empty_list(value):
                     continue
                 if field not in best or rank < best[field]:
                     best[field], found[field] = rank, [name]

@@ -12,12 +12,21 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from sqlverdict.errors import InputError
 from sqlverdict.files import atomic_write, make_folder
-from sqlverdict.tasks.columns import GOLD_FIELDS, Columns, how_to_map, list_names
+from sqlverdict.protocol.options import is_gap
+from sqlverdict.tasks.columns import (
+    GOLD_FIELDS,
+    Columns,
+    as_lists,
+    how_to_map,
+    is_empty_list,
+    list_names,
+)
 from sqlverdict.tasks.formats.hub import HUB, find_data_set, open_data_set
 from sqlverdict.tasks.formats.hub import is_hub_name as is_hub_name  # released under this module
 from sqlverdict.tasks.formats.parquet import PARQUET_MARK, parquet_bytes, parquet_records
@@ -31,7 +40,7 @@ from sqlverdict.tasks.formats.text import (
     read_bytes,
     without_fence,
 )
-from sqlverdict.tasks.records import Task, is_query, make_task
+from sqlverdict.tasks.records import Task, as_prose, is_query, make_task
 
 log = logging.getLogger(__name__)
 
@@ -170,10 +179,31 @@ def warn_of_doubts(tasks: Sequence[Task], columns: Columns) -> None:
             if t.instruction is None and columns.pick(t.source, t.record).get("instruction")
         ],
     }
+    doubts |= _unread_prose(tasks, columns)
     for doubt, found in doubts.items():
         if found:
             more = f" (and {len(found) - 1:,} more)" if len(found) > 1 else ""
             log.warning("%s%s: %s", found[0].source, more, doubt)
+
+
+def _unread_prose(tasks: Sequence[Task], columns: Columns) -> dict[str, list[Task]]:
+    """Hints and reasoning that a record has and its task has not."""
+    doubts: dict[str, list[Task]] = {}
+    fields_of = cache(lambda name: columns.fields_among([name]) & {"evidence", "reasoning"})
+    for task in tasks:
+        for name, value in task.record.items():
+            for field in fields_of(name):
+                read, prose = getattr(task, field), as_prose(as_lists(value))
+                if (
+                    is_gap(value)
+                    or is_empty_list(value)
+                    or (read and read == (prose or str(value)))
+                ):
+                    continue
+                why = f"another column is the {field}" if prose else "it is not text"
+                doubt = f"{name!r:.60} is not read, as {why}; {how_to_map(field)}"
+                doubts.setdefault(doubt, []).append(task)
+    return doubts
 
 
 def write_tasks(path: Path, tasks: Iterable[Task]) -> None:

@@ -54,6 +54,8 @@ class Task:
     instruction: str | None = None
     #: Where its file lies. BIRD's column descriptions are looked for there.
     folder: Path | None = field(default=None, compare=False, repr=False)
+    #: The steps that lead to the query. SFT teaches them before it, and no prompt shows them.
+    reasoning: str | None = None
 
     def gold(self) -> dict[str, Any]:
         """An `/audit` item for this task."""
@@ -186,13 +188,22 @@ def make_task(
     return replace(
         task,
         question=question or "",
-        evidence=text("evidence"),
+        evidence=as_prose(fields.get("evidence")) or text("evidence"),
+        reasoning=as_prose(fields.get("reasoning")),
         difficulty=text("difficulty") or spider_hardness(parsed_cell(others.get("sql"))),
         # Elsewhere, a column of this name is as likely to say which system wrote the query.
         system=text("system") if is_alpaca or "system" in columns.mapped else None,
         instruction=instruction,
         folder=folder,
     )
+
+
+def as_prose(value: object) -> str | None:
+    """Text, or a list of texts as its lines. None for anything else, such as a flag."""
+    lines = [value] if isinstance(value, str) else value
+    if isinstance(lines, list) and all(isinstance(line, str) for line in lines):
+        return "\n".join(lines).strip() or None
+    return None
 
 
 def _is_alpaca(present: set[str], filled: Mapping[str, object]) -> bool:

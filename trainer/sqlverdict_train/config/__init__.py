@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from sqlverdict.protocol import RewardOptions
 from sqlverdict.tasks.prompts import PromptSettings, asking_for
 from sqlverdict_train.config.hooks import HookSettings
 from sqlverdict_train.config.launch import LaunchSettings, RetrySettings
+from sqlverdict_train.config.rewards import RewardSettings, asking_to_think, check_ranking
 from sqlverdict_train.config.sections import (
     FOLDER,
     ONE_OR_MANY,
@@ -49,7 +50,7 @@ class Recipe(Section):
     lora: LoraSettings = Field(default_factory=LoraSettings)
     data: DataSettings = Field(default_factory=DataSettings)
     prompt: PromptSettings = Field(default_factory=PromptSettings)
-    reward: RewardOptions = Field(default_factory=RewardOptions)
+    reward: RewardSettings = Field(default_factory=RewardSettings)
     gsm8k: Gsm8kSettings = Field(default_factory=Gsm8kSettings)
     length: LengthSettings = Field(default_factory=LengthSettings)
     eval: EvalSettings = Field(default_factory=EvalSettings)
@@ -66,6 +67,13 @@ class Recipe(Section):
     control: dict[str, Any] = Field(default_factory=dict)
     """Options of `SFTConfig` in which the control differs from `[sft]`."""
 
+    @field_validator("reward", mode="before")
+    @classmethod
+    def _takes_the_servers_options(cls, reward: object) -> object:
+        """As released, the table was a `RewardOptions`."""
+        is_plain = isinstance(reward, RewardOptions) and not isinstance(reward, RewardSettings)
+        return dict(reward) if is_plain else reward  # type: ignore[call-overload]
+
     @model_validator(mode="after")
     def _stages_are_in_order(self) -> Self:
         if self.stages not in (["sft", "grpo"], ["sft"], ["grpo"]):
@@ -74,7 +82,13 @@ class Recipe(Section):
 
     @model_validator(mode="after")
     def _prompt_names_the_answer_format(self) -> Self:
-        self.prompt = asking_for(self.prompt, self.reward.answer_in)
+        self.prompt = asking_for(asking_to_think(self.prompt, self.reward), self.reward.answer_in)
+        return self
+
+    @model_validator(mode="after")
+    def _form_never_outweighs_being_right(self) -> Self:
+        if "grpo" in self.stages and self.data.train:
+            check_ranking(self.reward, self.length, self.grpo)
         return self
 
     def uses_vllm(self) -> bool:

@@ -69,15 +69,28 @@ def load_recipe(source: str, overrides: Sequence[str] = ()) -> Recipe:
 
 def _resolve(source: str, tables: dict[str, Any], base: Path, overrides: Sequence[str]) -> Recipe:
     _anchor_paths(tree := copy.deepcopy(tables), base)
+    before = copy.deepcopy(tree.get("data"))
     for override in overrides:
         _apply(tree, override)
     # What came from the file is absolute by now, so this moves only the overrides.
     _anchor_paths(tree, Path.cwd())
+    if not any(
+        override.partition("=")[0].strip() in ("data", "data.sft") for override in overrides
+    ):
+        _drop_bundled_sft(before, tree.get("data"))
     try:
         return Recipe.model_validate(tree)
     except ValidationError as error:
         problems = describe_problems(map(_explain, error.errors()))
         raise InputError(f"bad recipe {source}: {problems}") from None
+
+
+def _drop_bundled_sft(before: object, data: object) -> None:
+    """Whoever gives their own training tasks does not mean SFT to stay on ours."""
+    if isinstance(before, dict) and isinstance(data, dict):
+        is_ours = isinstance(sft := data.get("sft"), str) and is_bundled(sft)
+        if is_ours and data.get("train") != before.get("train"):
+            del data["sft"]
 
 
 def with_overrides(
@@ -162,17 +175,18 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
         path = absolute(name)
         return path if name.startswith((".", "~")) or Path(path).is_dir() else name
 
-    def hook(path: str) -> str:
+    def code(path: str) -> str:
         file, _, name = path.rpartition(":")
         return f"{absolute(file)}:{name}" if file.endswith(".py") else path
 
     _map_sources(tree, source)
     _map_keys(tree.get("data"), ("folder", "databases"), absolute)
     _map_keys(tree.get("model"), ("name",), model)
-    if isinstance(hooks := tree.get("hooks"), dict) and "custom" in hooks:
-        hooks["custom"] = hook_tables(hooks["custom"])
-        for entry in hooks["custom"]:
-            _map_keys(entry, ("path",), hook)
+    for table in (tree.get("hooks"), tree.get("reward")):
+        if isinstance(table, dict) and "custom" in table:
+            table["custom"] = hook_tables(table["custom"])
+            for entry in table["custom"]:
+                _map_keys(entry, ("path",), code)
 
 
 def _map_sources(tree: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:

@@ -1,6 +1,11 @@
 """Completions of all kinds together: GRPO's reward functions, and held-out accuracy."""
 
-from collections.abc import Sequence
+import asyncio
+import copy
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from functools import partial, update_wrapper
 from typing import Any
 
 from sqlverdict import Client
@@ -12,39 +17,111 @@ from sqlverdict.evaluation.generator import Reply
 from sqlverdict.evaluation.records import TOO_LONG
 from sqlverdict.verdict import CompareMode, Status
 from sqlverdict_train.config import EvalSettings, Recipe
-from sqlverdict_train.config.sections import LengthSettings
+from sqlverdict_train.config.rewards import check_ranking
 from sqlverdict_train.kinds import KINDS, SQL, kind_of
 from sqlverdict_train.kinds.base import Example, Record, Reward, none_scorable
 from sqlverdict_train.kinds.held_out import task_of, unanswered
 from sqlverdict_train.kinds.sets import kinds_in
-from sqlverdict_train.rewards import soft_length
-from sqlverdict_train.rewards.completions import Completion
+from sqlverdict_train.rewards import soft_length, sql_format
+from sqlverdict_train.rewards.custom import (
+    OWN_COLUMNS,
+    RewardFunctionError,
+    UserReward,
+    reward_names,
+)
+
+log = logging.getLogger(__name__)
 
 # Released under this module, as `Score` and `describe_accuracy` were.
 score = measure
 
 
-def weighted_rewards(recipe: Recipe, client: Client | None) -> list[tuple[Reward, float]]:
-    """Call the functions in this order on each batch, as TRL does."""
-    check_rewards(recipe)
+def weighted_rewards(
+    recipe: Recipe, client: Client | None, tokenizer: Any = None, examples: Sequence[Example] = ()
+) -> list[tuple[Reward, float]]:
+    """Call the functions in this order on each batch, as TRL does.
+
+    `tokenizer` shows the format reward what was sampled, and `examples` are the training set.
+    """
+    _check_weights(recipe)
     rewards: list[tuple[Reward, float]] = []
-    length = _LengthReward(recipe.length)
+    verdicts, with_length = _Verdicts(), []
     for kind in kinds_in(recipe, "train"):
         (first, weight), *others = kind.rewards(recipe, client)
-        watched = length.follow(first) if kind.earns_length_reward(recipe) else first
-        rewards += [(watched, weight), *others]
-    return [*rewards, (length, recipe.length.weight)] if length.latest else rewards
+        if kind is SQL and recipe.reward.format_weight:
+            others.append((_format_reward(recipe, tokenizer), recipe.reward.format_weight))
+        rewards.append((verdicts.follow(kind.name, first), weight))
+        rewards += [(verdicts.beside([kind.name], other), share) for other, share in others]
+        with_length += [kind.name] * kind.earns_length_reward(recipe)
+    if with_length:
+        length = _named(soft_length, **recipe.length.model_dump(include={"min_words", "max_words"}))
+        rewards.append((verdicts.beside(with_length, length), recipe.length.weight))
+    entries, columns = recipe.reward.custom, _own_columns(examples)
+    names = reward_names(entries, [reward.__name__ for reward, _ in rewards])
+    for entry, name in zip(entries, names, strict=True):
+        rewards.append((UserReward(entry, columns).for_trl(name, verdicts.mask), entry.weight))
+    return rewards
 
 
 def check_rewards(recipe: Recipe) -> None:
+    """Raise `InputError` for weights that make no sense, or a function that cannot be built."""
+    _check_weights(recipe)
+    for entry in recipe.reward.custom:
+        UserReward(entry)
+
+
+def try_custom_rewards(
+    recipe: Recipe, examples: Sequence[Example], batch: Mapping[str, Any]
+) -> None:
+    """A wrong return should not wait for the end of SFT. `batch` is like one of TRL's."""
+    columns = _own_columns(examples)
+    for entry in recipe.reward.custom:
+        reward = UserReward(entry, columns)
+        reward.check_arguments(examples[0].keys())
+        try:
+            given = reward.for_trl("trial", list)(**copy.deepcopy(batch))
+            if reward.is_async:
+                asyncio.run(given)
+        except RewardFunctionError as error:  # It may need what only a real step has.
+            log.warning("Warning: GRPO is likely to fail, since in a trial call %s", error.cause)
+
+
+def _check_weights(recipe: Recipe) -> None:
     kinds = kinds_in(recipe, "train")
-    if "reward_weights" in recipe.grpo and SQL not in kinds:
+    given = {
+        "grpo.reward_weights weighs the SQL reward": "reward_weights" in recipe.grpo,
+        "reward.format_weight weighs the SQL format reward": recipe.reward.format_weight,
+    }
+    if SQL not in kinds and (unused := next(filter(given.__getitem__, given), None)):
         keys = [f"{kind.table}.{key}" for kind in kinds for key, _ in getattr(recipe, kind.table)]
         weights = ", ".join(key for key in keys if key.endswith("weight"))
         raise InputError(
-            "bad recipe: grpo.reward_weights weighs the SQL reward, and this run has none: set "
+            f"bad recipe: {unused}, and this run has none: set "
             f"{weights and f'{weights} or '}length.weight"
         )
+    if "grpo" in recipe.stages:
+        try:  # A program may have changed the recipe since it was read.
+            check_ranking(recipe.reward, recipe.length, recipe.grpo)
+        except ValueError as error:
+            raise InputError(f"bad recipe: {error}") from None
+
+
+def _format_reward(recipe: Recipe, tokenizer: Any) -> Reward:
+    return _named(
+        sql_format,
+        think_in=recipe.reward.think_in,
+        answer_in=recipe.reward.answer_in,
+        tokenizer=tokenizer,
+        chat_template_kwargs=recipe.prompt.chat_template_kwargs,
+    )
+
+
+def _named(reward: Reward, **options: Any) -> Reward:
+    return update_wrapper(partial(reward, **options), reward)
+
+
+def _own_columns(examples: Sequence[Example]) -> set[str]:
+    return {name for one in examples for name in json.loads(str(one.get(OWN_COLUMNS) or "{}"))}
 
 
 def check_scorable(name: str, examples: Sequence[Example], client: Client | None) -> None:
@@ -55,31 +132,36 @@ def check_scorable(name: str, examples: Sequence[Example], client: Client | None
             raise TaskFaultError(none_scorable(name, *fault))
 
 
-class _LengthReward:
-    """`soft_length` for the rows that a reward which it follows has just scored.
+class _Verdicts:
+    """Which rows of the batch each kind's first reward has just scored.
 
     TRL leaves a sample out of its group only if every function gives it None. So where the server
-    gives a null, this gives None too. Unlike a mean of the group put in the null's place, that
-    also holds when the group is split over processes.
+    gives a null, the others give None too. Unlike a mean of the group put in the null's place,
+    that also holds when the group is split over processes.
     """
 
-    def __init__(self, settings: LengthSettings) -> None:
-        self._bounds = {"min_words": settings.min_words, "max_words": settings.max_words}
-        self.latest: dict[str, list[float | None]] = {}
-        self.__name__ = soft_length.__name__
+    def __init__(self) -> None:
+        self._latest: dict[str, list[float | None]] = {}
 
-    def follow(self, reward: Reward) -> Reward:
+    def follow(self, kind: str, reward: Reward) -> Reward:
         def followed(*arguments: Any, **keywords: Any) -> list[float | None]:
-            self.latest[reward.__name__] = rewards = reward(*arguments, **keywords)
+            self._latest[kind] = rewards = reward(*arguments, **keywords)
             return rewards
 
-        self.latest[reward.__name__] = []
         followed.__name__ = reward.__name__  # TRL names a reward's metrics after this.
         return followed
 
-    def __call__(self, completions: Sequence[Completion], **columns: Any) -> list[float | None]:
-        rows = zip(soft_length(completions, **self._bounds), *self.latest.values(), strict=True)
-        return [None if set(others) == {None} else length for length, *others in rows]
+    def beside(self, kinds: Sequence[str], reward: Reward) -> Reward:
+        def masked(*arguments: Any, **keywords: Any) -> list[float | None]:
+            return self.mask(reward(*arguments, **keywords), kinds)
+
+        masked.__name__ = reward.__name__
+        return masked
+
+    def mask(self, rewards: list[float | None], kinds: Sequence[str] = ()) -> list[float | None]:
+        """None for each row that none of `kinds`, or by default no kind at all, has scored."""
+        rows = zip(rewards, *(self._latest[kind] for kind in kinds or self._latest), strict=True)
+        return [None if set(verdicts) == {None} else reward for reward, *verdicts in rows]
 
 
 def judge(

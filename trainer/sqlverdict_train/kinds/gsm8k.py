@@ -4,9 +4,9 @@ import math
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NotRequired
 
 from sqlverdict import Client
 from sqlverdict.answer import printable
@@ -20,6 +20,7 @@ from sqlverdict.tasks.prompts import Messages
 from sqlverdict_train.config import SAMPLES, Recipe
 from sqlverdict_train.config.sections import Gsm8kSettings
 from sqlverdict_train.kinds import base
+from sqlverdict_train.rewards.custom import own_columns
 from sqlverdict_train.rewards.final_answer import (
     final_number,
     is_number,
@@ -37,10 +38,15 @@ class Problem:
     question: str
     #: GSM8K's own column: the worked solution, ending in `#### NUMBER`.
     answer: str
+    #: The record as read.
+    record: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    #: The same for `reward.custom`, if the recipe has any.
+    own_columns: str | None = field(default=None, compare=False, repr=False)
 
 
 class ProblemExample(base.Example):
     answer: str
+    own_columns: NotRequired[str]
 
 
 class Gsm8kKind(base.TaskKind[Problem, ProblemExample]):
@@ -73,6 +79,10 @@ class Gsm8kKind(base.TaskKind[Problem, ProblemExample]):
             # Rounded first, because 0.07 * 100 is a little over 7.
             count = max(1, math.ceil(round(settings.share * (len(train) - held_back), 6)))
             sets["train"] = [train[index] for index in sorted(order[held_back:][:count])]
+            if recipe.reward.custom:
+                sets["train"] = [
+                    replace(p, own_columns=own_columns(p.record)) for p in sets["train"]
+                ]
         return sets
 
     def read(self, source: str, split: str, columns: Mapping[str, str]) -> list[Problem]:
@@ -104,12 +114,15 @@ class Gsm8kKind(base.TaskKind[Problem, ProblemExample]):
         return saved.get("gsm8k_test") or "hf:openai/gsm8k"
 
     def example(self, task: Problem, context: base.PromptContext) -> ProblemExample:
-        return {
+        example: ProblemExample = {
             "prompt": _prompt(task.question, context),
             "question": printable(task.question),
             "db_id": "",
             "answer": printable(task.answer),
         }
+        if task.own_columns:
+            example["own_columns"] = task.own_columns
+        return example
 
     def sft_target(self, example: ProblemExample, answer_in: str | None) -> Messages | None:
         """None for a problem that has only its number."""
@@ -245,4 +258,5 @@ def _problem(where: str, record: object) -> Problem:
         )
     if type(answer) not in (str, int, float) or final_number(str(answer)) is None:
         raise InputError(f"{where}: `answer` holds no number; end it with a line such as #### 18")
-    return Problem(question.strip(), str(answer).strip())
+    own = record if isinstance(record, dict) else {}
+    return Problem(question.strip(), str(answer).strip(), own | {"answer": str(answer).strip()})

@@ -4,9 +4,9 @@ import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, NotRequired, TypeVar
+from typing import Any, ClassVar, NotRequired, TypeVar, cast
 
 from sqlverdict import Client
 from sqlverdict.answer import printable
@@ -23,7 +23,9 @@ from sqlverdict.tasks.records import Task
 from sqlverdict.verdict import Finding
 from sqlverdict_train.config import FOLDER, SAMPLES, DataSettings, Recipe
 from sqlverdict_train.kinds import base
+from sqlverdict_train.kinds.reasoning import thinking_block
 from sqlverdict_train.progress import advanced, working_on
+from sqlverdict_train.rewards.custom import own_columns
 from sqlverdict_train.rewards.sql import SqlReward
 
 log = logging.getLogger(__name__)
@@ -41,6 +43,17 @@ class SqlExample(base.Example):
     #: Expected rows in place of `gold_sql`, as JSON text: Arrow cannot hold rows of mixed types.
     #: Older run folders lack it.
     gold_rows: NotRequired[str | None]
+    #: Only in a training set that has reasoning: the block that SFT teaches before the query.
+    thinking: NotRequired[str]
+    #: Only for `reward.custom`.
+    own_columns: NotRequired[str]
+
+
+@dataclass(frozen=True)
+class _TrainingTask(Task):
+    """With the columns of its example that depend on the recipe."""
+
+    more: Mapping[str, str] | None = None
 
 
 class SqlKind(base.TaskKind[Task, SqlExample]):
@@ -50,6 +63,7 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
     accuracy_title = "Execution accuracy"
     needs_server = True
     progress_metric = "sql/match"
+    format_metric = "rewards/sql_format/mean"
 
     def sources(self, recipe: Recipe) -> dict[str, str]:
         return _sources(recipe.data)
@@ -59,10 +73,13 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
 
     def read_sets(self, recipe: Recipe) -> dict[str, list[Task]]:
         data, splits = recipe.data, {base.SFT_SET: "train"} | {name: name for name in base.SPLITS}
-        return {
+        sets = {
             name: self.read(_existing(data, source), splits.get(name, "test"), data.columns)
             for name, source in _sources(data).items()
         }
+        for name in sets.keys() & {"train", base.SFT_SET}:
+            sets[name] = _for_training(sets[name], recipe)
+        return sets
 
     def read(self, source: str, split: str, columns: Mapping[str, str]) -> list[Task]:
         if source.startswith(SAMPLES):
@@ -134,7 +151,7 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
         return example["gold_sql"]
 
     def example(self, task: Task, context: base.PromptContext) -> SqlExample:
-        return SqlExample(
+        example = SqlExample(
             prompt=context.builder.for_task(task),
             question=printable(task.question),
             db_id=task.db_id,
@@ -142,12 +159,18 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
             ordered=task.ordered,
             gold_rows=None if task.gold_rows is None else json.dumps(task.gold_rows),
         )
+        more = task.more if isinstance(task, _TrainingTask) else None
+        return cast(SqlExample, {**example, **(more or {})})
 
     def sft_target(self, example: SqlExample, answer_in: str | None) -> Messages | None:
-        return answer_messages(example["gold_sql"][0], answer_in) if example["gold_sql"] else None
+        if not example["gold_sql"]:
+            return None
+        (reply,) = answer_messages(example["gold_sql"][0], answer_in)
+        parts = filter(None, (example.get("thinking"), reply["content"]))
+        return [reply | {"content": "\n".join(parts)}]
 
     def rewards(self, recipe: Recipe, client: Client | None) -> list[tuple[base.Reward, float]]:
-        reward = SqlReward(client, fill_nulls=False, **recipe.reward.model_dump())
+        reward = SqlReward(client, fill_nulls=False, **recipe.reward.for_reward())
         return [(reward, float(recipe.grpo.get("reward_weights", [1.0])[0]))]
 
     def earns_length_reward(self, recipe: Recipe) -> bool:
@@ -228,6 +251,23 @@ def run_completion(
         return sql, client.execute(db_id, sql, max_rows)
     result = client.execute(db_id, completion=completion, max_rows=max_rows)
     return result.sql, result
+
+
+def _for_training(tasks: list[Task], recipe: Recipe) -> list[Task]:
+    """A dataset takes its columns from its first row, so all tasks get a column or none does."""
+    reward, reasons = recipe.reward, any(task.reasoning for task in tasks)
+
+    def more(task: Task) -> dict[str, str]:
+        columns = {"own_columns": own_columns(task.record)} if reward.custom else {}
+        if reasons:
+            reasoning = printable(task.reasoning or "")
+            block = thinking_block(reasoning, task.golds, reward.think_in, reward.answer_in)
+            columns["thinking"] = block or ""
+        return columns
+
+    if not (reasons or reward.custom):
+        return tasks
+    return [_TrainingTask(**vars(task), more=more(task)) for task in tasks]
 
 
 def _sources(data: DataSettings) -> dict[str, str]:

@@ -107,6 +107,8 @@ def stage_charts(
                 yield _unchecked(counts)
             if len(parts := _reward_parts(history)) > 1:
                 yield Chart("Each reward, before weighting", parts)
+                # Their scales may differ too much for one pair of axes.
+                yield from map(_reward_alone, parts)
 
 
 def _validation(history: History, counts: Record) -> Chart:
@@ -145,6 +147,15 @@ def _reward_parts(history: History) -> list[Curve]:
         for at, name in enumerate(names)
         if (values := history.numbers(name[0]))
     ]
+
+
+def _reward_alone(part: Curve) -> Chart:
+    first, last = min(part.values), max(part.values)
+    note = (
+        f"First: {part.values[first]:.4g} at step {first}. "
+        f"Last: {part.values[last]:.4g} at step {last}."
+    )
+    return Chart(f"Reward: {part.name}", [part], note)
 
 
 def _statuses(history: History) -> Chart:

@@ -14,7 +14,7 @@ LogExtra = Callable[[str, list[Any]], None]
 _THINKING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 
 
-def text_of(completion: Completion | None) -> str:
+def text_of(completion: Completion | None, think_in: str = "<think>") -> str:
     """The model's last message. Thinking that a chat parser set apart is put back in its tags."""
     if completion is None or isinstance(completion, str):
         return completion or ""
@@ -32,7 +32,7 @@ def text_of(completion: Completion | None) -> str:
                 thinking += str(part.get("text") or part.get("thinking") or "")
             else:
                 content += part.get("text") or ""
-    return f"<think>{thinking}</think>{content}" if thinking else content
+    return f"{think_in}{thinking}</{think_in[1:]}{content}" if thinking else content
 
 
 def check_column(reward: str, name: str, values: Any, count: int) -> None:

@@ -1,6 +1,7 @@
 """Supervised fine-tuning on gold queries and worked solutions, with loss on the answer only."""
 
 import logging
+from typing import Any
 
 from datasets import Dataset
 from trl import SFTTrainer
@@ -8,7 +9,8 @@ from trl import SFTTrainer
 from sqlverdict import Client
 from sqlverdict.errors import InputError
 from sqlverdict_train.kinds.sets import sft_set, taught
-from sqlverdict_train.modeling.models import context_length, encode, load_config, load_tokenizer
+from sqlverdict_train.modeling.models import context_length, load_config, load_tokenizer
+from sqlverdict_train.modeling.replies import exchange, thinks_first
 from sqlverdict_train.modeling.shared_prefix.trainer import share_scoring
 from sqlverdict_train.progress import Part, advanced, begin
 from sqlverdict_train.run_folder.layout import RunFolder
@@ -36,10 +38,19 @@ def build_trainer(folder: RunFolder) -> SFTTrainer:
     pairs = taught(examples, folder.recipe.reward.answer_in)
     if left_out := len(examples) - len(pairs):
         log.info("sft: left out %d tasks that have no gold SQL or worked solution", left_out)
-    rows = []
+    think_in = folder.recipe.reward.think_in
+    # TRL would put reasoning through the chat template, which may cut it out.
+    as_tokens = any(thinks_first(answer, think_in) for _, answer in pairs)
+    rows: list[dict[str, Any]] = []
     for prompt, answer in pairs:
         advanced()
-        if limit is None or len(encode(tokenizer, prompt + answer, settings)) <= limit:
+        tokens, start = exchange(tokenizer, prompt, answer, settings, think_in)
+        if limit is not None and len(tokens) > limit:
+            continue
+        if as_tokens:
+            mask = [0] * start + [1] * (len(tokens) - start)
+            rows.append({"input_ids": tokens, "completion_mask": mask})
+        else:
             rows.append({"prompt": prompt, "completion": answer})
     if not rows:
         raise InputError(
@@ -48,8 +59,13 @@ def build_trainer(folder: RunFolder) -> SFTTrainer:
     if left_out := len(pairs) - len(rows):
         log.info("sft: left out %d tasks that are over %d tokens with the answer", left_out, limit)
 
+    if as_tokens and config.assistant_only_loss:
+        raise InputError(
+            "bad recipe: sft.assistant_only_loss cannot be used with tasks that have reasoning: "
+            "remove it, since the loss is on the answer alone already"
+        )
     dataset = Dataset.from_list(rows)
-    if options := settings.chat_template_kwargs:
+    if (options := settings.chat_template_kwargs) and not as_tokens:
         dataset = dataset.add_column("chat_template_kwargs", [options] * len(rows))
     trainer = SFTTrainer(
         model=starting_model(folder, "sft", config),

@@ -7,7 +7,7 @@ from sqlverdict.verdict import Status
 from sqlverdict_train.config.hooks import FilterSettings, GoldFallbackSettings
 from sqlverdict_train.hooks.base import Group, Hook, Rollouts
 from sqlverdict_train.kinds.sets import sft_target
-from sqlverdict_train.modeling.models import encode
+from sqlverdict_train.modeling.replies import exchange
 from sqlverdict_train.modeling.shared_prefix.tree import shared_length
 
 
@@ -61,7 +61,9 @@ class GoldFallback(Hook):
         if not (target := sft_target(example, recipe.reward.answer_in)):
             return None
         # Through the template, as in SFT: it may open an answer with an empty thinking block.
-        whole = encode(tokenizer, [*example["prompt"], *target], recipe.prompt)
+        whole, _ = exchange(
+            tokenizer, example["prompt"], target, recipe.prompt, recipe.reward.think_in
+        )
         tokens = whole[shared_length(whole, group.prompt_ids) :]
         # A sample stops at its end token, whatever the template puts after that.
         ends = [at for at, token in enumerate(tokens) if token in trainer.eos_token_ids]

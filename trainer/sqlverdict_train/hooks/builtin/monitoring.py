@@ -11,7 +11,7 @@ from sqlverdict.errors import SqlVerdictError
 from sqlverdict.verdict import Status
 from sqlverdict_train.config.hooks import DeadRunSettings, SampleSettings, WarningSettings
 from sqlverdict_train.hooks.base import Group, Hook, Rollouts, Sample
-from sqlverdict_train.kinds import KINDS
+from sqlverdict_train.kinds import KINDS, SQL
 from sqlverdict_train.run_folder.metrics import append_step, rewind
 
 _MAX_CHARACTERS = 4000
@@ -22,6 +22,18 @@ class Warnings(Hook):
 
     def __init__(self, settings: WarningSettings) -> None:
         self._settings = settings
+
+    def on_rollouts(self, rollouts: Rollouts) -> None:
+        """Nothing bounds the user's own rewards, so no check of the recipe can rule this out."""
+        if not any(entry.weight for entry in self.run.folder.recipe.reward.custom):
+            return
+        if inverted := sum(map(_prefers_a_wrong_answer, rollouts.groups)):
+            self.run.warn(
+                "ranking",
+                f"in {inverted} of {len(rollouts.groups)} groups a wrong answer earned more than "
+                "a right one. If that is not meant, lower the weights under reward.custom",
+                rollouts.step,
+            )
 
     def on_log(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
@@ -51,12 +63,19 @@ class Warnings(Hook):
         for kind in KINDS.values():
             reward = logs.get(kind.format_metric)
             if late and reward is not None and reward < limits.min_format_reward:
+                table = "reward" if kind is SQL else kind.table
                 self.run.warn(
                     "format",
                     f"the format reward is {reward:.3g}, under hooks.warnings.min_format_reward "
                     f"({limits.min_format_reward:g}): answers may be cut short. Raise "
-                    f"grpo.max_completion_length or {kind.table}.format_weight",
+                    f"grpo.max_completion_length or {table}.format_weight",
                 )
+
+
+def _prefers_a_wrong_answer(group: Group) -> bool:
+    scored = [(s.status == Status.MATCH, s.reward) for s in group.samples if s.reward is not None]
+    right = min((reward for is_right, reward in scored if is_right), default=math.inf)
+    return any(reward > right for is_right, reward in scored if not is_right)
 
 
 class DeadRun(Hook):
@@ -173,12 +192,14 @@ def _best_and_worst(group: Group) -> list[Sample]:
 
 
 def _line(group: Group, sample: Sample) -> dict[str, object]:
+    parts = {name: part and round(part, 6) for name, part in sample.rewards.items()}
     return {
         "question": _clipped(group.row.get("question")),
         "completion": _clipped(sample.completion),
         "reward": sample.reward and round(sample.reward, 6),  # TRL holds it in 32 bits.
         "status": sample.status,
         "detail": _clipped(sample.detail),
+        **({"rewards": parts} if len(parts) > 1 else {}),
     }
 
 

@@ -1,20 +1,15 @@
 """The hooks that a recipe switches on."""
 
 import copy
-import hashlib
-import importlib
-import importlib.util
-import sys
-from functools import cache
-from pathlib import Path
-from types import ModuleType
 
 from transformers import Trainer, TrainerCallback
 
 from sqlverdict import Client
 from sqlverdict.errors import InputError
-from sqlverdict_train.config import Recipe, Stage
+from sqlverdict_train.config import Recipe
 from sqlverdict_train.config.hooks import CustomHook
+from sqlverdict_train.config.sections import Training
+from sqlverdict_train.config.user_code import import_named
 from sqlverdict_train.hooks.base import Hook, Run
 from sqlverdict_train.hooks.builtin.groups import GoldFallback, RolloutFilter
 from sqlverdict_train.hooks.builtin.monitoring import DeadRun, Samples, Warnings
@@ -46,13 +41,15 @@ def check_hooks(recipe: Recipe) -> None:
         snapshot_hooks(_hooks(recipe, stage))
 
 
-def attach_hooks(trainer: Trainer, folder: RunFolder, stage: Stage, client: Client | None) -> None:
+def attach_hooks(
+    trainer: Trainer, folder: RunFolder, stage: Training, client: Client | None
+) -> None:
     runner = HookRunner(Run(trainer, folder, stage, client), _hooks(folder.recipe, stage))
     # After the library's default decisions, and before `report_to` reads a step's metrics.
     trainer.callback_handler.callbacks.insert(1, runner)
 
 
-def _hooks(recipe: Recipe, stage: Stage) -> list[TrainerCallback]:
+def _hooks(recipe: Recipe, stage: Training) -> list[TrainerCallback]:
     """In the order of calling. A user's hook comes after those that it may want to overrule."""
     settings, validation = recipe.hooks, recipe.hooks.validation
     grpo, information = stage == "grpo", settings.mutual_information
@@ -74,24 +71,12 @@ def _hooks(recipe: Recipe, stage: Stage) -> list[TrainerCallback]:
 
 
 def build_custom(entry: CustomHook) -> TrainerCallback:
-    source, _, name = entry.path.rpartition(":")
+    name = entry.path.rpartition(":")[2]
 
     def refusal(problem: str) -> InputError:
         return InputError(f"bad recipe: hooks.custom: {entry.path}: {problem}")
 
-    is_file = source.endswith(".py")
-    if is_file and not Path(source).is_file():
-        raise refusal("there is no such file")
-    try:
-        module = _import_file(Path(source)) if is_file else importlib.import_module(source)
-    except (Exception, SystemExit) as error:  # The user's code may raise anything.
-        problem = f"cannot import it: {type(error).__name__}: {error}"
-        if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
-            problem += ". Install it, or name its file, as in path/to/file.py:Class"
-        raise refusal(problem) from None
-    kind = getattr(module, name, None)
-    if kind is None:
-        raise refusal(f"it defines no {name}")
+    kind = import_named(entry.path, refusal, "Class")
     if not (isinstance(kind, type) and issubclass(kind, TrainerCallback)):
         raise refusal(f"{name} must be a subclass of sqlverdict_train.hooks.Hook")
     if hasattr(kind, "on_rollouts") and not issubclass(kind, Hook):
@@ -100,18 +85,3 @@ def build_custom(entry: CustomHook) -> TrainerCallback:
         return kind(**copy.deepcopy(entry.options))
     except Exception as error:
         raise refusal(f"cannot build it from its options: {error}") from None
-
-
-@cache
-def _import_file(path: Path) -> ModuleType:
-    # Not under its own name, which may be that of an installed package.
-    name = f"sqlverdict_hook_{hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    if spec is None or spec.loader is None:
-        raise ImportError("not a Python file")
-    # It may import the files beside it. Last on the path, they cannot hide a package.
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
