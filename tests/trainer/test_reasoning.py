@@ -1,11 +1,13 @@
 """Teaching a task's reasoning: its form, the chat templates, the warnings and the recipe."""
 
+import random
 import runpy
 from pathlib import Path
 
 import pytest
 
 from sqlverdict.errors import InputError
+from sqlverdict.sql.extraction.extract import extract_sql
 from sqlverdict.tasks.prompts import PromptSettings
 from sqlverdict_train.config.loading import load_recipe
 from sqlverdict_train.kinds import SQL
@@ -216,3 +218,29 @@ def test_a_run_pays_no_reply_that_leaves_out_the_opening_tag(prepared, client):
     small = ("stages=grpo", "grpo.max_steps=1", "grpo.num_generations=2", "eval.max_new_tokens=60")
     run = Training(prepared("reward.format_weight=0.2", *small), "grpo", client)
     assert run.fit(change=with_and_without).column("rewards/sql_format/mean") == {1: 0.5}
+
+
+def test_whatever_reasoning_is_taught_earns_the_format_reward():
+    pieces = [
+        "Count.",
+        "数一数：",
+        GOLD,
+        FENCE,
+        "```",
+        "```sql\nSELECT 1\n```",
+        "'",
+        "`",
+        "\n",
+        "-- so",
+    ]
+    pieces += [f"<{end}{name}>" for name in ("think", "answer", "plan") for end in ("", "/")]
+    draw, taught = random.Random(0), 0
+    for _ in range(1500):
+        reasoning = " ".join(draw.choices(pieces, k=draw.randint(1, 6)))
+        think_in, answer_in = draw.choice(["<think>", "<plan>"]), draw.choice([None, "<answer>"])
+        if block := thinking_block(reasoning, [GOLD], think_in, answer_in):
+            taught += 1
+            reply = sft_target({"gold_sql": [GOLD], "thinking": block}, answer_in)[0]["content"]
+            assert extract_sql(reply, answer_in) == GOLD, reasoning
+            assert sql_format([reply], ["?"], think_in=think_in, answer_in=answer_in) == [1], reply
+    assert taught > 500

@@ -7,11 +7,11 @@ from sqlverdict.sql.extraction import fences
 from sqlverdict.sql.extraction.extract import extract_sql
 from sqlverdict.sql.extraction.thinking import blocks, marks
 from sqlverdict_train.config.rewards import ANSWER_TAGS
-from sqlverdict_train.rewards.sql_format import closing_tag, squeezed
+from sqlverdict_train.rewards.sql_format import closing_tag, says_more, squeezed
 
 THINKING_TAGS = ("<think>", "<thinking>", "<thought>", "<reasoning>", "<scratchpad>")
 
-_WORD = re.compile(r"[^\W_]")
+_QUERY_START = re.compile(r"(?<![a-z0-9_])(?:SELECT|WITH|VALUES)\b", re.IGNORECASE)
 _AFTER_QUERY = " \t\r\n;.。`"
 
 
@@ -36,7 +36,8 @@ def thinking_block(
     # A fence left open would swallow the answer.
     if any(not fence.closed for fence in fences.find(text)):
         text += "\n```"
-    return f"{think_in}\n{text}\n{closing_tag(think_in)}" if _WORD.search(text) else None
+    is_empty = not says_more(text, golds[0] if golds else "")
+    return None if is_empty else f"{think_in}\n{text}\n{closing_tag(think_in)}"
 
 
 def _without_last_fence(text: str, queries: set[str]) -> str:
@@ -52,7 +53,9 @@ def _without_ending(text: str, queries: set[str]) -> str:
     if found and not text[found[-1].end :].strip():
         return _without_last_fence(text, queries) if squeezed(found[-1].body) in queries else text
     body = text.rstrip(_AFTER_QUERY)
-    for start in reversed(list(re.finditer(r"\b(?:SELECT|WITH|VALUES)\b", body, re.IGNORECASE))):
+    # Spacing and comments seldom make a query ten times as long, and the search is quadratic.
+    earliest = len(body) - 10 * max(map(len, queries), default=0)
+    for start in reversed(list(_QUERY_START.finditer(body, max(earliest, 0)))):
         if any(squeezed(body[start.start() :]) == sql.rstrip(_AFTER_QUERY) for sql in queries):
             return body[: start.start()].removesuffix("`").rstrip()
     return text

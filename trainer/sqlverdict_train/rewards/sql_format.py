@@ -75,6 +75,11 @@ def is_well_formed(text: str, think_in: str, answer_in: str | None) -> bool:
     # The query that is judged must be the one that stands in the answer's place.
     if not sql or not starts_as_sql(sql) or sql != extract_sql(text, answer_in):
         return False
+    return says_more(reasoning, sql)
+
+
+def says_more(reasoning: str, sql: str) -> bool:
+    """Tags, punctuation and copies of the query are not reasoning."""
     words = _FENCE_MARK.sub("", _ANY_TAG.sub("", reasoning))
     return bool(_WORD.search("".join(words.casefold().split()).replace(squeezed(sql), "")))
 

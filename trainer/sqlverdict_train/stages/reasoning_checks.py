@@ -65,7 +65,7 @@ def _trial_batch(
     tokens = tokenizer.encode(reply[-1]["content"], add_special_tokens=False, verbose=False)
     row: dict[str, Any] = {**example, "completions": reply, "completion_ids": tokens}
     row["prompts"] = row.pop("prompt")
-    size = recipe.grpo.get("num_generations", GRPOConfig.num_generations)
+    size = recipe.grpo.get("num_generations", GRPOConfig.num_generations) or 1
     return {name: [value] * size for name, value in row.items()} | {
         "trainer_state": TrainerState(max_steps=1),
         "log_metric": lambda *_, **__: None,
