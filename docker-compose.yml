@@ -35,11 +35,14 @@ x-reward-server: &reward-server
     SQLVERDICT_MAX_BUILD_FILE_MB:
     SQLVERDICT_MAX_BUILD_MEMORY_MB:
     SQLVERDICT_MAX_BUILD_S:
+    SQLVERDICT_MAX_CANDIDATES:
     SQLVERDICT_MAX_CONNECTIONS:
     SQLVERDICT_MAX_CPU_S:
     SQLVERDICT_MAX_EXECUTE_MB:
     SQLVERDICT_MAX_HEADER_KB:
     SQLVERDICT_MAX_HEAP_MB:
+    SQLVERDICT_MAX_INDEX_MB:
+    SQLVERDICT_MAX_INDEX_S:
     SQLVERDICT_MAX_ITEMS:
     SQLVERDICT_MAX_OPEN_DATABASES:
     SQLVERDICT_MAX_QUEUED_ITEMS:
@@ -53,7 +56,7 @@ x-reward-server: &reward-server
     SQLVERDICT_STEP_FLOOR:
     SQLVERDICT_VARIANT_CACHE_MB:
   read_only: true
-  # Databases given as .sql scripts are built here.
+  # Databases given as .sql scripts are built here, and so are the indexes of values.
   tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]

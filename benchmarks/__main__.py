@@ -15,8 +15,10 @@ from benchmarks import (
     memory,
     modes,
     scaling,
+    shrinking,
     soak,
     spider,
+    values,
     variants,
     voting,
 )
@@ -33,6 +35,8 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "variant-rates": variants.rates,
     "variant-cost": variants.cost,
     "voting": voting.run,
+    "values": values.run,
+    "shrinking": shrinking.run,
     "grpo-step": grpo_step.run,
     "memory": memory.run,
 }

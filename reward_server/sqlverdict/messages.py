@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypedDict, TypeVar
 
-from sqlverdict.answer import Table, printable
+from sqlverdict.answer import DEFAULT_SAMPLES, Table, printable
 
 LENGTH = struct.Struct("!Q")
 _LONGEST_DETAIL = 1000
@@ -68,10 +68,12 @@ class ExecuteOptions(NamedTuple):
     max_mb: int
 
 
-class Most(NamedTuple):
-    """How many values to give: samples of a column, or those that a question mentions."""
+class SchemaOptions(NamedTuple):
+    samples: int = DEFAULT_SAMPLES
 
-    values: int
+
+class ValuesOptions(NamedTuple):
+    max_values: int
 
 
 class IndexOptions(NamedTuple):
@@ -238,10 +240,10 @@ VARIANT_TABLES = Operation("variant_tables", Rules, Task, Dumped)
 #: `Rules.variants` is the number of a counterexample, or 0.
 DIFF = Operation("diff", Rules, Case, Diffed)
 EXECUTE = Operation("execute", ExecuteOptions, Case, Executed)
-SCHEMA = Operation("schema", Most, Task, Described)
+SCHEMA = Operation("schema", SchemaOptions, Task, Described)
 INDEX = Operation("index", IndexOptions, Task, Indexed)
 #: `Case.text` is the question.
-VALUES = Operation("values", Most, Case, Mentioned)
+VALUES = Operation("values", ValuesOptions, Case, Mentioned)
 NAMES = Operation("names", NoOptions, Task, Listed)
 # The steps of a vote. A candidate stands in the place of gold, so one worker's caches serve it.
 EXTRACT = Operation("extract", Rules, Case, Extracted)

@@ -150,8 +150,8 @@ class Service:
         return {"databases": reply.databases}
 
     async def schema(self, db_id: str, client: Hashable, samples: int | None = None) -> Json:
-        most = messages.Most(DEFAULT_SAMPLES if samples is None else samples)
-        (reply,) = await self.pool.run(messages.SCHEMA, most, [messages.Task(db_id)], client)
+        options = messages.SchemaOptions(DEFAULT_SAMPLES if samples is None else samples)
+        (reply,) = await self.pool.run(messages.SCHEMA, options, [messages.Task(db_id)], client)
         schema = {"db_id": db_id, "tables": _sound(reply).tables}
         return schema if samples is None else schema | {"samples": samples}
 

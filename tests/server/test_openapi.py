@@ -11,13 +11,14 @@ def test_the_examples_work(sample_server):
     posts = {path: item["post"] for path, item in document["paths"].items() if "post" in item}
     frameworks = {"/openrlhf", "/slime", "/verify", "/seed_session"}
     own = {"/reward", "/vote", "/audit", "/execute", "/diff", "/variant", "/variant/tables"}
-    assert set(posts) == own | frameworks
+    assert set(posts) == own | frameworks | {"/values"}
     replies = {}
     for path, operation in posts.items():
         example = operation["requestBody"]["content"]["application/json"]["example"]
         replies[path] = httpx.post(sample_server + path, json=example)
     assert replies["/reward"].json()["rewards"] == [1.0, 0.0]
     assert replies["/vote"].json()["results"][0]["sql"] == "SELECT count(*) FROM customers"
+    assert replies["/values"].json()["results"][0]["values"][0]["value"] == "Singapore"
     assert replies["/audit"].json() == {"findings": [{}]}
     assert replies["/execute"].json()["rows"] == [[300]]
     assert replies["/variant"].content.startswith(b"SQLite format 3")

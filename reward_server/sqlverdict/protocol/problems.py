@@ -23,6 +23,7 @@ OPTION_PLACES = {
     "answer_in": f"{_REWARD}, or in a request to /vote",
     "ordered": "in each item of /reward, or in a framework's label",
     "slow_s": _BESIDE_ITEMS.format("/audit", "audit()"),
+    "max_values": _BESIDE_ITEMS.format("/values", "values()"),
     "max_rows": "in a request to /execute",
     "task_fault_reward": "with /openrlhf, /slime, /verify, verl or ms-swift, which lack a null",
     **{

@@ -24,7 +24,7 @@ class ValuesRequest(StrictRequest):
     url_options = ("max_values",)
     model_config = ConfigDict(
         json_schema_extra={
-            "examples": [{"items": [{"db_id": "shop", "question": "Who lives in portugal?"}]}]
+            "examples": [{"items": [{"db_id": "shop", "question": "Who lives in singapore?"}]}]
         }
     )
 

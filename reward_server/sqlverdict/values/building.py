@@ -14,6 +14,7 @@ from sqlverdict.answer import QueryError, Row
 from sqlverdict.engines.base import Engine, TextSource, Version
 from sqlverdict.engines.limits import MEGABYTE, Limits
 from sqlverdict.values.index import Draft
+from sqlverdict.verdict import Status
 
 #: Characters of a cell that are indexed.
 LONGEST_CELL = 1000
@@ -21,13 +22,15 @@ LONGEST_CELL = 1000
 MOST_CODES = 6
 
 _LONGEST_CODE = 30
-_FIRST_ROWS = 64
+_FIRST_ROWS, _TABLES_A_STEP = 64, 32
 _CELLS_A_STEP, _VALUES_A_STEP, _CHARS_A_STEP = 60_000, 4000, 120_000
 _GROWTH = 8
 # Near the bound on size, what room is left goes to columns of categories.
 _CROWDED_SHARE, _MOST_CATEGORIES = 0.8, 1000
 # What a character of new text may add to the file, at worst.
 _BYTES_A_CHAR = 40
+_UNREADABLE = "could not read all of"
+_TOO_LONG = f"holds at most the first {LONGEST_CELL:,} characters of a cell, which cuts"
 
 
 @dataclass
@@ -60,18 +63,41 @@ class Builder:
         """Whether the draft is finished. `skip` gives up the source that is next."""
         started = time.process_time()
         with closing(Draft(path)) as draft:
-            state = draft.state()
-            progress = Progress(**state) if state else self._plan(version)
+            progress = self._progress(version, draft)
             if progress.cpu_s > self._most_s:
                 self._stop(progress, self._too_slow)
             if skip and progress.queue:
-                progress.cut("could not read", TextSource(*progress.queue.pop(0)[0]).table)
-            elif progress.queue:
-                self._read(version, draft, progress)
+                progress.cut(_UNREADABLE, TextSource(*progress.queue.pop(0)[0]).table)
+            else:
+                self._read_pages(version, draft, progress)
             is_finished = not progress.queue and not draft.merge()
+            draft.keep(vars(progress))
+            if draft.size_bytes() > self._most_bytes:  # a merge needs room that is hard to foresee
+                draft.undo()
+                progress, is_finished = self._progress(version, draft), True
+                self._stop(progress, self._too_big)
             progress.cpu_s += time.process_time() - started
-            draft.commit(vars(progress))
+            draft.keep(vars(progress))
+            draft.commit()
         return is_finished
+
+    def _progress(self, version: Version, draft: Draft) -> Progress:
+        return Progress(**state) if (state := draft.state()) else self._plan(version)
+
+    def _read_pages(self, version: Version, draft: Draft, progress: Progress) -> None:
+        """One page, or the first of several tables. A view is read alone, as it may be to blame."""
+        size, known = draft.size_bytes(), sum(progress.counts)
+        for page in range(_TABLES_A_STEP):
+            if not progress.queue:
+                return
+            source, _, after, _ = progress.queue[0]
+            is_alone = after is not None or TextSource(*source).is_view
+            if page and is_alone:
+                return
+            self._read(version, draft, progress)
+            is_full = draft.size_bytes() - size > MEGABYTE
+            if is_alone or is_full or sum(progress.counts) - known > _VALUES_A_STEP:
+                return
 
     def _plan(self, version: Version) -> Progress:
         progress = Progress()
@@ -96,16 +122,19 @@ class Builder:
             self._stop(progress, self._too_big)
             return
         try:
-            rows, after = self._engine.read_text(version, source, after, count, LONGEST_CELL + 1)
-        except QueryError:
-            progress.cut("could not read", source.table)
-            del progress.queue[0]
+            rows, then = self._engine.read_text(version, source, after, count, LONGEST_CELL + 1)
+        except QueryError as error:
+            if error.status is Status.LIMIT and count > 1:
+                progress.queue[0] = (source, first, after, count // 2)
+            else:
+                progress.cut(_UNREADABLE, source.table)
+                del progress.queue[0]
             return
         is_crowded = room < self._most_bytes * (1 - _CROWDED_SHARE)
         cells = self._cells(rows, first, progress, is_crowded)
         chars = sum(len(text) for _, text in cells)
         if chars > 2 * most_chars and count > 1:  # the rows have grown: read fewer of them
-            progress.queue[0] = (*progress.queue[0][:3], max(count * most_chars // chars, 1))
+            progress.queue[0] = (source, first, after, max(count * most_chars // chars, 1))
             return
         if chars * _BYTES_A_CHAR > room:
             self._stop(progress, self._too_big)
@@ -114,10 +143,10 @@ class Builder:
             progress.counts[column] += gained
         _note_codes(cells, progress)
         del progress.queue[0]
-        if after is not None:
+        if then is not None:
             scale = min(_GROWTH, _VALUES_A_STEP / (len(cells) + 1), most_chars / (chars + 1))
             count = max(min(int(count * scale), _CELLS_A_STEP // len(source.columns)), 1)
-            progress.queue.append((source, first, after, count))
+            progress.queue.append((source, first, then, count))
 
     def _cells(
         self, rows: list[Row], first: int, progress: Progress, is_crowded: bool
@@ -130,7 +159,7 @@ class Builder:
                 continue
             texts = [value for value in dict.fromkeys(values) if value]
             if any(type(text) is not str or len(text) > LONGEST_CELL for text in texts):
-                progress.cut(f"lacks what follows a cell's first {LONGEST_CELL:,} characters in", name)
+                progress.cut(_TOO_LONG, name)
             cells += [(column, text[:LONGEST_CELL]) for text in texts if type(text) is str]
         return cells
 

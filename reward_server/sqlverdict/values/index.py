@@ -19,11 +19,13 @@ from sqlverdict.engines.shortages import shortage_of
 from sqlverdict.values import words
 
 #: Raise it with any change to the tables or to `words`, so that kept files are built again.
-FORMAT = 1
+FORMAT = 2
 
 # Postings without positions: a pair of neighbours is a term of its own, which makes a phrase of two
 # common words one short look-up.
-_POSTINGS = """fts5(terms, content='', detail=none, columnsize=0, tokenize="ascii tokenchars '_'")"""
+_POSTINGS = (
+    """fts5(terms, content='', detail=none, columnsize=0, tokenize="ascii tokenchars '_'")"""
+)
 _TABLES = f"""
     CREATE TABLE IF NOT EXISTS progress (id INTEGER PRIMARY KEY, state);
     CREATE TABLE IF NOT EXISTS entry (id INTEGER PRIMARY KEY, column_number, text, shown);
@@ -80,7 +82,10 @@ class _File:
         self._db.close(True)
 
     def state(self) -> Any:
-        text = self._db.execute("SELECT state FROM progress").get
+        try:
+            text = self._db.execute("SELECT state FROM progress").get
+        except apsw.SQLError as error:  # an emptied file is a database with no tables
+            raise DamagedIndexError(str(error)) from None
         return text and json.loads(text)
 
 
@@ -89,13 +94,24 @@ class Draft(_File):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, apsw.SQLITE_OPEN_READWRITE, _WRITING_CACHE_KB)
-        self._db.execute(f"PRAGMA synchronous = OFF; BEGIN; {_TABLES}")
+        if not self._db.pragma("page_count"):
+            self._db.pragma("auto_vacuum", "full")  # so that a merge gives back its room
+        self._db.execute(f"PRAGMA synchronous = OFF; BEGIN; {_TABLES} SAVEPOINT step")
 
-    def commit(self, state: object) -> None:
-        self._db.execute("REPLACE INTO progress VALUES (1, ?); COMMIT", (json.dumps(state),))
+    def keep(self, state: object) -> None:
+        self._db.execute("REPLACE INTO progress VALUES (1, ?)", (json.dumps(state),))
+
+    def undo(self) -> None:
+        self._db.execute("ROLLBACK TO step")
+
+    def commit(self) -> None:
+        self._db.execute("COMMIT")
 
     def size_bytes(self) -> int:
-        return int(self._db.pragma("page_count") * self._db.pragma("page_size"))
+        """As it would be after `commit`."""
+        self._db.execute("SAVEPOINT flush; RELEASE flush")  # postings wait in memory until then
+        pages = self._db.pragma("page_count") - self._db.pragma("freelist_count")
+        return int(pages * self._db.pragma("page_size"))
 
     def add(self, cells: Iterable[tuple[int, str]], count: int) -> Counter[int]:
         """Distinct cells, each with its column, after `count` others. Gives what each gained."""
@@ -118,7 +134,7 @@ class Draft(_File):
         insert = self._db.executemany
         insert("INSERT INTO whole VALUES (?, ?)", sorted((row[1], row[0]) for row in new))
         insert("INSERT INTO entry VALUES (?, ?, ?, ?)", ((row[0], *row[2:5]) for row in new))
-        terms = [(row[0], words.terms_of(row[5])) for row in new]
+        terms = [(row[0], words.terms_of(row[5]) + words.initials_terms(row[5])) for row in new]
         insert(
             "INSERT INTO part (rowid, terms) VALUES (?, ?)",
             ((number, " ".join(some)) for number, some in terms),
@@ -178,6 +194,10 @@ class Index(_File):
         """Those that some value has, of stems that are spelt."""
         query = "SELECT stem FROM json_each(?) CROSS JOIN word ON stem = value"
         return {str(stem) for (stem,) in self._db.execute(query, (json.dumps(stems),))}
+
+    def starting_with(self, stem: str) -> list[str]:
+        query = "SELECT stem FROM word WHERE stem > ?1 AND stem < ?1 || char(1114111) LIMIT 3"
+        return [str(longer) for (longer,) in self._db.execute(query, (stem,))]
 
     def spelt_like(self, stem: str) -> list[str]:
         query = f"""

@@ -9,7 +9,7 @@ from sqlverdict.values import words
 _LONGEST_SPAN = 14
 _QUOTED = re.compile(
     r"""(?<![A-Za-z0-9])(?:"([^"\n]{1,300})"|'((?:[^'\n]|(?<=[A-Za-z])'{1,2}(?=[A-Za-z])){1,300})')"""
-    r"""|[“‘「『《`]([^“”‘’」』》`\n]{1,300})[”’」』》`]"""  # noqa: RUF001
+    r"""|[“‘「『《`]([^“”‘’」』》`\n]{1,300})[”’」』》`]"""
 )
 _SENTENCE_END = re.compile(r"[.?!;:]\s|\n")
 
@@ -19,13 +19,13 @@ ASKING_WORDS = frozenset(
         words.stem,
         re.findall(
             r"\w+",
-            """alphabetical alphabetically among amount ascending average calculate called compute
-            contain containing corresponding count descending different display distinct divide equal
-            ever find first get give greater group highest include including information largest
-            last least less letter list lowest many max maximum mean min minimum more most much
-            multiply name named number order ordered per percent percentage please provide ratio
-            refer refers result return same select show smallest sort sorted subtract sum tell ten
-            three top total two unique using value""",
+            """alphabetical alphabetically among amount ascending average calculate called
+            compute contain containing corresponding count descending different display distinct
+            divide equal ever find first get give greater group highest include including
+            information largest last least less letter list lowest many max maximum mean min
+            minimum more most much multiply name named number order ordered per percent
+            percentage please provide ratio refer refers result return same select show smallest
+            sort sorted subtract sum tell ten three top total two unique using value""",
         ),
     )
 )
@@ -48,7 +48,7 @@ class Word(NamedTuple):
 
 class Question:
     def __init__(self, text: str) -> None:
-        self.text = words.unaccented(text)
+        self.text = words.unaccented(text)[: 4 * len(text)]  # one ligature can be 18 letters
         #: Where each quotation begins and ends, within its marks.
         self.quotes = [found.span(found.lastindex or 0) for found in _QUOTED.finditer(self.text)]
         self.words: list[Word] = []

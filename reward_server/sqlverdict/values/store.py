@@ -43,6 +43,7 @@ class ValueStore:
             if path in self._open or path.exists():
                 return Indexed(path.name, is_finished=True)
             draft = path.with_suffix(".draft")
+            draft.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # if it was cleared away
             with open(draft, "ab", opener=_privately) as held:
                 try:
                     fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -137,7 +138,6 @@ class ValueStore:
         except OSError as error:
             if error.errno in CURED_BY_RESTART:
                 raise
-            vars(self).pop("_folder", None)  # it may have been cleared away, and can be made again
             raise ServiceError(
                 f"the index of the values in {version.name} cannot be kept ({describe(error)}); "
                 "set XDG_CACHE_HOME to a writable folder with room, or lower --max-index-mb"

@@ -22,12 +22,12 @@ _STROKED = str.maketrans("øØłŁđĐħĦðÐ\u0131", "oOlLdDhHdDi") | str.make
 STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
-        """a about above after all also am an and any are as at be been before being below between
-        both but by can could did do does each either every for from had has have having he her here
-        him his how i if in into is it its me my neither no nor not of on one only or other our over
-        s shall she should so some such t than that the their them then there these they this those
-        to under us was we were what when where whether which while who whom whose why will with
-        without would you your 的""",
+        """a about above after all also am an and any are as at be been before being below
+        between both but by can could did do does each either every for from had has have having
+        he her here him his how i if in into is it its me my neither no nor not of on one only
+        or other our out over s shall she should so some such t than that the their them then
+        there these they this those to under up us was we well were what when where whether
+        which while who whom whose why will with without would you your 的""",
     )
 )
 
@@ -63,7 +63,7 @@ def stem(word: str) -> str:
     if word.endswith(("lve", "ive", "ife")):
         return word[:-2] + "f"
     if word.endswith(("se", "xe", "che", "she", "oe")):
-        return word[:-1]
+        return stem(word[:-1])
     return word[:-2] + "an" if word.endswith("men") else word
 
 
@@ -79,12 +79,26 @@ def is_telling(word: str) -> bool:
 
 def pair(one: str, other: str) -> str:
     """A term for two neighbours in either order, so that `Ann Lee` finds `Lee, Ann`."""
-    return f"{one}_{other}" if one < other else f"{other}_{one}"
+    is_kept = one < other or (len(one) == 1 and not one.isascii())  # signs spell one word
+    return f"{one}_{other}" if is_kept else f"{other}_{one}"
 
 
 def terms_of(words: list[str]) -> list[str]:
     stems = [stem(word) for word in words if is_telling(word)]
     return stems + [pair(*neighbours) for neighbours in pairwise(stems)]
+
+
+def initials_term(letters: str) -> str:
+    return f"_{letters}"
+
+
+def initials_terms(words: list[str]) -> list[str]:
+    """For a name of two or three words, so that `LA` finds `Los Angeles`."""
+    if not 2 <= len(words) <= 4:
+        return []
+    letters = "".join(word[0] for word in words if word not in STOP_WORDS)
+    is_name = 2 <= len(letters) <= 3 and letters.isascii() and letters.isalpha()
+    return [initials_term(letters)] if is_name else []
 
 
 def is_spelt(word: str) -> bool:
@@ -103,9 +117,7 @@ def is_one_slip(one: str, other: str) -> bool:
     if at is None:
         return abs(len(one) - len(other)) == 1
     one, other = one[at:], other[at:]
-    return (
-        one[1:] in (other, other[1:]) or one == other[1:] or one == other[1::-1] + other[2:]
-    )
+    return one[1:] in (other, other[1:]) or one == other[1:] or one == other[1::-1] + other[2:]
 
 
 def name_stems(name: str) -> frozenset[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Hashable, Sequence
+from itertools import groupby
 from weakref import WeakValueDictionary
 
 from sqlverdict import messages
@@ -26,19 +27,31 @@ class ValueFinder:
     ) -> list[Mentioned | Fault]:
         """For each database and question. An index that is missing is built first."""
         cases = [Case(db_id, (), "", None, text, False) for db_id, text in questions]
-        replies: dict[Case, Mentioned | Fault] = {}
-        left = sorted(dict.fromkeys(cases), key=messages.task_of)
-        for _ in range(_TRIES):
-            found = await self._pool.run(messages.VALUES, messages.Most(most), left, client)
-            for case, reply in zip(left, found, strict=True):
-                if isinstance(reply, Fault) or reply.values is not None:
-                    replies[case] = reply
-            # One database at a time, which leaves the other workers to the rewards.
-            for db_id in dict.fromkeys(case.db_id for case in left if case not in replies):
+        distinct = sorted(dict.fromkeys(cases), key=messages.task_of)
+        replies = await self._search(distinct, most, client)
+        unbuilt = [case for case in distinct if case not in replies]
+        # One database at a time, which leaves the other workers to the rewards.
+        for db_id, group in groupby(unbuilt, key=lambda case: case.db_id):
+            left = list(group)
+            for _ in range(_TRIES):
                 if fault := await self._build(db_id, client):
-                    replies |= {case: fault for case in left if case.db_id == db_id}
-            left = [case for case in left if case not in replies]
-        return [replies.get(case) or _changing(case.db_id) for case in cases]
+                    break
+                replies |= await self._search(left, most, client)
+                if not (left := [case for case in left if case not in replies]):
+                    break
+            replies |= dict.fromkeys(left, fault or _changing(db_id))
+        return [replies[case] for case in cases]
+
+    async def _search(
+        self, cases: list[Case], most: int, client: Hashable
+    ) -> dict[Case, Mentioned | Fault]:
+        """Without those whose index has yet to be built."""
+        found = await self._pool.run(messages.VALUES, messages.ValuesOptions(most), cases, client)
+        return {
+            case: reply
+            for case, reply in zip(cases, found, strict=True)
+            if isinstance(reply, Fault) or reply.values is not None
+        }
 
     async def _build(self, db_id: str, client: Hashable) -> Fault | None:
         versions: set[str] = set()

@@ -35,10 +35,12 @@ from sqlverdict.messages import (
     ExecuteOptions,
     Exported,
     Fault,
+    IndexOptions,
     Listed,
-    Most,
     Rules,
+    SchemaOptions,
     Task,
+    ValuesOptions,
     brief,
 )
 from sqlverdict.sql.extraction.extract import extract_sql
@@ -169,16 +171,18 @@ class Operations:
         rows = _json(answer.rows[:max_rows])
         return Executed("ok", extracted, None, answer.columns, rows, len(answer.rows) > max_rows)
 
-    def _schema(self, versions: Versions, _task: Task, most: Most) -> Described:
-        if most.values == DEFAULT_SAMPLES:
+    def _schema(self, versions: Versions, _task: Task, options: SchemaOptions) -> Described:
+        if options.samples == DEFAULT_SAMPLES:
             return Described(self._engine.schema(versions[0]))
-        return Described(self._engine.sampled_schema(versions[0], most.values))
+        return Described(self._engine.sampled_schema(versions[0], options.samples))
 
-    def _index(self, versions: Versions, _: Task, options: messages.IndexOptions) -> messages.Indexed:
+    def _index(self, versions: Versions, _: Task, options: IndexOptions) -> messages.Indexed:
         return self._values.build(versions[0], options.skip)
 
-    def _mentioned(self, versions: Versions, case: Case, most: Most) -> messages.Mentioned:
-        return self._values.search(versions[0], case.text, most.values)
+    def _mentioned(
+        self, versions: Versions, case: Case, options: ValuesOptions
+    ) -> messages.Mentioned:
+        return self._values.search(versions[0], case.text, options.max_values)
 
 
 def _extracted(_versions: Versions, case: Case, rules: Rules) -> messages.Extracted:

@@ -44,6 +44,7 @@ def read_text(
     # `octet_length` does not load a cell, so one over the limit cannot fail its table.
     cells = ", ".join(
         f"CASE WHEN typeof({name}) <> 'text' THEN NULL "
+        f"WHEN octet_length({name}) <= {chars} THEN {name} "
         f"WHEN octet_length({name}) >= {limits.max_value_mb * MEGABYTE // 2} THEN 1 "
         f"ELSE substr({name}, 1, {chars}) END"
         for name in map(quote_name, source.columns)
