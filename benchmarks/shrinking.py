@@ -12,6 +12,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import apsw
@@ -30,9 +31,11 @@ from sqlverdict.tasks.prompts import (
     shrunk_steps,
 )
 from sqlverdict.tasks.records import Task
+from sqlverdict_train.cli.prompt_limits import estimate_tokens
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SETTINGS = PromptSettings(schema_style="ddl", sample_values=3, question_values=10)
+_LIMITS = (512, 256, 192, 128)
 Count = Callable[[Messages], int]
 
 
@@ -52,11 +55,13 @@ def run(_scratch: Path) -> None:
             spider_folder() / "dev.json",
             spider_folder() / "database",
             count,
-            (512, 256, 192, 128),
+            _LIMITS,
         ),
     ]
     print_survival(rows)
     check(rows[0][4] == rows[0][2], "a task of superhero was lost at the default limit")
+    ratios = [*estimates(spider_folder() / "database", count)]
+    print(f"\nEstimate over tokens, on Spider's schemas: {min(ratios):.2f} to {max(ratios):.2f}")
     print_table(["Tables", "Shrinking, ms", "Tokenizing it whole, ms"], [speed(1000, count)])
 
 
@@ -161,6 +166,17 @@ def shown(prompt: Messages) -> set[tuple[str, str]]:
     return columns | {(table, "") for table, _ in columns}
 
 
+def estimates(databases: Path, count: Count) -> Iterator[float]:
+    """For each schema and style, what a hosted model's prompt is taken for, over its tokens."""
+    with Verifier(databases, workers=1) as verifier:
+        schemas = {db_id: verifier.schema(db_id) for db_id in verifier.databases()}
+    for style, samples in product(("names", "typed", "ddl"), (0, 3)):
+        settings = PromptSettings.model_validate({"schema_style": style, "sample_values": samples})
+        for db_id in schemas:
+            prompt = PromptBuilder(schemas.__getitem__, settings).messages(db_id, "How many?")
+            yield estimate_tokens(prompt) / count(prompt)
+
+
 def speed(tables: int, count: Count) -> list[object]:
     """CPU time for each question, on a random schema with twenty columns a table."""
     draw = random.Random(0)
@@ -190,10 +206,12 @@ def speed(tables: int, count: Count) -> list[object]:
     return [tables, round(1000 * shrinking), round(1000 * (time.process_time() - started))]
 
 
-if __name__ == "__main__":
-    if sys.argv[1:] != ["train"]:
-        sys.exit("usage: python -m benchmarks.shrinking train, or scripts/benchmark shrinking")
+def on_training_set() -> None:
     train, databases = spider_folder() / "train_spider.json", spider_folder() / "database"
-    print_survival(
-        [*survival("Spider train", train, databases, token_counter(), (512, 256, 192, 128), 1000)]
-    )
+    print_survival([*survival("Spider train", train, databases, token_counter(), _LIMITS, 1000)])
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] not in ([], ["train"]):
+        sys.exit("usage: python -m benchmarks.shrinking [train]")
+    on_training_set() if sys.argv[1:] else run(Path())

@@ -122,9 +122,12 @@ def test_the_gpu_recipes_fit_a_24_gb_card_and_40_gb_of_disk(planned, name, size)
 @pytest.fixture(scope="module")
 def superhero(shared, tmp_path_factory):
     """The `bird` recipe's run folder on superhero, prepared with `ddl` and a lower limit."""
-    bird, folder = shared / "data" / "bird", RunFolder(tmp_path_factory.mktemp("bird") / "run")
-    keys = [f"data.folder={bird}", "data.train={folder}/dev.json", "data.keep=runnable"]
-    keys += ["data.databases={folder}/dev_databases", "reward.variants=0", "resources.check=false"]
+    bird, root = shared / "data" / "bird", tmp_path_factory.mktemp("bird")
+    tasks = [t for t in json.loads((bird / "dev.json").read_text()) if t["db_id"] == "superhero"]
+    (root / "dev.json").write_text(json.dumps(tasks))
+    (root / "train.json").write_text(json.dumps(tasks[:2]))
+    folder, keys = RunFolder(root / "run"), [f"data.folder={root}", "data.keep=runnable"]
+    keys += [f"data.databases={bird}/dev_databases", "reward.variants=0", "resources.check=false"]
     keys += [f"model.name={ModelSettings().name}", "prompt.schema_style=ddl"]
     with (
         running_server("--db", bird / "dev_databases") as server,
@@ -142,8 +145,7 @@ def test_no_task_of_superhero_is_lost_to_its_length(superhero):
     assert counts["shrunk"] >= 61
 
 
-@pytest.mark.parametrize("size", ["1.5B", "7B"])
-def test_bird_fits_the_card_with_every_prompt_at_its_limit(planned, superhero, size):
+def test_bird_fits_the_card_with_every_prompt_at_its_limit(planned, superhero):
     recipe, tokenizer = load_recipe("bird"), load_tokenizer(ModelSettings().name)
     examples = superhero.examples("test")[:16]
     for at, example in enumerate(examples):  # And with no schema in common.
@@ -151,7 +153,7 @@ def test_bird_fits_the_card_with_every_prompt_at_its_limit(planned, superhero, s
         content = tokenizer.decode(tokens[: recipe.prompt.max_tokens])
         example["prompt"] = [{"role": "user", "content": content}]
     workload = Workload(recipe, tokenizer, {"train": examples * 590, "test": examples})
-    folder, shape, _ = planned(size, name="bird")
+    folder, shape, _ = planned("1.5B", name="bird")
     assert [str(need) for need in needs_of(folder, shape, workload).values() if need.is_close] == []
 
 

@@ -98,7 +98,7 @@ def test_a_hosted_model_gets_whole_prompts_unless_a_limit_is_given(tasks, sample
     printed = capsys.readouterr()
     counts = [json.loads(line)["tasks"] for line in printed.out.splitlines()]
     assert [one.get("shrunk") for one in counts] == [None, 1, None]
-    assert "3 bytes a token" in printed.err
+    assert "by an estimate" in printed.err
 
 
 def test_prompt_says_when_it_has_no_tokenizer_and_when_nothing_fits(

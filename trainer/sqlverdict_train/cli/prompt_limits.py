@@ -1,7 +1,7 @@
 """The limit on a prompt where no model is loaded: for `prompt`, and for a model on a server."""
 
 import logging
-import math
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,8 +14,8 @@ from sqlverdict_train.run_folder.storage import DamagedFileError, read_json
 
 log = logging.getLogger(__name__)
 
-#: For a schema, and on the safe side.
-BYTES_A_TOKEN = 3
+# About a token each. Tokenizers take digits one at a time, and cut capitals up finely.
+_PIECE = re.compile(rb"[A-Z]?[a-z]{1,5}|[A-Z]{1,2}|[0-9\n]|[\x80-\xff]{1,2}|\s{2,}|\S")
 # What a chat template adds.
 _TEMPLATE_TOKENS = 32
 # Taken for a model whose own is not at hand.
@@ -53,8 +53,8 @@ class LazyLimit:
                 why = f"the tokenizer of {self.model} cannot be loaded"
                 return self._counted(self.model)
         log.info(
-            "Note: %s, so prompts are held to prompt.max_tokens (%d) at %d bytes a token%s",
-            *(why, self.settings.max_tokens, BYTES_A_TOKEN),
+            "Note: %s, so prompts are held to prompt.max_tokens (%d) by an estimate%s",
+            *(why, self.settings.max_tokens),
             ". One that is shrunk may differ from the local model's" if self.model else "",
         )
         return TokenLimit(estimate_tokens, self.settings.max_tokens)
@@ -68,7 +68,7 @@ class LazyLimit:
 
 
 def estimate_tokens(prompt: Messages) -> int:
-    return math.ceil(_bytes(prompt) / BYTES_A_TOKEN) + _TEMPLATE_TOKENS
+    return _TEMPLATE_TOKENS + sum(len(_PIECE.findall(one["content"].encode())) for one in prompt)
 
 
 def _bytes(prompt: Messages) -> int:
