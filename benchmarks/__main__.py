@@ -3,42 +3,29 @@ import os
 import platform
 import sys
 import tempfile
-from collections.abc import Callable
-from importlib.metadata import version
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from pkgutil import resolve_name
 
-from benchmarks import (
-    audit,
-    big_shop,
-    grpo_step,
-    hard_inputs,
-    memory,
-    modes,
-    scaling,
-    shrinking,
-    soak,
-    spider,
-    values,
-    variants,
-    voting,
-)
 from benchmarks.report import CheckFailedError
 
-BENCHMARKS: dict[str, Callable[[Path], None]] = {
-    "spider": spider.run,
-    "big-shop": big_shop.run,
-    "scaling": scaling.run,
-    "soak": soak.run,
-    "hard-inputs": hard_inputs.run,
-    "modes": modes.run,
-    "audit": audit.run,
-    "variant-rates": variants.rates,
-    "variant-cost": variants.cost,
-    "voting": voting.run,
-    "values": values.run,
-    "shrinking": shrinking.run,
-    "grpo-step": grpo_step.run,
-    "memory": memory.run,
+# Imported when they run, since only some need the peers of the `bench` extra.
+BENCHMARKS = {
+    "spider": "spider:run",
+    "big-shop": "big_shop:run",
+    "scaling": "scaling:run",
+    "soak": "soak:run",
+    "hard-inputs": "hard_inputs:run",
+    "modes": "modes:run",
+    "audit": "audit:run",
+    "variant-rates": "variants:rates",
+    "variant-cost": "variants:cost",
+    "voting": "voting:run",
+    "values": "values:run",
+    "shrinking": "shrinking:run",
+    "grpo-step": "grpo_step:run",
+    "memory": "memory:run",
 }
 
 
@@ -48,13 +35,15 @@ def main() -> None:
     names = parser.parse_args().names or list(BENCHMARKS)
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"no benchmark is named {unknown.pop()}")
-    packages = ", ".join(f"{name} {version(name)}" for name in ("apsw", "skyrl-gym"))
+    packages = f"apsw {version('apsw')}"
+    with suppress(PackageNotFoundError):
+        packages += f", skyrl-gym {version('skyrl-gym')}"
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {packages}")
     for name in names:
         print(f"\n## {name}", flush=True)
         with tempfile.TemporaryDirectory(prefix="sqlverdict-benchmark-") as scratch:
             try:
-                BENCHMARKS[name](Path(scratch))
+                resolve_name(f"benchmarks.{BENCHMARKS[name]}")(Path(scratch))
             except CheckFailedError as error:
                 sys.exit(f"error: {error}")
 

@@ -115,7 +115,7 @@ class Draft(_File):
 
     def add(self, cells: Iterable[tuple[int, str]], count: int) -> Counter[int]:
         """Distinct cells, each with its column, after `count` others. Gives what each gained."""
-        found = {}
+        found: dict[Any, tuple[int, str, str | None, list[str]]] = {}
         for column, cell in cells:
             text, shown = _readable(cell)
             parts = words.words_of(text)

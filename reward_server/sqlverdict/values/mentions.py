@@ -91,8 +91,8 @@ class Finder:
     def _whole(self, keys: Iterator[tuple[str, int, int, float]]) -> Iterator[Mention]:
         """Each key comes with its span, and with what it loses for not being as written."""
         spans = defaultdict(list)
-        for key, *span in keys:
-            spans[key].append(span)
+        for key, first, last, loss in keys:
+            spans[key].append((first, last, loss))
         # The longest first, since a short key may be in hundreds of columns.
         for entry in self._index.with_keys(sorted(spans, key=len, reverse=True)):
             parts = words.words_of(entry.text)
@@ -196,7 +196,7 @@ class Finder:
         wanted = sorted([*pairs, *singles], key=lambda lookup: -lookup[0])
         common: dict[int, tuple[list[str], int]] = {}
         found: list[tuple[Entry, bool]] = []
-        done = set()
+        done: set[str] = set()
         for _, terms, first, last in wanted:
             if terms[0] in done or any(a <= first and last <= b and a < b for a, b in taken):
                 continue
