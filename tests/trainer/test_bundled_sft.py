@@ -2,6 +2,8 @@
 
 import pytest
 
+from sqlverdict.samples import sample_tasks
+from sqlverdict.tasks.files import read_tasks
 from sqlverdict_train.config.loading import load_recipe
 
 
@@ -20,3 +22,14 @@ from sqlverdict_train.config.loading import load_recipe
 def test_other_training_tasks_replace_them(tmp_path, sft, overrides, is_kept):
     (path := tmp_path / "r.toml").write_text(f'[data]\ntrain = "samples:train"\nsft = "{sft}"')
     assert bool(load_recipe(str(path), overrides).data.sft) == is_kept
+
+
+def test_the_default_recipe_teaches_no_query_of_a_task_that_grpo_or_the_test_has():
+    recipe = load_recipe("shop")
+    sft, train, test = (
+        {task.golds[0] for task in read_tasks(sample_tasks(source.removeprefix("samples:")))}
+        for source in (recipe.data.sft, recipe.data.train, recipe.data.test)
+    )
+    assert (len(sft), len(train), len(test)) == (32, 615, 240)
+    assert not (sft & train or sft & test or train & test)
+    assert not recipe.hooks.gold_fallback.enabled

@@ -42,8 +42,8 @@ def test_overrides_are_toml_values_or_plain_text():
 
 
 def test_an_override_can_empty_a_table():
-    assert load_recipe("shop").reward.scores
-    assert not load_recipe("shop", ["reward.scores={}"]).reward.scores
+    assert load_recipe("shop-fallback").reward.scores
+    assert not load_recipe("shop-fallback", ["reward.scores={}"]).reward.scores
 
 
 def test_paths_are_relative_to_where_they_were_written(tmp_path, monkeypatch):
@@ -88,7 +88,7 @@ def test_bad_overrides_are_explained(override, message):
 
 
 def test_bad_recipe_files_are_explained(tmp_path):
-    with pytest.raises(InputError, match="one of gsm8k, shop, smoke, spider"):
+    with pytest.raises(InputError, match="one of bird, gsm8k, reasoning, shop, shop-fallback, s"):
         load_recipe("smok")
     (tmp_path / "r.toml").write_text("seed = ")
     with pytest.raises(InputError, match=r"r\.toml as TOML"):

@@ -43,6 +43,20 @@ def test_a_run_from_before_runs_kept_their_bundled_recipe(name, tmp_path):
         resumed(folder, "shop", *SETS)
 
 
+@pytest.mark.parametrize("sets", [[], SETS, ["data.train=mine.jsonl", "grpo.num_generations=4"]])
+def test_a_default_run_of_the_first_release_goes_on_with_its_gold_fallback(sets, tmp_path):
+    today = load_recipe("shop", sets)
+    origin = origin_of(today)
+    released = origin.recipe_from(origin.earlier_tables()[0])
+    assert released == load_recipe("shop-fallback", sets)
+    folder = begun(tmp_path, released)
+    kept = resumed(folder, "shop", *sets)
+    assert kept == released
+    assert (kept.hooks.gold_fallback.enabled, today.hooks.gold_fallback.enabled) == (True, False)
+    assert "shop has changed" in describe_update(kept, today)
+    assert resumed(folder, "shop", *sets, fresh=True) == today
+
+
 def test_any_later_change_of_a_bundled_recipe(tmp_path, monkeypatch):
     bundled = shutil.copytree(loading._BUNDLED, tmp_path / "recipes")
     monkeypatch.setattr(loading, "_BUNDLED", bundled)
