@@ -256,14 +256,16 @@ def run(folder: RunFolder, client: Client | None) -> None:
 
 def build_trainer(folder: RunFolder, client: Client | None) -> HookedGRPOTrainer:
     config = grpo_config(folder)
-    rewards, weights = zip(*weighted_rewards(folder.recipe, client), strict=True)
+    tokenizer, examples = load_tokenizer(folder.model_before("grpo")), folder.examples("train")
+    weighted = weighted_rewards(folder.recipe, client, tokenizer, examples)
+    rewards, weights = zip(*weighted, strict=True)
     config.reward_weights = list(weights)
     return HookedGRPOTrainer(
         model=starting_model(folder, "grpo", config),
         reward_funcs=list(rewards),
         args=config,
-        train_dataset=Dataset.from_list(folder.examples("train")),
-        processing_class=load_tokenizer(folder.model_before("grpo")),
+        train_dataset=Dataset.from_list(examples),
+        processing_class=tokenizer,
         peft_config=lora_config(folder.recipe.lora),
         share_prompts=folder.recipe.share_prompts,
         dynamic_sampling=folder.recipe.hooks.dynamic_sampling,
