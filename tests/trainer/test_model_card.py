@@ -52,6 +52,15 @@ def test_it_says_when_its_figures_were_checked_on_variants(tmp_path):
     assert "up to 4 generated variants" in model_card(finished(tmp_path, eval={"variants": 4}))
 
 
+@pytest.mark.parametrize(
+    ("thinking", "shown"), [("", ""), ("<plan>\nMine.\n</plan>", "<plan>\nREASONING\n</plan>\n")]
+)
+def test_the_taught_form_has_reasoning_only_if_a_task_had_some(tmp_path, thinking, shown):
+    folder = finished(tmp_path, reward={"think_in": "<plan>", "answer_in": "<sql>"})
+    write_lines(folder.tasks("train"), [{"thinking": ""}, {"thinking": thinking}])
+    assert f"in this form:\n\n```\n{shown}<sql>\nSELECT " in model_card(folder)
+
+
 def test_a_model_for_word_problems_has_their_prompt(tmp_path):
     problems = {"train": "a.jsonl", "test": "b.jsonl"}
     folder = finished(tmp_path, data={"train": "", "test": ""}, gsm8k=problems)
@@ -77,6 +86,7 @@ def test_it_holds_nothing_private(tmp_path):
         model={"name": "/private/base"},
         data={"train": "/private/a.csv", "databases": ["/private/b.db"], "folder": "/home/private"},
         hooks={"custom": [{"path": "/private/h.py:Hook", "options": {"word": "private"}}]},
+        reward={"custom": [{"path": "/private/r.py:judge", "options": {"api_key": "private"}}]},
         launch={"env": {"KEY": "private"}, "main_address": "private"},
         grpo=options,
     )
@@ -89,6 +99,7 @@ def test_it_holds_nothing_private(tmp_path):
     assert tomllib.loads(blocks(text, "toml")[-1]) == {
         "model": {"name": "base"},
         "data": {"train": "a.csv", "databases": ["b.db"]},
+        "reward": {"custom": [{"path": "r.py:judge", "weight": 1.0, "name": ""}]},
         "hooks": {"custom": [{"path": "h.py:Hook", "stages": ["sft", "grpo"]}]},
         "grpo": {"model_init_kwargs": {"dtype": "bfloat16"}, "beta": 0.1},
     }

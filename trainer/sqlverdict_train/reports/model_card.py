@@ -21,8 +21,9 @@ from sqlverdict_train.config import Recipe
 from sqlverdict_train.config.loading import saved_tables
 from sqlverdict_train.kinds import SQL, kind_of
 from sqlverdict_train.kinds.base import SFT_SET
-from sqlverdict_train.kinds.sets import kinds_in, set_names
+from sqlverdict_train.kinds.sets import kinds_in, set_names, sft_set
 from sqlverdict_train.reports.run_report import RunReport
+from sqlverdict_train.rewards.sql_format import closing_tag
 from sqlverdict_train.run_folder.checkpoints import replace_model_card
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.saved_models import is_adapter, saved_settings
@@ -103,7 +104,15 @@ def _sql_prompt(folder: RunFolder) -> Iterator[str]:
     yield _json(builder.messages("library", f"How many books came out after {after}?"))
     if "sft" in folder.recipe.stages:
         yield "SFT taught it to reply in this form:"
-        yield _block(answer_messages(_EXAMPLE_SQL, folder.recipe.reward.answer_in)[0]["content"])
+        yield _block(_taught_form(folder))
+
+
+def _taught_form(folder: RunFolder) -> str:
+    reward, tasks = folder.recipe.reward, sft_set(folder.recipe)
+    answer = answer_messages(_EXAMPLE_SQL, reward.answer_in)[0]["content"]
+    if folder.tasks(tasks).exists() and any(one.get("thinking") for one in folder.examples(tasks)):
+        return f"{reward.think_in}\nREASONING\n{closing_tag(reward.think_in)}\n{answer}"
+    return answer
 
 
 def _made_up_schema(db_id: str) -> DatabaseSchema:
@@ -174,8 +183,9 @@ def _public_recipe(recipe: Recipe) -> dict[str, Any]:
         if key not in _NOT_SHOWN
     }
     shown.get("data", {}).pop("folder", None)  # Its name is often a user's.
-    for hook in shown.get("hooks", {}).get("custom", []):
-        hook.pop("options", None)
+    for table in ("hooks", "reward"):
+        for entry in shown.get(table, {}).get("custom", []):
+            entry.pop("options", None)  # Such as the key of a judge's API.
     if (processes := recipe.launch.world_size) > 1:  # The batch depends on it.
         shown["launch"] = {"processes": processes}
     return {key: value for key, value in shown.items() if value not in ({}, None)}
