@@ -42,24 +42,16 @@ Count = Callable[[Messages], int]
 def run(_scratch: Path) -> None:
     count, bird = token_counter(), test_data() / "data" / "bird"
     print(f"ddl, 3 sample values and 10 of the question's, in tokens of {TOKENIZER}")
+    heroes = bird / "dev.json", bird / "dev_databases", count
+    spider = spider_folder() / "dev.json", spider_folder() / "database", count
+    no_values = SETTINGS.model_copy(update={"question_values": 0})
     rows = [
-        *survival(
-            "superhero",
-            bird / "dev.json",
-            bird / "dev_databases",
-            count,
-            (2048, 512, 384, 256, 192),
-        ),
-        *survival(
-            "Spider dev",
-            spider_folder() / "dev.json",
-            spider_folder() / "database",
-            count,
-            _LIMITS,
-        ),
+        *survival("superhero, samples only", *heroes, (2048,), settings=no_values),
+        *survival("superhero", *heroes, (2048, 512, 384, 256, 192)),
+        *survival("Spider dev", *spider, _LIMITS),
     ]
     print_survival(rows)
-    check(rows[0][4] == rows[0][2], "a task of superhero was lost at the default limit")
+    check(all(row[4] == row[2] for row in rows[:2]), "a task was lost at the default limit")
     ratios = [*estimates(spider_folder() / "database", count)]
     print(f"\nEstimate over tokens, on Spider's schemas: {min(ratios):.2f} to {max(ratios):.2f}")
     print_table(["Tables", "Shrinking, ms", "Tokenizing it whole, ms"], [speed(1000, count)])
@@ -78,7 +70,13 @@ def token_counter() -> Count:
 
 
 def survival(
-    name: str, file: Path, databases: Path, count: Count, limits: Sequence[int], sample: int = 0
+    name: str,
+    file: Path,
+    databases: Path,
+    count: Count,
+    limits: Sequence[int],
+    sample: int = 0,
+    settings: PromptSettings = SETTINGS,
 ) -> Iterator[list[object]]:
     with Verifier(databases, workers=1) as verifier:
         served = set(verifier.databases())
@@ -87,13 +85,13 @@ def survival(
         schemas = {db_id: verifier.schema(db_id) for db_id in {task.db_id for task in tasks}}
         needs = [(task, used(task.golds[0], statements(schemas[task.db_id]))) for task in tasks]
         needs = [(task, needed) for task, needed in needs if needed]
-        whole = PromptBuilder(verifier.schema, SETTINGS, [databases])
+        whole = PromptBuilder(verifier.schema, settings, [databases])
         whole.fetch_values(tasks)
         wholes = [whole.for_task(task) for task, _ in needs]
         sizes = list(map(count, wholes))
         for most in limits:
             limit = TokenLimit(count, most)
-            builder = PromptBuilder(verifier.schema, SETTINGS, [databases], limit=limit)
+            builder = PromptBuilder(verifier.schema, settings, [databases], limit=limit)
             builder.fetch_values(tasks)
             fit = cut = columns = everything = plain = 0
             for (task, needed), before in zip(needs, wholes, strict=True):

@@ -9,6 +9,7 @@ from sqlverdict import Verifier
 from sqlverdict.errors import InputError
 from sqlverdict.protocol import MOST_SAMPLES
 from sqlverdict.protocol.values import Value
+from sqlverdict.tasks import prompts
 from sqlverdict.tasks.prompts import PromptBuilder, PromptSettings, describe_schema
 from sqlverdict.tasks.prompts.schema_text import describe_values
 from sqlverdict.tasks.records import Task
@@ -17,6 +18,10 @@ from tests.databases import build
 LANDS = ["Brazil", "Germany", "Canada", "Chile", "Kenya", "Japan", "Norway", "Peru", "Ghana"]
 LANDS += ["Nepal", "Italy", "Portugal"]
 PORTUGAL = "Values: person.land = 'Portugal'\n"
+ODD = """CREATE TABLE t (v); INSERT INTO t VALUES
+    ('Rua Augusta' || char(10) || 'Lisbon'), ('Porto' || char(13, 10)),
+    ('Braga' || char(8232) || 'PT'), ('Faro' || char(0) || 'PT'),
+    (CAST(x'c9' AS TEXT) || 'vora'), ('Sintra? 100%')"""
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +29,8 @@ def verifier(tmp_path_factory):
     rows = ", ".join(f"('{land}')" for land in [*LANDS, "Côte d''Ivoire"])
     path = tmp_path_factory.mktemp("people") / "people.sqlite"
     build(path, f"CREATE TABLE person (land TEXT); INSERT INTO person VALUES {rows};")
-    with Verifier(path, workers=1) as verifier:
+    build(path.with_name("odd.sqlite"), ODD)
+    with Verifier(path.parent, workers=1) as verifier:
         yield verifier
 
 
@@ -50,6 +56,30 @@ def test_evidence_is_searched_and_a_value_is_a_literal(verifier):
 def test_a_part_of_a_long_value_is_shown_as_a_pattern():
     cut = Value(table="order", column="note", value="…left at Mo's")
     assert describe_values([cut]) == """Values: "order".note LIKE '%left at Mo''s'\n"""
+
+
+@pytest.mark.parametrize(
+    ("town", "condition"),
+    [
+        ("Lisbon", "LIKE 'Rua Augusta%Lisbon'"),
+        ("Porto", "LIKE 'Porto%'"),
+        ("Braga", "LIKE 'Braga%PT'"),
+        ("Faro", "LIKE 'Faro%'"),
+        ("Évora", "LIKE '%vora'"),
+        ("Sintra", "= 'Sintra? 100%'"),
+    ],
+)
+def test_a_shown_condition_selects_the_row_that_it_came_from(verifier, town, condition):
+    builder = PromptBuilder(verifier.schema, PromptSettings(question_values=5))
+    shown = builder.messages("odd", f"Who is in {town}?")[-1]["content"]
+    assert f"\nValues: t.v {condition}\n" in shown
+    assert verifier.execute("odd", f"SELECT count(*) FROM t WHERE t.v {condition}").rows == [[1]]
+
+
+def test_every_name_of_the_released_module_is_still_there():
+    released = "Messages PromptBuilder PromptSettings answer_messages describe_schema encodable"
+    assert {*released.split(), "spell_name", "spell_value"} <= set(vars(prompts))
+    assert prompts.encodable("a\ud83d") == "a?"
 
 
 def test_no_more_are_shown_than_asked_for(verifier):

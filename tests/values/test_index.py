@@ -75,7 +75,7 @@ def served(folder):
         ("koala or 1234", []),
         ("dingo", [("keyed", "v", "Dingo")]),
         ("echidna", [("far", "v", "Echidna")]),
-        ("münchen", [("latin", "v", "M?nchen")]),
+        ("münchen", [("latin", "v", "M\ufffdnchen")]),
         ("bilby", [("latin", "v", "Bilby")]),
         ("platypus", [("notes", "body", "Platypus")]),
         ("kookaburra", [("labels", "label", "Kookaburra")]),

@@ -11,6 +11,7 @@ from sqlverdict.values import words
 from tests.databases import build
 
 REVIEW = "Fine. " * 60 + "The zeppelin landed on time. " + "Dull. " * 60
+ORCHESTRA = "Berliner Philharmoniker & Herbert Von Karajan"
 VALUES = {
     "country": ["Brazil", "Germany", "Canada", "Portugal", "France", "United States"],
     "city": [
@@ -28,6 +29,7 @@ VALUES = {
     "product": ["battery", "Boxes", "knife", "A+", "A-", "+", "C++", "cancelled", "Comp. Sci."],
     "code": ["IN", "OR", "A", "TX", "CS101", "2005-08-23", "1999", "3", "서울", "The", "Name"],
     "title": ["The Lord of the Rings: The Two Towers", "To Be or Not to Be", REVIEW],
+    "artist": [ORCHESTRA],
     "sex": ["F", "M"],
     "is_retired": ["Y", "N"],
 }
@@ -66,6 +68,8 @@ def shown(tmp_path_factory):
         ("How old are Ann Kim and John Kennedy?", ["Kim, Ann", "John F. Kennedy"]),
         ("Who is called 'Alex'?", ["Alexander"]),
         ("Who wrote Two Towers?", ["The Lord of the Rings: The Two Towers"]),
+        ("Which recordings feature Karajan?", [ORCHESTRA]),
+        ("Which flights landed?", []),
         ('Who wrote "To be or not to be"?', ["To Be or Not to Be"]),
         ("Which are in IN or in TX?", ["IN", "TX"]),
         ("Who takes cs 101?", ["CS101"]),

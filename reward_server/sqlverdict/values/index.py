@@ -5,6 +5,7 @@ It is a SQLite file whatever engine it describes. Only our own SQL runs on it.
 
 import errno
 import json
+import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,12 +15,11 @@ from typing import Any, NamedTuple
 
 import apsw
 
-from sqlverdict.answer import printable
 from sqlverdict.engines.shortages import shortage_of
 from sqlverdict.values import words
 
 #: Raise it with any change to the tables or to `words`, so that kept files are built again.
-FORMAT = 2
+FORMAT = 3
 
 # Postings without positions: a pair of neighbours is a term of its own, which makes a phrase of two
 # common words one short look-up.
@@ -43,6 +43,7 @@ _MOST_SPELLINGS = 40
 _PAGES_A_MERGE = 1000
 _WRITING_CACHE_KB, _READING_CACHE_KB = 32_000, 1000
 _ENTRY = "entry.id, column_number, text, shown"
+_STRAY = re.compile(r"[\ud800-\udfff]")
 
 
 class Entry(NamedTuple):
@@ -219,7 +220,7 @@ def _joined(terms: Sequence[str], operator: str) -> str:
 
 def _readable(cell: str) -> tuple[str, str | None]:
     """Stray bytes are most often Western Windows text. That guess is searched but never shown."""
-    if cell.isascii() or (shown := printable(cell)) == cell:
+    if cell.isascii() or (shown := _STRAY.sub("\ufffd", cell)) == cell:
         return cell, None
     try:
         return cell.encode(errors="surrogateescape").decode("cp1252", "replace"), shown

@@ -14,6 +14,9 @@ from sqlverdict.values.index import Entry, Index
 from sqlverdict.values.question import ASKING_WORDS, Question, Word
 from sqlverdict.values.respellings import clippings, dates, initials, relatives
 
+#: A mention that scores less is not shown.
+LEAST_SCORE = 1.9
+
 # These bound the work for one question, however long it is and however common its words.
 _MOST_RESPELT, _MOST_LOOKUPS, _FOUND_A_LOOKUP = 12, 24, 8
 _RESPELT_SPAN = 3
@@ -229,7 +232,13 @@ class Finder:
             score -= 0.5
         elif any(word.stem in _SEARCHING_WORDS for word in self._words[max(first - 3, 0) : first]):
             score += 1.5
+        if not (is_common or is_respelt) and any(map(self._is_proper_name, run)):
+            # However long the value: a surname in a list of authors, or a town in an address.
+            score = max(score, LEAST_SCORE + 0.1 * share)
         return Mention(entry, first, last, score, is_whole=False)
+
+    def _is_proper_name(self, at: int) -> bool:
+        return self._words[at].is_capital and self._weights[at] == 1
 
     def _runs(self, positions: Sequence[int]) -> Iterator[list[int]]:
         """Those that have at most one other word between them."""

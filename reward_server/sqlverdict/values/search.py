@@ -8,13 +8,12 @@ from sqlverdict.messages import Mentioned
 from sqlverdict.values import words
 from sqlverdict.values.building import LONGEST_CELL, Progress
 from sqlverdict.values.index import Entry, Index
-from sqlverdict.values.mentions import Finder, Mention
+from sqlverdict.values.mentions import LEAST_SCORE, Finder, Mention
 from sqlverdict.values.question import Question
 
 #: Characters of a question that are searched, and of a value that are shown.
 LONGEST_QUESTION, LONGEST_SHOWN = 4000, 100
 
-_LEAST_SCORE = 1.9
 # A value is dropped if another explains the same words this much better.
 _MARGIN = 0.9
 _MOST_WHOLE, _MOST_PARTS = 4, 3
@@ -95,7 +94,7 @@ def _chosen(mentions: list[Mention]) -> list[Mention]:
     best: dict[int, float] = {}
     counts: Counter[tuple[int, int, bool]] = Counter()
     for mention in sorted(mentions, key=lambda one: (-one.score, one.entry[1:3], one.first)):
-        if mention.score < _LEAST_SCORE:
+        if mention.score < LEAST_SCORE:
             break
         value, span = mention.entry[1:3], range(mention.first, mention.last + 1)
         place = mention.first, mention.last, mention.is_whole

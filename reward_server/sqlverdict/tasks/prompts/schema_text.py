@@ -13,7 +13,9 @@ from sqlverdict.tasks.prompts.settings import PromptSettings
 Place = tuple[int, int]
 
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*")
-_CUT = re.compile(r"\A…|…\Z")
+# What a literal on one line cannot say: the server's marks for a cut and for a stray byte, line
+# breaks, and all from a NUL on, where LIKE stops reading.
+_GAP = re.compile(r"(?:\A…|…\Z|[\ufffd\n-\r\x1c-\x1e\x85\u2028\u2029]|\x00.*)+", re.DOTALL)
 _TYPE = re.compile(r"([^()]*?)\s*(?:\(\s*[+-]?\d+\s*(?:,\s*[+-]?\d+\s*)?\))?")
 
 
@@ -77,10 +79,10 @@ def describe_values(values: Iterable[Value]) -> str:
 
 
 def _condition(found: Value) -> str:
-    """The server marks where it cut a long value, and a query for the part would match nothing."""
-    pattern, cuts = _CUT.subn("%", found.value)
+    """A pattern where the value cannot be shown exactly, since `=` would then match nothing."""
+    pattern, gaps = _GAP.subn("%", found.value)
     column = f"{spell_name(found.table)}.{spell_name(found.column)}"
-    return f"{column} {'LIKE' if cuts else '='} {spell_value(pattern)}"
+    return f"{column} {'LIKE' if gaps else '='} {spell_value(pattern)}"
 
 
 def _is_shown(key: ForeignKey, table: Table, shown: Mapping[str, set[str]]) -> bool:
