@@ -45,6 +45,7 @@ def contrary(completions, **kwargs):
 
 three = 3
 """
+IN_ECHO = f"mine.py, line {CODE.splitlines().index('    return eval(value)') + 1}"
 BATCH = {
     "completions": ["SELECT 1"] * 2,
     "db_id": ["shop"] * 2,
@@ -115,7 +116,10 @@ def test_each_reward_has_a_name_of_its_own(custom, client):
         ("numpy.ones((2, 1))", r"\[1.0\] for completion 0"),
         ("[1, 1e999]", "inf for completion 1"),
         ("later(0, 0, 0, 0)", "a coroutine"),
-        ("1 / 0", "raised ZeroDivisionError.*line 1"),
+        ("later", "a function: if it makes the reward"),
+        ("1 / 0", f"raised ZeroDivisionError.*{IN_ECHO}"),
+        ("numpy.linalg.inv([[0]])", f"raised LinAlgError.*{IN_ECHO}"),
+        ("__import__('sys').exit(3)", "raised SystemExit: 3"),
     ],
 )
 def test_a_wrong_return_is_explained(custom, client, value, message):

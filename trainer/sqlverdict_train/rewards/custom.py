@@ -4,6 +4,7 @@ import copy
 import inspect
 import json
 import math
+import sys
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from difflib import get_close_matches
@@ -76,14 +77,14 @@ class UserReward:
         def call(**batch: Any) -> Rewards:
             try:
                 given = self._function(**self._arguments(batch))
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise self._failure(error) from error
             return finish(self._checked(given, len(batch["completions"])))
 
         async def call_async(**batch: Any) -> Rewards:
             try:
                 given = await self._function(**self._arguments(batch))
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 raise self._failure(error) from error
             return finish(self._checked(given, len(batch["completions"])))
 
@@ -135,8 +136,14 @@ class UserReward:
             return arguments
         return {name: value for name, value in arguments.items() if name in self._parameters}
 
-    def _failure(self, error: Exception) -> RewardFunctionError:
-        place = traceback.extract_tb(error.__traceback__)[-1]
+    def _failure(self, error: BaseException) -> RewardFunctionError:
+        """Names the last line of the user's file, and not one in a library that it called."""
+        source, frames = (
+            self.entry.path.rpartition(":")[0],
+            traceback.extract_tb(error.__traceback__),
+        )
+        file = getattr(sys.modules.get(source), "__file__", source)
+        place = ([one for one in frames if one.filename == file] or frames)[-1]
         return RewardFunctionError(
             f"the reward {self.entry.path} raised {type(error).__name__}: {error} "
             f"({place.filename}, line {place.lineno})"
@@ -149,6 +156,8 @@ class UserReward:
         if inspect.iscoroutine(given):
             given.close()
             raise refusal("a coroutine", "await it in an `async def`")
+        if callable(given):
+            raise refusal("a function", "if it makes the reward, take `**kwargs` out of it")
         values = given.tolist() if hasattr(given, "tolist") else given
         if not isinstance(values, Sequence) or isinstance(values, str | bytes):
             raise refusal(f"{values!r:.60}")
