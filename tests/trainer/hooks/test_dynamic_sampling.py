@@ -1,16 +1,14 @@
 """Refilled batches are TRL's own in every other way, and survive a crash and a second process."""
 
-import json
-import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from sqlverdict.errors import InputError
 from sqlverdict_train.config.loading import load_recipe
-from sqlverdict_train.run_folder.storage import read_jsonl, write_jsonl
+from sqlverdict_train.reports.charts import is_reported, stage_charts
+from sqlverdict_train.reports.run_report import RunReport
+from sqlverdict_train.run_folder.storage import read_json, read_jsonl, write_jsonl
 from sqlverdict_train.stages.dynamic_sampling import TaskQueue
 from tests.trainer.hooks import two_processes
 from tests.trainer.hooks.training import custom, probe, same
@@ -108,6 +106,9 @@ def test_a_batch_that_cannot_be_filled_stops_at_the_bound_and_keeps_its_size(spa
     assert run.column("sampling/rounds") == {1: 2, 2: 2}
     assert run.column("sampling/with_spread") == {1: 0, 2: 0}
     assert [len(one.groups) for one in run.hook("Watch").rollouts] == [2, 2]
+    report = RunReport(run.folder, wanted=is_reported)
+    charts = {one.title: one for one in stage_charts("grpo", report.histories["grpo"], {})}
+    assert charts["Sampled groups with a spread"].note == "Last: 0.0% at step 2."
 
 
 @pytest.mark.slow
@@ -125,29 +126,18 @@ def test_a_resumed_run_ends_like_an_unbroken_one(sparse):
 
 @pytest.mark.slow
 @pytest.mark.cpu_only("two processes would need two GPUs")
-def test_two_processes_refill_alike_and_resume(sparse, sample_server, command, tmp_path):
+def test_two_processes_refill_alike_and_resume(sparse, sample_server, run_module, tmp_path):
     # Three groups of four on two processes: the middle one lies across them.
     shape = ("launch.processes=2", "grpo.per_device_train_batch_size=6", "grpo.save_steps=2")
     run = sparse(ON, *shape, "grpo.max_steps=4", custom(probe("Watch")))
 
-    def train(name):
-        (output := tmp_path / name).mkdir()
-        done = subprocess.run(
-            [sys.executable, "-m", two_processes.__name__, run.folder.path, sample_server, output],
-            cwd=Path(__file__).parents[3],
-            env=command.environment(),
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        assert done.returncode == 0, done.stderr
-        first, second = (json.loads((output / f"{rank}.json").read_text()) for rank in (0, 1))
-        assert first == second
-        return first
-
-    whole = train("whole")
+    outputs = [tmp_path / "whole", tmp_path / "from-step-2"]
+    for output in outputs:
+        output.mkdir()
+    run_module(two_processes.__name__, run.folder.path, sample_server, *outputs)
+    whole, resumed = (read_json(output / "0.json") for output in outputs)
+    assert [read_json(output / "1.json") for output in outputs] == [whole, resumed]
     assert whole["group_sizes"] == [[4, 4, 4]] * 4
     assert max(run.column("sampling/rounds").values()) > 1
-    resumed = train("from-step-2")
     assert resumed["completions"] == whole["completions"][2:]
     assert resumed["weights"] == whole["weights"]

@@ -1,4 +1,7 @@
-"""Trains a prepared GRPO stage in two CPU processes: RUN_FOLDER SERVER_URL OUTPUT_FOLDER."""
+"""Trains a prepared GRPO stage in two CPU processes: RUN_FOLDER SERVER_URL OUTPUT_FOLDER...
+
+Each further output folder gets a resume from the last checkpoint.
+"""
 
 import json
 import multiprocessing
@@ -57,13 +60,17 @@ def train(rank, path, server, output):
     torch.distributed.destroy_process_group()
 
 
-if __name__ == "__main__":
-    # Forked, so that the slow imports are paid for once.
+def train_both(*arguments):
+    """Forked, so that the slow imports are paid for once."""
     fork = multiprocessing.get_context("fork")
-    ranks = [fork.Process(target=train, args=(rank, *sys.argv[1:]), daemon=True) for rank in (0, 1)]
+    ranks = [fork.Process(target=train, args=(rank, *arguments), daemon=True) for rank in (0, 1)]
     for process in ranks:
         process.start()
     wait([process.sentinel for process in ranks], timeout=600)
     for process in ranks:
         process.join(60)
-    sys.exit(any(process.exitcode != 0 for process in ranks))
+    return all(process.exitcode == 0 for process in ranks)
+
+
+if __name__ == "__main__":
+    sys.exit(not all(train_both(*sys.argv[1:3], output) for output in sys.argv[3:]))

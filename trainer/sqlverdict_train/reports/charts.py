@@ -38,7 +38,7 @@ STATUS_COLOURS = {
 _PART = re.compile(r"rewards/(.+)/mean", re.DOTALL)
 _VALIDATION = VALIDATION_ACCURACY
 _RETRIEVAL, _CHANCE = "mi/retrieval_accuracy", "mi/chance"
-_KEPT = "filter/kept"
+_KEPT, _WITH_SPREAD = "filter/kept", "sampling/with_spread"
 _TITLES = {
     "reward": "Mean reward",
     "loss": "Loss",
@@ -48,13 +48,14 @@ _TITLES = {
     "grad_norm": "Gradient norm",
     "learning_rate": "Learning rate",
     "frac_reward_zero_std": "Groups with equal rewards",
+    _WITH_SPREAD: "Sampled groups with a spread",
     "completions/mean_length": "Completion length, in tokens",
     "mi/estimate": "Mutual information",
     _RETRIEVAL: "Prompt retrieval accuracy",
     _KEPT: "Groups kept by the filter",
 }
 _NAMES = {*_TITLES, _CHANCE, VALIDATION_ALL, *VALIDATION_INTERVAL}
-_SHARES = {_VALIDATION, "frac_reward_zero_std", _RETRIEVAL, _KEPT}
+_SHARES = {_VALIDATION, "frac_reward_zero_std", _RETRIEVAL, _KEPT, _WITH_SPREAD}
 #: The charts whose absence is explained. The others appear when they have numbers.
 _EXPECTED = {
     "sft": {"loss", _VALIDATION},
