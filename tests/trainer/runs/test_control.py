@@ -9,6 +9,7 @@ import pytest
 from sqlverdict.errors import InputError
 from sqlverdict_train.config.control import control_recipe
 from sqlverdict_train.config.loading import load_recipe
+from sqlverdict_train.hooks.base import Hook
 from sqlverdict_train.hooks.runtime.equal_time import EqualTime
 from sqlverdict_train.reports.run_report import RunReport
 from sqlverdict_train.run_folder import claim
@@ -18,8 +19,9 @@ from sqlverdict_train.run_folder.times import read_spans
 from sqlverdict_train.supervisor.commands import describe_run, free_port, stage_command
 from sqlverdict_train.supervisor.control import set_time
 from sqlverdict_train.supervisor.processes import run_child
+from tests.trainer.hooks.training import custom
 from tests.trainer.runs.released.write import HERE, PLACE
-from tests.trainer.runs.running import planted, weights
+from tests.trainer.runs.running import weights
 from tests.trainer.runs.test_released_run import SETTINGS, cli, edit
 
 SHORT = ["sft.max_steps=2", "grpo.max_steps=2", "eval.max_new_tokens=4"]
@@ -57,6 +59,18 @@ def assert_equal_time(folder):
     # It reads its clock a moment before a step's line is written, so the line may be past it.
     assert sum(own[:-2]) < control["grpo_seconds"]
     assert [row["step"] for row in rows_of(folder, "control")] == [*range(1, control["steps"] + 1)]
+
+
+class Marks(Hook):
+    def __init__(self, name):
+        self._name = name
+
+    def on_step_end(self, *arguments, **kwargs):
+        self.run.record(self._name, 1)
+
+
+def marks(name, more=""):
+    return f'{{path="{__name__}:Marks", options={{name="{name}"}}{more}}}'
 
 
 def files(folder):
@@ -150,7 +164,8 @@ def test_an_interrupted_control_resumes_to_the_same_weights(
 def test_one_command_with_adapters_validation_and_hooks(train_here, tiny, tmp_path, caplog):
     folder = RunFolder(tmp_path / "run")
     (few := tmp_path / "few.jsonl").write_text(json.dumps(read_jsonl(tiny / "tasks.jsonl")[0]))
-    options = [*SHORT, "lora={enabled=true, merge=false}", f"data.sft={few}", planted()]
+    options = [*SHORT, "lora={enabled=true, merge=false}", f"data.sft={few}"]
+    options += [custom(marks("usual"), marks("own", ', stages="control"'))]
     options += [f"data.validation={few}", f"data.extra_tests.few={few}"]
     options += ["hooks.validation={enabled=true, every_steps=1, load_best=true}"]
     summary = train_here(folder, *options, control=True)
@@ -162,6 +177,8 @@ def test_one_command_with_adapters_validation_and_hooks(train_here, tiny, tmp_pa
     assert rows[0]["num_tokens"] == rows_of(folder, "sft")[0]["num_tokens"]  # The one query.
     assert sum("validation/accuracy" in row for row in rows) == min(2, len(rows))
     assert "control: best validation accuracy" in caplog.text
+    for stage, mark in (("sft", "usual"), ("grpo", "usual"), ("control", "own")):
+        assert rows_of(folder, stage)[0].keys() & {"usual", "own"} == {mark}
     assert "control needs" in caplog.text
     time = RunReport(folder).time_use()
     assert time.total == pytest.approx(sum(span.seconds for span in read_spans(folder)), abs=0.01)
@@ -220,6 +237,7 @@ def test_refusals_come_before_any_training(train_here, tmp_path, dry):
         (["stages=sft"], "this recipe has no GRPO"),
         (["stages=grpo", f"data.train={tasks}"], "--control has nothing to teach"),
         (["control.optim=odd"], r"\[control\]"),
+        ([custom('{path="json:Absent", stages="control"}')], "it defines no Absent"),
     ):
         with pytest.raises(InputError, match=problem):
             train_here(RunFolder(folder.path), *options, dry=dry, control=True)

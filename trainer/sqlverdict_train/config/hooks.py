@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from sqlverdict_train.config.sections import ONE_OR_MANY, Section, Stage
+from sqlverdict_train.config.sections import ONE_OR_MANY, Section, Stage, Training
+from sqlverdict_train.config.user_code import check_path
 
 _Stages = Annotated[list[Stage], ONE_OR_MANY]
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
@@ -135,16 +136,13 @@ class CustomHook(Section):
     """An installed `module:Class`, or `path/to/file.py:Class`."""
     options: dict[str, Any] = Field(default_factory=dict)
     """Arguments of its constructor."""
-    stages: _Stages = Field(default=["sft", "grpo"])
+    stages: Annotated[list[Training], ONE_OR_MANY] = Field(default=["sft", "grpo"])
     """The stages that it runs in."""
 
     @field_validator("path")
     @classmethod
     def _names_a_class(cls, path: str) -> str:
-        source, _, name = path.rpartition(":")
-        if not source or not name.isidentifier():
-            raise ValueError(f"expected module:Class or path/to/file.py:Class, not {path!r}")
-        return path
+        return check_path(path, "Class")
 
 
 def hook_tables(value: object) -> list[object]:

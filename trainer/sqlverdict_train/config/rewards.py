@@ -14,6 +14,7 @@ from sqlverdict.tasks.prompts import PromptSettings, names_mark
 from sqlverdict.verdict import TASK_FAULTS, Status
 from sqlverdict_train.config.hooks import hook_tables
 from sqlverdict_train.config.sections import LengthSettings, Section
+from sqlverdict_train.config.user_code import check_path
 
 THINK = "<think>"
 #: Where the server looks for a query first, when `answer_in` names no place.
@@ -43,10 +44,7 @@ class CustomReward(Section):
     @field_validator("path")
     @classmethod
     def _names_a_function(cls, path: str) -> str:
-        source, _, name = path.rpartition(":")
-        if not source or not name.isidentifier():
-            raise ValueError(f"expected module:name or path/to/file.py:name, not {path!r}")
-        return path
+        return check_path(path, "name")
 
 
 class RewardSettings(RewardOptions):

@@ -12,6 +12,13 @@ from types import ModuleType
 from sqlverdict.errors import InputError
 
 
+def check_path(path: str, noun: str) -> str:
+    source, _, name = path.rpartition(":")
+    if not source or not name.isidentifier():
+        raise ValueError(f"expected module:{noun} or path/to/file.py:{noun}, not {path!r}")
+    return path
+
+
 def import_named(path: str, refusal: Callable[[str], InputError], noun: str) -> object:
     """`refusal` makes the error for a problem. `noun` stands for the name in an example."""
     source, _, name = path.rpartition(":")

@@ -39,6 +39,7 @@ def check_hooks(recipe: Recipe) -> None:
     for stage in recipe.stages:
         schedule_options(recipe, stage)
         snapshot_hooks(_hooks(recipe, stage))
+    snapshot_hooks(_hooks(recipe, "control"))
 
 
 def attach_hooks(
