@@ -31,5 +31,5 @@ def test_the_default_recipe_teaches_no_query_of_a_task_that_grpo_or_the_test_has
         for source in (recipe.data.sft, recipe.data.train, recipe.data.test)
     )
     assert (len(sft), len(train), len(test)) == (32, 615, 240)
-    assert not (sft & train or sft & test or train & test)
+    assert len(sft | train | test) == len(sft) + len(train) + len(test)
     assert not recipe.hooks.gold_fallback.enabled

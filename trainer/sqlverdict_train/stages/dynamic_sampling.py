@@ -152,7 +152,7 @@ class DynamicSamplingGRPOTrainer(SharedPromptGRPOTrainer):
     def _has_spread(self, group: Sequence[_Sample]) -> bool:
         totals = self._totals(group)
         if self._sampling.spread_in == "reward":
-            return len(totals[~totals.isnan()].unique()) > 1
+            return len(set(totals[~totals.isnan()].tolist())) > 1
         scored = [one for one, total in zip(group, totals, strict=True) if not total.isnan()]
         return len(set(map(_is_right, scored))) > 1
 
