@@ -79,7 +79,9 @@ def measure(name: str, tasks: Sequence[Task], databases: Path) -> Row:
         texts = {db_id: texts_of(databases, db_id) for db_id in {task.db_id for task in tasks}}
         retrieving = PromptBuilder(verifier.schema, PromptSettings(question_values=SHOWN))
         retrieving.fetch_values(tasks)
-        total, needed, shown, idle = 0, [], [], []
+        total, needed = 0, []
+        shown: list[int] = []
+        idle: list[int] = []
         for task in tasks:
             schema = verifier.schema(task.db_id)
             columns = [column for table in schema.tables for column in table.columns]
@@ -133,7 +135,7 @@ def _cells(connection: apsw.Connection) -> Iterator[str]:
     listing = """SELECT t.name, c.name FROM sqlite_schema AS t, pragma_table_info(t.name) AS c
                  WHERE t.type = 'table'"""
     for names in connection.execute(listing).fetchall():
-        table, column = map(quote_name, names)
+        table, column = (quote_name(str(name)) for name in names)
         query = f"SELECT CAST({column} AS BLOB) FROM {table} WHERE typeof({column}) = 'text'"
         yield from (cell.decode(errors="replace") for (cell,) in connection.execute(query))
 

@@ -8,6 +8,8 @@ import pytest
 import tomli_w
 
 from sqlverdict.errors import InputError
+from sqlverdict.samples import sample_tasks
+from sqlverdict.tasks.files import read_tasks
 from sqlverdict_train.cli import prompt_limits
 from sqlverdict_train.cli.ask import ask
 from sqlverdict_train.cli.evaluate import evaluate
@@ -160,6 +162,18 @@ def test_eval_asks_a_model_of_english_tasks_in_english(tmp_path, sample_server, 
     is_english = [one.prompt.isascii() for one in chat.requests]
     assert len(is_english) == 12
     assert all(is_english) == (split == "en_test")
+
+
+def test_eval_of_a_run_folder_takes_its_own_english_test_set(tiny, tmp_path, sample_server):
+    keys = ["data.test=samples:en_validation", "eval.max_new_tokens=1"]
+    folder, out = RunFolder(tmp_path / "run"), tmp_path / "out.jsonl"
+    with claim_folder(folder, load_recipe(str(tiny / "recipe.toml"), keys)):
+        run = with_model(folder, tiny)
+    evaluate(run, server=sample_server, max_tasks=3, as_json=True, out=out)
+    tasks = read_tasks(sample_tasks("en_validation"))
+    records = [json.loads(line) for line in out.read_text().splitlines()]
+    assert len(records) == 3
+    assert [one["question"] for one in records] == [tasks[one["index"]].question for one in records]
 
 
 def test_only_the_recipes_for_real_schemas_show_a_questions_values():
