@@ -17,8 +17,8 @@ from data.generator.slots import Slots
 SEEN_QUOTAS = {"test": 8, "validation": 5, "train": 40}
 UNSEEN_QUOTAS = {"test_unseen": 20}
 LANGUAGES: tuple[Language, ...] = ("en", "zh")
-# The default recipe's: SFT gets two queries a shape, and GRPO what is left, up to its quota.
-ENGLISH_QUOTAS = {"en_test": 15, "en_validation": 10, "en_sft": 2, "en_train": 40}
+# The default recipe's: SFT gets one query a shape, and GRPO what is left, up to its quota.
+ENGLISH_QUOTAS = {"en_test": 15, "en_validation": 10, "en_sft": 1, "en_train": 40}
 _FEWEST_ENGLISH_GOLDS = 50
 _LONGEST_ENGLISH_SQL = 120
 

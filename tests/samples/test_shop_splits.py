@@ -108,7 +108,7 @@ def test_english_numbers_and_articles_agree(shop_tasks):
 
 
 def test_the_english_splits_have_the_same_shapes_and_no_chinese(english_splits):
-    sizes = {"en_sft": 32, "en_train": 615, "en_validation": 160, "en_test": 240}
+    sizes = {"en_sft": 16, "en_train": 618, "en_validation": 160, "en_test": 240}
     assert {split: len(tasks) for split, tasks in english_splits.items()} == sizes
     for tasks in english_splits.values():
         assert shapes_of(tasks) == shapes_of(english_splits["en_test"])

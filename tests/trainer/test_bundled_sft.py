@@ -30,6 +30,6 @@ def test_the_default_recipe_teaches_no_query_of_a_task_that_grpo_or_the_test_has
         {task.golds[0] for task in read_tasks(sample_tasks(source.removeprefix("samples:")))}
         for source in (recipe.data.sft, recipe.data.train, recipe.data.test)
     )
-    assert (len(sft), len(train), len(test)) == (32, 615, 240)
+    assert (len(sft), len(train), len(test)) == (16, 618, 240)
     assert len(sft | train | test) == len(sft) + len(train) + len(test)
     assert not recipe.hooks.gold_fallback.enabled
