@@ -1,4 +1,4 @@
-"""Draws the README's curve: python -m benchmarks.learning_curve IMAGE RUN_FOLDER..."""
+"""Draws the curve in docs/results.md: python -m benchmarks.learning_curve IMAGE RUN_FOLDER..."""
 
 import sys
 from pathlib import Path
