@@ -21,9 +21,9 @@ from sqlverdict_train.config import Recipe
 from sqlverdict_train.config.loading import saved_tables
 from sqlverdict_train.kinds import SQL, kind_of
 from sqlverdict_train.kinds.base import SFT_SET
+from sqlverdict_train.kinds.reasoning import thinking_block
 from sqlverdict_train.kinds.sets import kinds_in, set_names, sft_set
 from sqlverdict_train.reports.run_report import RunReport
-from sqlverdict_train.rewards.sql_format import closing_tag
 from sqlverdict_train.run_folder.checkpoints import replace_model_card
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.saved_models import is_adapter, saved_settings
@@ -111,7 +111,8 @@ def _taught_form(folder: RunFolder) -> str:
     reward, tasks = folder.recipe.reward, sft_set(folder.recipe)
     answer = answer_messages(_EXAMPLE_SQL, reward.answer_in)[0]["content"]
     if folder.tasks(tasks).exists() and any(one.get("thinking") for one in folder.examples(tasks)):
-        return f"{reward.think_in}\nREASONING\n{closing_tag(reward.think_in)}\n{answer}"
+        block = thinking_block("REASONING", [_EXAMPLE_SQL], reward.think_in, reward.answer_in)
+        return f"{block}\n{answer}"
     return answer
 
 

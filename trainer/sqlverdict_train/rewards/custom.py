@@ -138,11 +138,9 @@ class UserReward:
 
     def _failure(self, error: BaseException) -> RewardFunctionError:
         """Names the last line of the user's file, and not one in a library that it called."""
-        source, frames = (
-            self.entry.path.rpartition(":")[0],
-            traceback.extract_tb(error.__traceback__),
-        )
+        source = self.entry.path.rpartition(":")[0]
         file = getattr(sys.modules.get(source), "__file__", source)
+        frames = traceback.extract_tb(error.__traceback__)
         place = ([one for one in frames if one.filename == file] or frames)[-1]
         return RewardFunctionError(
             f"the reward {self.entry.path} raised {type(error).__name__}: {error} "
