@@ -66,6 +66,7 @@ class AuditOptions(NamedTuple):
 class ExecuteOptions(NamedTuple):
     max_rows: int
     max_mb: int
+    max_cell_chars: int | None = None
 
 
 class SchemaOptions(NamedTuple):
@@ -120,6 +121,9 @@ class Executed(NamedTuple):
     columns: Sequence[str] = ()
     rows: Sequence[Sequence[Any]] = ()
     truncated: bool = False
+    size_bytes: int = 0
+    #: Its rows were dropped to make room for those of other items.
+    crowded_out: bool = False
 
 
 class Diffed(NamedTuple):

@@ -3,6 +3,7 @@
 The server's routes and `Verifier` both end here. It runs no SQL and no parser itself.
 """
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from sqlverdict.settings import VerifierSettings
 from sqlverdict.verdict import TASK_FAULTS, Cause, Finding, Status
 from sqlverdict.workers.indexing import ValueFinder
 from sqlverdict.workers.pool import Pool
+from sqlverdict.workers.reply_size import ReplySize
 from sqlverdict.workers.voting import Question, vote
 
 Json = dict[str, Any]
@@ -130,16 +132,24 @@ class Service:
         return _sound(*await self.pool.run(messages.DIFF, rules, [case], client))._asdict()
 
     async def execute(self, request: protocol.ExecuteRequest, client: Hashable) -> Json:
-        text = protocol.text_of(request.sql, request.completion)
-        case = messages.Case(request.db_id, (), "", None, text, request.sql is None)
-        options = messages.ExecuteOptions(request.max_rows, self._max_execute_mb)
-        (reply,) = await self.pool.run(messages.EXECUTE, options, [case], client)
-        if isinstance(reply, messages.Fault) and reply.status not in TASK_FAULTS:
-            reply = messages.Executed(reply.status, detail=reply.detail)
-        fields = _sound(reply)._asdict()
-        if fields["sql"] is None:
-            del fields["sql"]
-        return fields
+        options = self._execute_options(request)
+        (reply,) = await self.pool.run(messages.EXECUTE, options, [_query(request)], client)
+        is_task_fault = isinstance(reply, messages.Fault) and reply.status in TASK_FAULTS
+        return _executed(_sound(reply) if is_task_fault else reply)
+
+    async def execute_batch(self, request: protocol.ExecuteBatchRequest, client: Hashable) -> Json:
+        cases = list(map(_query, request.items))
+        copies = Counter(cases)
+        distinct = sorted(copies, key=messages.task_of)
+        size = ReplySize(self._max_execute_mb, [copies[case] for case in distinct])
+        options = self._execute_options(request)
+        replies = await self.pool.run(messages.EXECUTE, options, distinct, client, size.trim)
+        results = dict(zip(distinct, map(_executed, replies), strict=True))
+        return {"results": [results[case] for case in cases]}
+
+    def _execute_options(self, request: protocol.ExecuteOptions) -> messages.ExecuteOptions:
+        most_mb = self._max_execute_mb
+        return messages.ExecuteOptions(request.max_rows, most_mb, request.max_cell_chars)
 
     async def databases(self, client: Hashable) -> Json:
         (reply,) = await self.pool.run(
@@ -183,6 +193,24 @@ def _task(item: protocol.GoldItem) -> tuple[str, tuple[str, ...], str]:
 def _variant(request: protocol.VariantRequest) -> tuple[messages.Rules, list[messages.Task]]:
     rules = messages.Rules(request.compare.value, request.keep_distinct, False, request.number)
     return rules, [messages.Task(request.db_id, (request.gold_sql,))]
+
+
+def _query(item: protocol.ExecuteItem) -> messages.Case:
+    text = protocol.text_of(item.sql, item.completion)
+    # Items with one gold wait for each other and share its faults. Each query is its own here.
+    return messages.Case(item.db_id, (text,), "", None, text, item.sql is None)
+
+
+def _executed(reply: messages.Executed | messages.Fault) -> Json:
+    if isinstance(reply, messages.Fault):
+        reply = messages.Executed(reply.status, detail=reply.detail)
+    fields = reply._asdict()
+    del fields["size_bytes"]
+    if reply.sql is None:
+        del fields["sql"]
+    if not reply.crowded_out:
+        del fields["crowded_out"]
+    return fields
 
 
 def _findings(reply: messages.Audited | messages.Fault) -> dict[str, str]:

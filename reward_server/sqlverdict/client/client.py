@@ -17,14 +17,18 @@ from pydantic import BaseModel
 
 from sqlverdict import protocol
 from sqlverdict.answer import DEFAULT_SAMPLES
-from sqlverdict.client.scorer import Backend, Findings, Scorer
+from sqlverdict.client.scorer import Backend, Executed, Findings, Scorer
 from sqlverdict.client.transport import Endpoint, Transport, normalise_url
-from sqlverdict.errors import InputError, RequestTooLargeError, ServiceError
+from sqlverdict.errors import InputError, InvalidRequestError, RequestTooLargeError, ServiceError
 
 Reply = TypeVar("Reply", bound=BaseModel)
-AnyItem = protocol.GoldItem | protocol.VoteItem | protocol.ValuesItem
+AnyItem = protocol.GoldItem | protocol.VoteItem | protocol.ValuesItem | protocol.ExecuteItem
 Batch = (
-    protocol.RewardRequest | protocol.AuditRequest | protocol.VoteRequest | protocol.ValuesRequest
+    protocol.RewardRequest
+    | protocol.AuditRequest
+    | protocol.VoteRequest
+    | protocol.ValuesRequest
+    | protocol.ExecuteBatchRequest
 )
 
 DEFAULT_URL = "http://127.0.0.1:8000"
@@ -105,6 +109,19 @@ class _OverHttp(Transport):
     async def execute(self, request: protocol.ExecuteRequest) -> protocol.ExecuteResponse:
         body = json.dumps(request.model_dump(exclude_none=True))
         return await self.call("/execute", protocol.ExecuteResponse.model_validate_json, body)
+
+    async def execute_batch(self, request: protocol.ExecuteBatchRequest) -> Executed:
+        try:
+            return await self._in_parts(
+                "/execute", request, protocol.ExecuteBatchResponse, "results"
+            )
+        except RequestTooLargeError:
+            raise
+        except InvalidRequestError as error:  # It was valid here, so the server's rules differ.
+            raise ServiceError(
+                f"the server at {self._endpoint.url} is too old to run a batch of queries "
+                f"({error}); upgrade it"
+            ) from None
 
     async def databases(self) -> list[str]:
         listing = await self.call("/databases", protocol.DatabaseList.model_validate_json)
@@ -225,5 +242,7 @@ def _chars(item: AnyItem) -> int:
         return sum(len(candidate.text()) for candidate in item.candidates)
     if isinstance(item, protocol.ValuesItem):
         return len(item.question)
+    if isinstance(item, protocol.ExecuteItem):
+        return len(protocol.text_of(item.sql, item.completion))
     rows = 0 if item.gold_rows is None else len(item.golds())
     return rows + (len(item.candidate()) if isinstance(item, protocol.Item) else 0)

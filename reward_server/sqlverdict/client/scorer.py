@@ -32,6 +32,8 @@ Items = Iterable[Mapping[str, Any] | protocol.Item]
 GoldItems = Iterable[Mapping[str, Any] | protocol.GoldItem]
 VoteItems = Iterable[Mapping[str, Any] | protocol.VoteItem]
 ValuesItems = Iterable[Mapping[str, Any] | protocol.ValuesItem]
+ExecuteItems = Iterable[Mapping[str, Any] | protocol.ExecuteItem]
+Executed = list[protocol.ExecuteResponse]
 Findings = list[dict[Finding, str]]
 
 
@@ -41,6 +43,7 @@ class Backend(Protocol):
     async def audit(self, request: protocol.AuditRequest) -> Findings: ...
     async def variant(self, request: protocol.VariantRequest) -> bytes: ...
     async def execute(self, request: protocol.ExecuteRequest) -> protocol.ExecuteResponse: ...
+    async def execute_batch(self, request: protocol.ExecuteBatchRequest) -> Executed: ...
     async def databases(self) -> list[str]: ...
     async def schema(self, db_id: str, samples: int | None) -> protocol.DatabaseSchema: ...
     async def values(self, request: protocol.ValuesRequest) -> protocol.ValuesResponse: ...
@@ -101,9 +104,11 @@ class Scorer(ABC):
         max_rows: int = 100,
         *,
         completion: Completion | EllipsisType | None = ...,
+        max_cell_chars: int | None = None,
     ) -> protocol.ExecuteResponse:
         """Run one query in the sandbox: `sql`, or the one that is extracted from `completion`."""
-        return _wait(self._execute(db_id=db_id, sql=sql, completion=completion, max_rows=max_rows))
+        limits = {"max_rows": max_rows, "max_cell_chars": max_cell_chars}
+        return _wait(self._execute(db_id=db_id, sql=sql, completion=completion, **limits))
 
     async def aexecute(
         self,
@@ -112,9 +117,22 @@ class Scorer(ABC):
         max_rows: int = 100,
         *,
         completion: Completion | EllipsisType | None = ...,
+        max_cell_chars: int | None = None,
     ) -> protocol.ExecuteResponse:
-        pending = self._execute(db_id=db_id, sql=sql, completion=completion, max_rows=max_rows)
+        limits = {"max_rows": max_rows, "max_cell_chars": max_cell_chars}
+        pending = self._execute(db_id=db_id, sql=sql, completion=completion, **limits)
         return await asyncio.wrap_future(pending)
+
+    def execute_batch(
+        self, items: ExecuteItems, max_rows: int = 100, max_cell_chars: int | None = None
+    ) -> Executed:
+        """Run each item's `sql` or `completion`. A faulty database is a status, not an error."""
+        return _wait(self._execute_batch(items, max_rows, max_cell_chars))
+
+    async def aexecute_batch(
+        self, items: ExecuteItems, max_rows: int = 100, max_cell_chars: int | None = None
+    ) -> Executed:
+        return await asyncio.wrap_future(self._execute_batch(items, max_rows, max_cell_chars))
 
     def variant(self, db_id: str, gold_sql: str, number: int, **options: Any) -> bytes:
         """The SQLite file of the variant that a result's `counterexample` names."""
@@ -207,6 +225,11 @@ class Scorer(ABC):
         request = validated(protocol.ExecuteRequest, fields)
         return self._submit(lambda backend: backend.execute(request))
 
+    def _execute_batch(self, items: ExecuteItems, rows: int, chars: int | None) -> Future[Executed]:
+        fields = {"items": items, "max_rows": rows, "max_cell_chars": chars}
+        request = validated(protocol.ExecuteBatchRequest, fields)
+        return self._submit(lambda backend: _execute_all(backend, request))
+
     def _variant(self, **fields: Any) -> Future[bytes]:
         request = validated(protocol.VariantRequest, fields)
         return self._submit(lambda backend: backend.variant(request))
@@ -254,6 +277,18 @@ class _Portal:
             threading.Thread(target=self._stack.close, daemon=False).start()
         else:
             self._stack.close()
+
+
+async def _execute_all(backend: Backend, request: protocol.ExecuteBatchRequest) -> Executed:
+    """Asks again for what a full reply left out, so that no result depends on its neighbours."""
+    results = await backend.execute_batch(request)
+    left_out = [at for at, result in enumerate(results) if result.crowded_out]
+    if len(results) > 1:
+        for half in filter(None, (left_out[::2], left_out[1::2])):
+            smaller = request.model_copy(update={"items": [request.items[at] for at in half]})
+            for at, result in zip(half, await _execute_all(backend, smaller), strict=True):
+                results[at] = result
+    return results
 
 
 def _wait(future: Future[T]) -> T:

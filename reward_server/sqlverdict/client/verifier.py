@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from sqlverdict import protocol
-from sqlverdict.client.scorer import Backend, Findings, Scorer
+from sqlverdict.client.scorer import Backend, Executed, Findings, Scorer
 from sqlverdict.service import Service
 from sqlverdict.settings import VerifierSettings
 
@@ -69,6 +69,10 @@ class _InProcess:
 
     async def execute(self, request: protocol.ExecuteRequest) -> protocol.ExecuteResponse:
         return protocol.ExecuteResponse(**await self._ask(self._service.execute, request))
+
+    async def execute_batch(self, request: protocol.ExecuteBatchRequest) -> Executed:
+        reply = await self._ask(self._service.execute_batch, request)
+        return protocol.ExecuteBatchResponse(**reply).results
 
     async def databases(self) -> list[str]:
         return list((await self._ask(self._service.databases))["databases"])

@@ -24,7 +24,8 @@ OPTION_PLACES = {
     "ordered": "in each item of /reward, or in a framework's label",
     "slow_s": _BESIDE_ITEMS.format("/audit", "audit()"),
     "max_values": _BESIDE_ITEMS.format("/values", "values()"),
-    "max_rows": "in a request to /execute",
+    "max_rows": "in a request to /execute, outside any `items`",
+    "max_cell_chars": "in a request to /execute, outside any `items`",
     "task_fault_reward": "with /openrlhf, /slime, /verify, verl or ms-swift, which lack a null",
     **{
         name: f"inside `scores`, which a URL writes as scores.{name}"

@@ -208,20 +208,44 @@ class VariantRequest(StrictRequest):
     model_config = _example(**_TASK, number=1)
 
 
-class ExecuteRequest(StrictRequest):
+class ExecuteItem(StrictRequest):
+    """One query to run. It has either `sql` or `completion`."""
+
     db_id: str
     sql: str | None = Field(None, description="A query, run as it is.")
     completion: CompletionField = None
-    max_rows: int = Field(100, ge=0, le=1_000_000, strict=True)
-
-    url_options = ("max_rows",)
-    model_config = _example(db_id="shop", sql=_COUNT_CUSTOMERS, max_rows=10)
 
     _has_one_query = model_validator(mode="after")(settle_query)
 
 
+class ExecuteOptions(StrictRequest):
+    max_rows: int = Field(100, ge=0, le=1_000_000, strict=True, description="Rows of each query.")
+    max_cell_chars: int | None = Field(
+        None,
+        ge=1,
+        le=1_000_000_000,
+        strict=True,
+        description="Cut longer text to this many characters, and blobs to this many bytes.",
+    )
+
+    url_options = ("max_rows", "max_cell_chars")
+
+
+class ExecuteRequest(ExecuteOptions, ExecuteItem):
+    model_config = _example(db_id="shop", sql=_COUNT_CUSTOMERS, max_rows=10)
+
+
+class ExecuteBatchRequest(ExecuteOptions):
+    items: list[ExecuteItem]
+
+    model_config = _example(items=[{"db_id": "shop", "sql": _COUNT_CUSTOMERS}], max_rows=10)
+
+
 class ExecuteResponse(BaseModel):
-    status: str = Field(description="`ok`, or no_sql, rejected, error, timeout or limit.")
+    status: str = Field(
+        description="`ok`, or no_sql, rejected, error, timeout or limit. In a batch also "
+        "unknown_db, and gold_error for a database that cannot be read."
+    )
     sql: str | None = Field(
         None,
         description="For a `completion`, the query that was extracted.",
@@ -231,3 +255,12 @@ class ExecuteResponse(BaseModel):
     columns: list[str] = []
     rows: list[list[Cell]] = []
     truncated: bool = Field(False, description="Whether there were more than `max_rows` rows.")
+    crowded_out: bool = Field(
+        False,
+        description="A `limit` that is due to the size of the whole batch. Send the item again.",
+        exclude_if=lambda crowded_out: not crowded_out,
+    )
+
+
+class ExecuteBatchResponse(BaseModel):
+    results: list[ExecuteResponse]

@@ -40,10 +40,14 @@ class Access:
     def guarded(self, *statuses: int) -> dict[str, Any]:
         return {"dependencies": self._guards, "responses": refusals(401, *statuses, 500, 503)}
 
-    def taking(self, model: type[BaseModel], *statuses: int) -> dict[str, Any]:
-        _bodies.add(model)
+    def taking(
+        self, model: type[BaseModel], *statuses: int, or_else: type[BaseModel] | None = None
+    ) -> dict[str, Any]:
+        models = [model, or_else] if or_else else [model]
+        _bodies.update(models)
+        forms = [{"$ref": _REFERENCE.format(model=one.__name__)} for one in models]
         content = {
-            "schema": {"$ref": _REFERENCE.format(model=model.__name__)},
+            "schema": {"oneOf": forms} if or_else else forms[0],
             "example": model.model_json_schema()["examples"][0],
         }
         body = {"required": True, "content": {"application/json": content}}

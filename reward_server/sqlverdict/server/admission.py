@@ -14,7 +14,7 @@ from starlette.types import Message
 
 from sqlverdict.engines.limits import MEGABYTE
 from sqlverdict.errors import OverloadedError, RequestTooLargeError, ServiceError
-from sqlverdict.protocol import CLIENT_HEADER, VoteRequest
+from sqlverdict.protocol import CLIENT_HEADER, ExecuteBatchRequest, ExecuteRequest, VoteRequest
 from sqlverdict.protocol.items import StrictRequest
 from sqlverdict.protocol.options import layered, options_in_query
 from sqlverdict.server.hang_ups import HangUps
@@ -62,6 +62,8 @@ class Ticket:
             raise self._too_many_values()
         fields = _parse(body)
         del body
+        if model is ExecuteRequest and "items" in fields:
+            model = cast("type[Model]", ExecuteBatchRequest)
         items = fields.get(items_field) if items_field else None
         count, unit = len(items) if isinstance(items, list) else 1, "items"
         if model is VoteRequest and isinstance(items, list):

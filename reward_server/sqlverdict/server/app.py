@@ -19,6 +19,8 @@ from sqlverdict.protocol import (
     DatabaseSchema,
     DiffRequest,
     DiffResponse,
+    ExecuteBatchRequest,
+    ExecuteBatchResponse,
     ExecuteRequest,
     ExecuteResponse,
     RewardRequest,
@@ -129,11 +131,19 @@ def add_data_routes(app: FastAPI, service: Service, admission: Admission, metric
         async with admission.admit_body(request, AuditRequest) as (batch, ticket):
             return json_reply(await service.audit(batch, ticket.client))
 
-    @app.post("/execute", response_model=ExecuteResponse, **access.taking(ExecuteRequest, 404, 409))
+    execute_options = access.taking(ExecuteRequest, 404, 409, or_else=ExecuteBatchRequest)
+
+    @app.post("/execute", response_model=ExecuteResponse | ExecuteBatchResponse, **execute_options)
     async def execute(request: Request) -> Response:
-        """Run one query in the sandbox and return its first rows."""
+        """Run one query, or a batch of `items`, in the sandbox and return the first rows."""
+        query: ExecuteRequest | ExecuteBatchRequest
         async with admission.admit_body(request, ExecuteRequest) as (query, ticket):
-            return json_reply(await service.execute(query, ticket.client))
+            if isinstance(query, ExecuteBatchRequest):
+                reply = await service.execute_batch(query, ticket.client)
+            else:
+                reply = await service.execute(query, ticket.client)
+        metrics.count_queries(reply.get("results", [reply]))
+        return json_reply(reply)
 
     @app.post("/diff", response_model=DiffResponse, **access.taking(DiffRequest, 404, 409))
     async def diff(request: Request) -> Response:

@@ -32,6 +32,7 @@ class Metrics(Collector):
         self._votes: Counter[str] = Counter()
         self._votes_logged: Counter[str] = Counter()
         self._candidates: Counter[str] = Counter()
+        self._queries: Counter[str] = Counter()
         self._warn_once = lru_cache(maxsize=256)(log.warning)
         self._refusals: Counter[int] = Counter()
         self._quiet_until: dict[int, float] = {}
@@ -62,6 +63,9 @@ class Metrics(Collector):
             self._votes[result["status"]] += 1
             self._candidates.update(one["status"] for one in result["candidates"])
         self._vote_seconds.observe(time.monotonic() - ticket.started)
+
+    def count_queries(self, results: Iterable[Mapping[str, Any]]) -> None:
+        self._queries.update(result["status"] for result in results)
 
     def log_warnings(self, warnings: Iterable[str]) -> None:
         """Each once: a run sends the same options with every request."""
@@ -98,6 +102,7 @@ class Metrics(Collector):
             ("items", "Items judged for a reward.", "status", self._items),
             ("votes", "Items voted on.", "status", self._votes),
             ("vote_candidates", "Candidates in votes.", "status", self._candidates),
+            ("queries", "Queries run for their rows.", "status", self._queries),
             ("refusals", "Requests that got no verdicts.", "code", self._refusals),
             ("worker_restarts", "Workers replaced.", "cause", self._pool.restarts),
         ):

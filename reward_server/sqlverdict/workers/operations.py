@@ -151,25 +151,29 @@ class Operations:
             raise DatabaseError(f"there is no variant {rules.variants}: {error}") from None
 
     def _rows(self, versions: Versions, case: Case, options: ExecuteOptions) -> Executed:
-        max_rows, max_mb = options
+        max_rows, max_mb, max_cell_chars = options
         sql = extract_sql(case.text) if case.is_completion else case.text
         if sql is None:
             return Executed(str(NO_SQL.status), detail=NO_SQL.detail)
         extracted = printable(sql) if case.is_completion else None
         budget = self._limits.lone_budget
+
+        def keep(rows: Iterator[Row]) -> Iterator[Row]:
+            rows = islice(rows, max_rows + 1)
+            return rows if max_cell_chars is None else (_cut(row, max_cell_chars) for row in rows)
+
         try:
             self._limits.check_length(sql)
-            answer = self._engine.run(
-                versions[0], sql, budget, Phase.CANDIDATE, lambda rows: islice(rows, max_rows + 1)
-            )
+            answer = self._engine.run(versions[0], sql, budget, Phase.CANDIDATE, keep)
         except QueryError as error:
             return Executed(error.status.value, extracted, brief(error.detail))
         # These rows pass through the server's one thread, which every client shares.
-        if answer.size_bytes > max_mb * MEGABYTE:
+        size = answer.size_bytes + sum(map(len, answer.columns))
+        if size > max_mb * MEGABYTE:
             detail = f"the rows are over {max_mb} MB; lower max_rows, or raise --max-execute-mb"
             return Executed(Status.LIMIT.value, extracted, detail)
-        rows = _json(answer.rows[:max_rows])
-        return Executed("ok", extracted, None, answer.columns, rows, len(answer.rows) > max_rows)
+        rows, truncated = _json(answer.rows[:max_rows]), len(answer.rows) > max_rows
+        return Executed("ok", extracted, None, answer.columns, rows, truncated, size)
 
     def _schema(self, versions: Versions, _task: Task, options: SchemaOptions) -> Described:
         if options.samples == DEFAULT_SAMPLES:
@@ -187,6 +191,10 @@ class Operations:
 
 def _extracted(_versions: Versions, case: Case, rules: Rules) -> messages.Extracted:
     return messages.Extracted(extract_sql(case.text, rules.answer_in))
+
+
+def _cut(row: Row, most: int) -> Row:
+    return tuple(cell[:most] if isinstance(cell, str | bytes) else cell for cell in row)
 
 
 def _json(rows: list[Row]) -> list[list[Any]]:

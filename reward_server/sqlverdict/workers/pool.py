@@ -18,7 +18,7 @@ from sqlverdict.errors import ServiceError
 from sqlverdict.messages import Death, Fault, Item, Operation, Options, Reply, Start, Turn
 from sqlverdict.verdict import Cause, Status
 from sqlverdict.workers.process import WorkerProcess, shared_file
-from sqlverdict.workers.scheduler import Entry, Job, Scheduler
+from sqlverdict.workers.scheduler import Entry, Job, Scheduler, Trim
 
 log = logging.getLogger(__name__)
 
@@ -107,13 +107,14 @@ class Pool:
         options: Options,
         items: Sequence[Item],
         client: Hashable,
+        trim: Trim | None = None,
     ) -> list[Reply | Fault]:
         """A reply or a Fault for each item. Cancelling it drops the work that is left."""
         if not self._tasks:
             raise ServiceError("the verifier is not running")
         if not items:
             return []
-        job = Job(operation, options, items, client)
+        job = Job(operation, options, items, client, trim)
         self._scheduler.add(job)
         try:
             return await job.done

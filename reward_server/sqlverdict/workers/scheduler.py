@@ -13,6 +13,9 @@ from typing import Any
 
 from sqlverdict.messages import JUDGE, AnyOperation, Case, Task, task_of
 
+#: Is given a job's answers and the index of the newest, and may replace any of them.
+Trim = Callable[[dict[int, Any], int], None]
+
 _CHUNK_ITEMS = 256
 _CHUNK_CHARS = 1 << 20
 _REQUESTS_A_TRIP = 32
@@ -28,6 +31,7 @@ class Job:
     options: Any
     items: Sequence[Task | Case]
     client: Hashable
+    trim: Trim | None = None
     done: asyncio.Future[list[Any]] = field(default_factory=asyncio.Future)
     answers: dict[int, Any] = field(default_factory=dict)
     #: By home.
@@ -37,6 +41,8 @@ class Job:
 
     def answer(self, index: int, answer: Any) -> None:
         self.answers[index] = answer
+        if self.trim:
+            self.trim(self.answers, index)
         if len(self.answers) == len(self.items) and not self.done.done():
             self.done.set_result([self.answers[at] for at in range(len(self.items))])
 
