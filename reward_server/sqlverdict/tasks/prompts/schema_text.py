@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from sqlverdict.engines.sqlite.connection import KEYWORDS
 from sqlverdict.protocol import Cell, Column, DatabaseSchema, ForeignKey, Table
 from sqlverdict.protocol.values import Value
+from sqlverdict.sql.marks import quoted
 from sqlverdict.tasks.formats.benchmarks import Descriptions, description_key
 from sqlverdict.tasks.prompts.settings import PromptSettings
 
@@ -161,5 +162,5 @@ def spell_name(name: str) -> str:
 
 def spell_value(value: Cell) -> str:
     if isinstance(value, str):
-        return "'" + " ".join(value.replace("'", "''").splitlines()) + "'"
+        return quoted(" ".join(value.splitlines()))
     return "NULL" if value is None else str(value)
