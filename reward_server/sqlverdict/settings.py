@@ -157,13 +157,22 @@ class ServerSettings(VerifierSettings):
         description="Seconds that a body, or the reading of a reply, may stall or lag behind "
         "1 KB a second; then 408.",
     )
+    max_sessions: int = Field(
+        1024, ge=0, description="Open sessions at `/ws`; beyond it, a new one is refused."
+    )
+    session_idle_s: float = Field(
+        600.0, gt=0, description="Seconds without a message after which a session is closed."
+    )
+    max_message_kb: int = Field(
+        1024, ge=1, description="Size of a message to `/ws`; beyond it, the session is closed."
+    )
     drain_s: int = Field(
         100, ge=0, description="Seconds that SIGTERM waits for unanswered requests."
     )
     log_every_s: float = Field(60.0, gt=0, description="Seconds between summary lines in the log.")
     framework_options: str | None = Field(
         None,
-        description="Reward options for /openrlhf, /slime and /verify, written as in a URL: "
+        description="Reward options for /openrlhf, /slime, /verify and /ws, written as in a URL: "
         "`compare=bird&scores.mismatch=0.1`.",
     )
 

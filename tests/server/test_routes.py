@@ -148,7 +148,7 @@ def test_the_key_guards_every_route_but_the_open_ones(library):
                 for method in methods
                 if httpx.request(method, server.url + path, headers=headers).status_code != 401
             }
-            assert let_in == {"/healthz", "/readyz", "/metrics"}
+            assert let_in == {"/healthz", "/readyz", "/metrics", "/schema"}
         with Client(server.url, api_key="s3cret") as client:
             assert client.reward([GOOD]).rewards == [1.0]
         with pytest.raises(AuthenticationError, match="SQLVERDICT_API_KEY"):

@@ -35,7 +35,13 @@ class Access:
     """Makes the keywords of a route's decorator. `statuses` are its errors beyond the usual."""
 
     def __init__(self, key: str | None) -> None:
-        self._guards = [Depends(_ApiKey(key))] if key else []
+        self._key = _ApiKey(key) if key else None
+        self._guards = [Depends(self._key)] if self._key else []
+
+    async def check(self, request: HTTPConnection) -> None:
+        """For a route that cannot take the guards. Raises AuthenticationError."""
+        if self._key:
+            await self._key(request)
 
     def guarded(self, *statuses: int) -> dict[str, Any]:
         return {"dependencies": self._guards, "responses": refusals(401, *statuses, 500, 503)}

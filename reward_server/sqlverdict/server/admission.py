@@ -6,7 +6,7 @@ import time
 from collections.abc import Hashable
 from typing import Any, Generic, TypeVar, cast
 
-from fastapi import HTTPException, Request
+from fastapi import HTTPException, Request, WebSocket
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
@@ -35,9 +35,9 @@ _BEFORE_A_VALUE = (b",", b"[", b"{")
 
 
 class Ticket:
-    """One request's hold on the queue."""
+    """One request's hold on the queue, or one message's."""
 
-    def __init__(self, request: Request, admission: "Admission") -> None:
+    def __init__(self, request: Request | WebSocket, admission: "Admission") -> None:
         self._scope, self.receive = request.scope, request.receive
         self._headers: dict[bytes, bytes] = dict(self._scope["headers"])
         self.admission = admission
@@ -50,6 +50,14 @@ class Ticket:
     def hold_items(self, count: int) -> None:
         self.admission.items.hold(self.client, count, self.items)
         self.items += count
+
+    def hold_bytes(self, count: int) -> None:
+        self.admission.bytes.hold(self.client, count, self.bytes)
+        self.bytes += count
+
+    def take_bytes_of(self, other: "Ticket") -> None:
+        """They stay held when `other`, a ticket of the same client, is closed."""
+        self.bytes, other.bytes = self.bytes + other.bytes, 0
 
     def close(self) -> None:
         self.admission.items.release(self.client, self.items)
@@ -121,8 +129,7 @@ class Ticket:
             raise ClientDisconnect
         chunk = message.setdefault("body", b"")
         self._check_size(len(body) + len(chunk))
-        self.admission.bytes.hold(self.client, len(chunk), self.bytes)
-        self.bytes += len(chunk)
+        self.hold_bytes(len(chunk))
         body += chunk
         return bool(message.get("more_body"))
 
@@ -164,6 +171,7 @@ class Admission:
         self.items = Quota(settings.max_queued_items, "--max-queued-items")
         self.bytes = Quota(settings.max_queued_mb * MEGABYTE, "--max-queued-mb")
         self.hang_ups = HangUps()
+        self.sessions = 0
 
     def admit(self, request: Request) -> "_Stay[Ticket]":
         """For a request with no body. The block is cancelled if the client hangs up."""

@@ -35,6 +35,7 @@ from sqlverdict.server.access import Access, add_body_schemas, refusals
 from sqlverdict.server.admission import Admission
 from sqlverdict.server.framework_routes import add_framework_routes
 from sqlverdict.server.monitoring import Metrics
+from sqlverdict.server.openenv_routes import add_openenv_routes
 from sqlverdict.server.playground import add_playground
 from sqlverdict.server.reference import add_reference
 from sqlverdict.server.replies import handle_errors, json_reply
@@ -73,6 +74,7 @@ def create_app(service: Service, settings: ServerSettings) -> FastAPI:
     app.state.metrics = metrics
     add_data_routes(app, service, admission, metrics)
     add_framework_routes(app, service, admission, metrics)
+    add_openenv_routes(app, service, admission, metrics)
     handle_errors(app, metrics)
     add_body_schemas(app)
 

@@ -8,8 +8,10 @@ import asyncio
 import logging
 import resource
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import psutil
 from fastapi import Response
@@ -18,7 +20,9 @@ from uvicorn.protocols.http.httptools_impl import (
     HttpToolsProtocol,
     RequestResponseCycle,
 )
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 
+from sqlverdict.protocol.openenv import SESSION_PATH
 from sqlverdict.server.admission import HAS_ARRIVED, SLOW_BODY, SLOWEST_BYTES_A_S
 from sqlverdict.server.direct import SEND_WHOLE
 from sqlverdict.server.monitoring import Metrics
@@ -38,6 +42,7 @@ _SPARE_DESCRIPTORS = 16
 _MOST_PIPELINED = 1024
 # A chunk of one byte takes six.
 _WIRE_BYTES_A_BYTE = 8
+_MOST_UNREAD_BYTES = 4 << 20
 
 
 class Connections:
@@ -93,6 +98,21 @@ class Connections:
             chosen.drop()
 
 
+class SessionConnection(WebSocketsSansIOProtocol):
+    """Takes a `Connection`'s socket over. That stays among the open ones until `on_lost`."""
+
+    on_lost: Callable[[], None]
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.on_lost()
+        super().connection_lost(exc)
+
+    def handle_ping(self) -> None:
+        super().handle_ping()
+        if self.transport.get_write_buffer_size() > _MOST_UNREAD_BYTES:
+            self.transport.abort()  # Its answers to pings would fill the memory.
+
+
 class Connection(HttpToolsProtocol):
     def __init__(self, everyone: Connections, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -100,7 +120,7 @@ class Connection(HttpToolsProtocol):
         self._settings = everyone.settings
         #: Bytes that may still come which are not body: a head, or chunks' extensions and trailers.
         self._room = self._most_room = everyone.settings.max_header_kb << 10
-        self._in_body = self._is_refused = False
+        self._in_body = self._is_refused = self._is_session = False
         self._body_bytes = 0
         self._overtaken: deque[RequestResponseCycle] | None = None
         #: What the last sweep found us waiting for, how far that had come, and how late it is.
@@ -157,6 +177,16 @@ class Connection(HttpToolsProtocol):
         else:
             self.refuse(400, "the request is not valid HTTP/1.1; the address starts with http://")
 
+    def handle_websocket_upgrade(self) -> None:
+        self._abandon_requests()
+        self._is_session, self._stage = True, None
+        super().handle_websocket_upgrade()
+        session = cast(SessionConnection, self.transport.get_protocol())
+        session.on_lost = partial(self._everyone.remove, self)
+
+    def _should_upgrade(self) -> bool:
+        return super()._should_upgrade() and self.url.partition(b"?")[0] == SESSION_PATH.encode()
+
     def is_idle(self) -> bool:
         """For a while: just after a reply, the client's next request may be on its way."""
         is_quiet = self._stage == ("idle", self.cycle) and self._room == self._most_room
@@ -165,15 +195,15 @@ class Connection(HttpToolsProtocol):
     def check(self, passed_s: float) -> None:
         """Cuts the client off if it has kept us waiting for too long."""
         settings = self._settings
-        if self._is_refused:
+        if self._is_refused and not self._is_session:
             if self._late("close", passed_s) > _LINGER_S:
                 self.drop()
         elif unsent := self.transport.get_write_buffer_size():
             if self._late("reply", passed_s, unsent) > settings.body_timeout_s:
                 self._everyone.metrics.count_refusal(408, "the client did not read its reply")
                 self.drop()
-        elif self.cycle is not None and not self.cycle.response_complete:
-            self._stage = None  # a route has it, and times the body if it reads one
+        elif self._is_session or (self.cycle is not None and not self.cycle.response_complete):
+            self._stage = None  # a route has it, and times whatever it reads
         elif self._in_body:
             if self._late("body", passed_s, self._body_bytes) > settings.body_timeout_s:
                 self.refuse(408, SLOW_BODY)

@@ -33,6 +33,7 @@ class Metrics(Collector):
         self._votes_logged: Counter[str] = Counter()
         self._candidates: Counter[str] = Counter()
         self._queries: Counter[str] = Counter()
+        self._episodes: Counter[str] = Counter()
         self._warn_once = lru_cache(maxsize=256)(log.warning)
         self._refusals: Counter[int] = Counter()
         self._quiet_until: dict[int, float] = {}
@@ -66,6 +67,9 @@ class Metrics(Collector):
 
     def count_queries(self, results: Iterable[Mapping[str, Any]]) -> None:
         self._queries.update(result["status"] for result in results)
+
+    def count_episode(self, status: str) -> None:
+        self._episodes[status] += 1
 
     def log_warnings(self, warnings: Iterable[str]) -> None:
         """Each once: a run sends the same options with every request."""
@@ -103,6 +107,7 @@ class Metrics(Collector):
             ("votes", "Items voted on.", "status", self._votes),
             ("vote_candidates", "Candidates in votes.", "status", self._candidates),
             ("queries", "Queries run for their rows.", "status", self._queries),
+            ("episodes", "Episodes finished at /ws.", "status", self._episodes),
             ("refusals", "Requests that got no verdicts.", "code", self._refusals),
             ("worker_restarts", "Workers replaced.", "cause", self._pool.restarts),
         ):
@@ -117,6 +122,7 @@ class Metrics(Collector):
         )
         for name, meaning, value in (
             ("workers", "Workers that are running.", self._pool.live_workers),
+            ("sessions", "Open sessions at /ws.", self._admission.sessions),
             ("queued_items", "Items in unanswered requests.", self._admission.items.total),
             ("queued_bytes", "Bytes in unanswered requests.", self._admission.bytes.total),
         ):

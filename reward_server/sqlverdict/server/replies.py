@@ -30,6 +30,7 @@ _ERRORS: dict[type[errors.SqlVerdictError], tuple[int, dict[str, str]]] = {
 # These concern HTTP alone, so no class of ours stands for them.
 _OWN_CODES = {
     400: "bad_http",
+    403: "forbidden_origin",
     404: "unknown_route",
     405: "method_not_allowed",
     408: "request_timeout",
@@ -65,6 +66,10 @@ def json_reply(
     """Encoded directly: FastAPI's own path would walk and validate every result again."""
     body = _encode(content).encode(errors="replace")
     return Response(body, status, headers, media_type="application/json")
+
+
+def status_of(error: errors.SqlVerdictError) -> int:
+    return next((_ERRORS[kind][0] for kind in type(error).__mro__ if kind in _ERRORS), 422)
 
 
 def handle_errors(app: FastAPI, metrics: Metrics) -> None:

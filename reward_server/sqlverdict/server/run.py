@@ -18,7 +18,7 @@ import uvloop
 
 from sqlverdict.errors import InputError
 from sqlverdict.server.app import create_app
-from sqlverdict.server.connections import KEEP_ALIVE_S, Connection, Connections
+from sqlverdict.server.connections import KEEP_ALIVE_S, Connection, Connections, SessionConnection
 from sqlverdict.server.direct import DirectRoutes
 from sqlverdict.service import Service
 from sqlverdict.settings import ServerSettings
@@ -46,7 +46,11 @@ def serve(
             DirectRoutes(app),
             interface="asgi3",
             http=partial(Connection, connections),  # type: ignore[arg-type]
-            ws="none",
+            ws=SessionConnection,
+            ws_max_size=settings.max_message_kb << 10,
+            ws_per_message_deflate=False,
+            # A trainer that is busy answers no ping. --session-idle-s finds the clients that died.
+            ws_ping_interval=None,
             log_config=None,
             access_log=False,
             proxy_headers=False,
