@@ -22,18 +22,18 @@ def judge_each(
         place = "the label" if len(labels) == 1 else f"row {at}"
         task, own = read_sample(label, shared, options, place)
         if "db_id" not in task:
-            task["db_id"] = _only_database(url)
+            task["db_id"] = default_database(url)
         items.append(as_item(task, completion, place))
         chosen.append(own)
-    return list(zip(items, _client(url).reward_each(items, chosen), chosen, strict=True))
+    return list(zip(items, client_at(url).reward_each(items, chosen), chosen, strict=True))
 
 
 # verl calls once a sample, and each call would otherwise open a connection.
 @cache
-def _client(url: str) -> Client:
+def client_at(url: str) -> Client:
     return Client(url)
 
 
 @cache
-def _only_database(url: str) -> str:
-    return only_database(_client(url).databases())
+def default_database(url: str) -> str:
+    return only_database(client_at(url).databases())

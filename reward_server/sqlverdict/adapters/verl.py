@@ -1,9 +1,10 @@
-"""verl's custom reward function: `path=pkg://sqlverdict.adapters.verl`."""
+"""verl's custom reward functions: `path=pkg://sqlverdict.adapters.verl`."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from sqlverdict.adapters.labelled import judge_each
+from sqlverdict.adapters.tool_calls import final_answer
 from sqlverdict.client.client import DEFAULT_URL
 from sqlverdict.protocol.options import FrameworkOptions
 from sqlverdict.tasks.columns import FIELDS, plain_name
@@ -12,6 +13,8 @@ from sqlverdict.verdict import Status
 
 # verl adds these when a reward model is configured too.
 _VERL_KEYWORDS = ("reward_router_address", "reward_model_tokenizer")
+# The end of `SqlTool`'s reply, and of any tool's in a chat template of the Hermes kind.
+_ENDS_OF_A_REPLY = ("</observation>", "</tool_response>")
 _BESIDE_LABEL = frozenset(map(plain_name, (*FIELDS["db_id"], "ordered")))
 
 
@@ -50,3 +53,20 @@ def compute_score(
         "sql_status": result.status.value,
         **({"unchecked": float(result.is_unchecked)} if chosen.variants else {}),
     }
+
+
+def compute_episode_score(
+    data_source: object,
+    solution_str: str,
+    ground_truth: object,
+    extra_info: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> dict[str, float | str]:
+    """As `compute_score`, for an episode with `SqlTool`: only its last turn's `<solution>` counts.
+
+    verl gives the whole episode as one text, with the tool's replies in it.
+    """
+    last_turn = solution_str
+    for end in _ENDS_OF_A_REPLY:
+        last_turn = last_turn.rpartition(end)[2]
+    return compute_score(data_source, final_answer(last_turn), ground_truth, extra_info, **options)
