@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from sqlverdict.evaluation.episode_figures import episode_figures
 from sqlverdict.evaluation.intervals import mean_interval, pass_at_k, wilson
 from sqlverdict.evaluation.records import LEFT_OUT, Outcome, outcomes
 from sqlverdict.protocol import is_unchecked
@@ -35,6 +36,8 @@ def measure(records: Records) -> Score:
         score["samples"] = samples
     if any(one.get("cut_off") is not None for one in records):
         score["cut_off"] = sum(bool(one.get("cut_off")) for one in records)
+    if played := episode_figures(records):
+        score["episodes"] = played
     return score | ({"unchecked": sum(asked)} if asked else {})
 
 

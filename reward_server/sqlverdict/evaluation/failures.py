@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sqlverdict.episodes import Ending
 from sqlverdict.evaluation.records import TOO_LONG, outcomes
 from sqlverdict.verdict import Cause, Status
 
@@ -13,6 +14,7 @@ _CUT_OFF = "cut_off"
 GROUPS = {
     _CUT_OFF: "cut off",
     TOO_LONG: "prompt too long",
+    Ending.OUT_OF_TURNS.value: "out of turns",
     "no_sql": "no query",
     "no_answer": "no answer",
     "syntax": "syntax",
@@ -74,6 +76,8 @@ def cause_of(record: Mapping[str, Any]) -> str:
     """A key of `GROUPS`, for a wrong answer. Being cut off explains whatever else is wrong."""
     if record.get("cut_off"):
         return _CUT_OFF
+    if record.get("ending") == Ending.OUT_OF_TURNS:
+        return Ending.OUT_OF_TURNS.value
     status = str(record["status"])
     is_general = status in (Status.MISMATCH, Status.ERROR)
     return _OF_CAUSE.get(record.get("cause"), status) if is_general else status

@@ -3,9 +3,12 @@
 import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
+from sqlverdict.episodes import Episode, EpisodeSettings, Vocabulary
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.prompts import Messages
 
@@ -24,10 +27,31 @@ class Reply:
     reasoning: str | None = None
     #: A server's words, where it refused the prompt as longer than the model's context.
     too_long: str | None = None
+    #: Only for the end of an episode: its counts, and its `transcript`.
+    episode: dict[str, Any] | None = None
 
 
 #: A prompt's position, and all of its replies.
 Answered = tuple[int, list[Reply]]
+
+
+class Conversations(ABC):
+    """A model's side of many episodes, each known by its row."""
+
+    vocabulary = Vocabulary()
+    #: The most that are under way together. An interruption loses those.
+    at_once = 256
+
+    @abstractmethod
+    def next_turns(self, episodes: Mapping[int, Episode]) -> list[Reply]:
+        """A turn for each, in their order. One that has no room for it gets `too_long`."""
+
+    def goes_on(self, has_episodes: bool) -> bool:
+        """Processes that generate together must all take a turn while any of them has one."""
+        return has_episodes
+
+    def finish(self, rows: Sequence[int]) -> None:  # noqa: B027
+        """These have ended."""
 
 
 class Generator(ABC):
@@ -76,6 +100,30 @@ class Generator(ABC):
         """All that `stream` gives, in the prompts' order."""
         found = dict(self.stream(prompts, n, temperature, label))
         return [found[at] for at in range(len(prompts))]
+
+    @contextmanager
+    def conversations(
+        self,
+        prompts: Sequence[Messages],
+        settings: EpisodeSettings,
+        temperature: float = 0.0,
+        label: str = "",
+    ) -> Iterator[Conversations]:
+        """A row for each prompt. A generator that has tokens overrides this, and joins those."""
+        yield ChatConversations(self, prompts, temperature)
+
+
+class ChatConversations(Conversations):
+    """Each turn is asked for with all the messages so far."""
+
+    def __init__(
+        self, generator: Generator, prompts: Sequence[Messages], temperature: float
+    ) -> None:
+        self._generator, self._prompts, self._temperature = generator, prompts, temperature
+
+    def next_turns(self, episodes: Mapping[int, Episode]) -> list[Reply]:
+        chats = [[*self._prompts[row], *one.messages] for row, one in episodes.items()]
+        return [reply for (reply,) in self._generator.replies(chats, 1, self._temperature)]
 
 
 class StreamingGenerator(Generator):

@@ -9,15 +9,23 @@ import queue
 import secrets
 import threading
 from collections import Counter
-from collections.abc import Callable, Coroutine, Generator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from types import MappingProxyType
 from typing import Any
 
 from sqlverdict.client.chat import ChatConnection, ChatServer
 from sqlverdict.client.chat_replies import RefusedError
+from sqlverdict.episodes import EpisodeSettings
 from sqlverdict.errors import InputError
-from sqlverdict.evaluation.generator import Answered, Reply, StreamingGenerator, check_sampling
+from sqlverdict.evaluation.generator import (
+    Answered,
+    ChatConversations,
+    Conversations,
+    Reply,
+    StreamingGenerator,
+    check_sampling,
+)
 from sqlverdict.tasks.prompts import Messages
 
 log = logging.getLogger(__name__)
@@ -49,6 +57,8 @@ _NOT_EXTRA = {
 _TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 _STOP_WAIT_S = 2.0
+#: Enough that a round seldom waits on its last request, and few to pay for again after Ctrl-C.
+_EPISODES_A_REQUEST = 8
 _DECLINED = "refused or filtered some answers, and each counts as empty"
 
 
@@ -98,6 +108,18 @@ class HostedGenerator(StreamingGenerator):
         """Closing the iterator ends its requests. Finished prompts come before any error."""
         check_sampling(n, temperature)
         return _in_background(lambda deliver: self._ask_all(prompts, n, temperature, deliver))
+
+    @contextmanager
+    def conversations(
+        self,
+        prompts: Sequence[Messages],
+        settings: EpisodeSettings,
+        temperature: float = 0.0,
+        label: str = "",
+    ) -> Iterator[Conversations]:
+        chats = ChatConversations(self, prompts, temperature)
+        chats.at_once = _EPISODES_A_REQUEST * self.concurrency
+        yield chats
 
     async def _ask_all(
         self, prompts: Sequence[Messages], n: int, temperature: float, deliver: Deliver

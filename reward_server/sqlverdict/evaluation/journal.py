@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlverdict.errors import InputError
+from sqlverdict.evaluation.episode_figures import EPISODE_FIELDS
 from sqlverdict.evaluation.generator import Reply
 from sqlverdict.evaluation.record_file import is_json_lines, is_stream
 from sqlverdict.evaluation.records import LEFT_OUT
@@ -112,7 +113,8 @@ class Journal:
                     "name another file, or add --fresh to write over it"
                 )
             text, cut_off = str(record.get("completion") or ""), bool(record.get("cut_off"))
-            reply = Reply(text, cut_off, record.get("reasoning"))
+            episode = {key: record.get(key) for key in EPISODE_FIELDS if "ending" in record}
+            reply = Reply(text, cut_off, record.get("reasoning"), episode=episode or None)
             tasks[record["fingerprint"], str(record.get("index"))].append(reply)
         for (fingerprint, _), replies in tasks.items():
             # A table's cells do not keep every text as it was.

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,12 +12,14 @@ import typer
 
 from sqlverdict.cli.options import AnswerIn, AsJson, Databases
 from sqlverdict.cli.output import print_note, print_result, print_table
+from sqlverdict.episodes import Ending
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict.evaluation.generator import Generator, check_sampling
 from sqlverdict.protocol import MOST_VARIANTS
 from sqlverdict.tasks.prompts import FindLimit, Messages, TokenLimit, shrunk_steps
 from sqlverdict_train.cli import model_setup, startup
 from sqlverdict_train.kinds import KINDS, SQL
+from sqlverdict_train.kinds.answering import Answering
 from sqlverdict_train.kinds.base import PromptContext, Question, ShownAnswer, TaskKind
 from sqlverdict_train.kinds.grading import held_out_options
 from sqlverdict_train.kinds.sets import shorter_prompt_cure
@@ -34,6 +37,13 @@ QuestionKind = Annotated[
         "and no database is named."
     ),
 ]
+_UNANSWERED = {
+    Ending.OUT_OF_TURNS: "the model gave no <solution> in its turns: --max-turns allows more",
+    Ending.CUT_OFF: "a turn was cut off before any <solution>: --max-new-tokens allows more",
+    Ending.OUT_OF_CONTEXT: "the episode filled the model's context before any <solution>: lower "
+    "episodes.max_observation_tokens or prompt.max_tokens with --set",
+    Ending.NO_DATABASE: "the database could not be read during the episode: ask again",
+}
 
 
 def ask(
@@ -67,6 +77,7 @@ def ask(
     concurrency: model_setup.Concurrency = 8,
     deadline_s: model_setup.Deadline = 600,
     extra_body: model_setup.ExtraBody = None,
+    max_turns: model_setup.MaxTurns = None,
 ) -> None:
     """Answer one question with a model.
 
@@ -80,9 +91,12 @@ def ask(
             model, base_url, precision, seed, concurrency, deadline_s, extra_body
         )
         setup = chosen.setup(prompt_from)
-        setup.change(overrides, answer_in, max_new_tokens=max_new_tokens, variants=variants)
+        setup.change(
+            overrides, answer_in, max_turns, max_new_tokens=max_new_tokens, variants=variants
+        )
         trained, open_model = setup.trained, chosen.opener(setup)
         about = choose_kind(kind, trained, is_about_a_database=any((server, databases, db_id)))
+        startup.check_has_database(about, max_turns)
         if about.needs_server:
             databases = setup.databases(databases, server, [db_id] if db_id else [])
         asked = Question(question, db_id, evidence, max_rows)
@@ -138,7 +152,12 @@ def ask_generator(
 
     with startup.client_for(kind, server, databases) as client:
         context = PromptContext(
-            client, trained.prompt, databases, dict(trained), prompt_limit or own_limit
+            client,
+            trained.prompt,
+            databases,
+            dict(trained),
+            prompt_limit or own_limit,
+            trained.episodes,
         )
         prompt, generator = kind.prompt(question, context), open_model()
         if (size := generator.count_tokens(prompt)) > generator.token_limit:
@@ -148,7 +167,9 @@ def ask_generator(
                 "--set prompt.max_tokens=N"
             )
         note_shrinking(prompt)
-        (replies,) = generator.replies([prompt], samples, temperature, "ask:")
+        answering = Answering.through(client, generator, trained.episodes)
+        db_id = kind.database_of(question, context) if trained.episodes.enabled else None
+        ((_, replies),) = answering.stream_prompts([prompt], [db_id], samples, temperature, "ask:")
         if replies[0].too_long:
             raise InputError(
                 f"the prompt is too long for the model ({replies[0].too_long}): give its server a "
@@ -158,4 +179,15 @@ def ask_generator(
             some = f"{cut_off} of the answers were" if samples > 1 else "the answer was"
             print_note(f"Warning: {some} cut off; --max-new-tokens allows a longer one")
         options = held_out_options(trained.eval, trained.answer_in)
-        return kind.show(question, context, [reply.text for reply in replies], options)
+        shown = kind.show(question, context, [reply.text for reply in replies], options)
+    winner = replies[shown.fields.get("vote", {}).get("winner") or 0]
+    return _with_episode(shown, winner.episode) if winner.episode else shown
+
+
+def _with_episode(shown: ShownAnswer, episode: dict[str, Any]) -> ShownAnswer:
+    """The way to the answer goes to standard error, so that the result stays alone."""
+    has_answered = episode["ending"] == Ending.ANSWERED
+    for message in episode["transcript"][: -1 if has_answered else None]:
+        print_note(message["content"])
+    failure = shown.failure if has_answered else _UNANSWERED[episode["ending"]]
+    return replace(shown, fields=shown.fields | episode, failure=failure)

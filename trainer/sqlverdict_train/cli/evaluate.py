@@ -14,6 +14,7 @@ from sqlverdict.cli import options
 from sqlverdict.cli.figures import figures_json, print_figures
 from sqlverdict.cli.output import print_result, progress
 from sqlverdict.errors import InputError
+from sqlverdict.evaluation.episode_figures import describe_episodes, episode_figures
 from sqlverdict.evaluation.generator import MANY_CUT_OFF, Generator, check_sampling
 from sqlverdict.evaluation.journal import Journal
 from sqlverdict.evaluation.record_file import RecordFile
@@ -108,6 +109,7 @@ def evaluate(
     concurrency: model_setup.Concurrency = 8,
     deadline_s: model_setup.Deadline = 600,
     extra_body: model_setup.ExtraBody = None,
+    max_turns: model_setup.MaxTurns = None,
 ) -> None:
     """Measure a model's accuracy.
 
@@ -123,7 +125,7 @@ def evaluate(
         setup = chosen.setup(prompt_from)
         rule = {"compare": compare, "variants": variants, "keep_distinct": keep_distinct or None}
         sizes = {"max_new_tokens": max_new_tokens, "batch_size": batch_size}
-        setup.change(overrides, answer_in, **rule, **sizes)
+        setup.change(overrides, answer_in, max_turns, **rule, **sizes)
         trained = setup.trained
         open_model = chosen.opener(setup, vllm=trained.vllm)
         about = KINDS[kind] if kind else _kind_in(tasks, KINDS[trained.kinds[0]])
@@ -132,6 +134,7 @@ def evaluate(
                 "--variants, --keep-distinct, --submission and --answer-in are for SQL tasks, not "
                 f"{about.name} {about.noun}"
             )
+        startup.check_has_database(about, max_turns)
         source, mapped = _source(tasks, setup, about)
         read = about.read(source, "test", mapped | options.parse_columns(columns))
         if about.needs_server and source.startswith(SAMPLES) and not (databases or server):
@@ -153,15 +156,20 @@ def evaluate(
         )
         if submission:
             write_submission(submission, records, submission_format)
-        if base_url:
-            _warn_of_limits(records, trained.prompt)
+        if base_url or any("ending" in record for record in records):
+            _warn_of_limits(records, trained.prompt, is_hosted=bool(base_url))
     rule = {key: getattr(trained.eval, key) if about.needs_server else None for key in rule}
+    played = episode_figures(records)
     if as_json:
-        asked = {"model": model, "temperature": temperature, "tasks": counts}
+        asked: dict[str, object] = {"model": model, "temperature": temperature, "tasks": counts}
+        if played:
+            asked["max_turns"] = trained.episodes.max_turns
         print_result(json.dumps(figures_json(records) | rule | asked))
     else:
         mode = f" ({rule['compare']})" if about.needs_server else ""
         print_figures(f"{about.accuracy_title}{mode}", records, examples, "{matches}/{scored}")
+        if played:
+            print_result(f"\nEpisodes: {describe_episodes(played)}")
         if shrunk := describe_shrunk(counts):
             print_result(f"\nPrompts: {shrunk}")
 
@@ -199,7 +207,9 @@ def evaluate_generator(
     """The model is opened only once the server is up, since that can take long."""
     with RecordFile(plan.out) as file, startup.client_for(kind, server, databases) as client:
         generator = open_model()
-        context = PromptContext(client, trained.prompt, databases, dict(trained), plan.prompt_limit)
+        context = PromptContext(
+            client, trained.prompt, databases, dict(trained), plan.prompt_limit, trained.episodes
+        )
         maker = ExampleMaker(context, generator.count_tokens, generator.token_limit)
         chosen = held_out(maker, source, tasks, kind, plan.max_tasks, plan.seed)
         prompts = [example["prompt"] for example in chosen.examples]
@@ -213,7 +223,9 @@ def evaluate_generator(
                 *(len(earlier), len(prompts), kind.noun),
             )
         rule = held_out_options(trained.eval, trained.answer_in)
-        work = Evaluation(kind, chosen, client, rule, journal, plan.samples, plan.temperature)
+        work = Evaluation(
+            kind, chosen, client, rule, journal, plan.samples, plan.temperature, trained.episodes
+        )
         # A local model logs its own progress.
         bar = progress("eval", len(prompts)) if plan.base_url else nullcontext(lambda count: None)
         with _saying_what_is_kept(journal, plan.fresh), bar as advance:
@@ -274,14 +286,17 @@ def _kind_in(source: str | None, models_kind: TaskKind[Any, Any]) -> TaskKind[An
     return next((kind for kind in holds if holds[kind]), fallback)
 
 
-def _warn_of_limits(records: Sequence[Record], settings: PromptSettings) -> None:
+def _warn_of_limits(
+    records: Sequence[Record], settings: PromptSettings, *, is_hosted: bool
+) -> None:
     if (cut_off := sum(bool(one.get("cut_off")) for one in records)) > MANY_CUT_OFF * len(records):
         log.warning(
             "Warning: %d of %d answers were cut off, so this may understate the model: raise "
-            "--max-new-tokens, or the server's context",
+            "--max-new-tokens, or %s",
             *(cut_off, len(records)),
+            "the server's context" if is_hosted else "lower episodes.max_observation_tokens",
         )
-    if too_long := sum(one["status"] == TOO_LONG for one in records):
+    if too_long := is_hosted and sum(one["status"] == TOO_LONG for one in records):
         log.warning(
             "Warning: the server refused %d of the prompts as too long: give it a longer context, "
             "or %s",

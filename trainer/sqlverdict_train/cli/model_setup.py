@@ -11,15 +11,23 @@ from typing import Annotated, Any
 import typer
 
 from sqlverdict.cli.options import note_samples
+from sqlverdict.episodes import SOLUTION, EpisodeSettings
+from sqlverdict.episodes.settings import MOST_TURNS
 from sqlverdict.errors import InputError
 from sqlverdict.evaluation.generator import Generator
 from sqlverdict.samples import SAMPLE_DATABASES
 from sqlverdict.tasks.columns import list_names
 from sqlverdict.tasks.prompts import FindLimit, PromptSettings, asking_for, check_amounts
+from sqlverdict.tasks.prompts.answers import without_answer_format
 from sqlverdict_train.cli import startup
 from sqlverdict_train.cli.prompt_limits import LazyLimit
 from sqlverdict_train.config import FOLDER, DataSettings, Precision
-from sqlverdict_train.config.loading import bundled_names, load_recipe, with_overrides
+from sqlverdict_train.config.loading import (
+    bundled_names,
+    load_recipe,
+    with_episode_overrides,
+    with_overrides,
+)
 from sqlverdict_train.kinds.base import expand_folder
 from sqlverdict_train.libraries import require_train_extra
 from sqlverdict_train.run_folder.layout import RunFolder, holds_model
@@ -67,7 +75,8 @@ Overrides = Annotated[
     typer.Option(
         "--set",
         metavar="KEY=VALUE",
-        help="Change a prompt or eval key of a recipe, as in prompt.schema_style=ddl. Repeatable. "
+        help="Change a prompt, eval or episodes key of a recipe, as in "
+        "prompt.schema_style=ddl. Repeatable. "
         f"Prompt keys: {', '.join(PromptSettings.model_fields)}.",
     ),
 ]
@@ -87,6 +96,16 @@ MaxNewTokens = Annotated[
         min=1,
         help=f"The longest answer. {startup.AS_TRAINED} With --base-url and no recipe, the "
         "server's limit.",
+    ),
+]
+MaxTurns = Annotated[
+    int | None,
+    typer.Option(
+        min=1,
+        max=MOST_TURNS,
+        metavar="N",
+        help="Let the model query the database before it answers, in an episode of up to N turns. "
+        "Default: as the model was trained, or else a single answer.",
     ),
 ]
 
@@ -119,19 +138,33 @@ class Setup:
         return LazyLimit(self.model, self.trained.prompt, new_tokens)
 
     def change(
-        self, overrides: Sequence[str] | None, answer_in: str | None = None, **flags: object
+        self,
+        overrides: Sequence[str] | None,
+        answer_in: str | None = None,
+        max_turns: int | None = None,
+        **flags: object,
     ) -> None:
         """`flags` are keys of `[eval]`. Those that were given win over `overrides`."""
         trained = self.trained
         given = {key: value for key, value in flags.items() if value is not None}
-        prompt, settings = with_overrides(trained.prompt, trained.eval, overrides or ())
+        had_episodes = trained.episodes.enabled
+        trained.episodes, overrides = with_episode_overrides(trained.episodes, overrides or ())
+        if max_turns:
+            turns = {"enabled": True, "max_turns": max_turns}
+            trained.episodes = trained.episodes.model_copy(update=turns)
+        prompt, settings = with_overrides(trained.prompt, trained.eval, overrides)
         keys = [*given, *(override.partition("=")[0].strip() for override in overrides or ())]
         self.has_limit |= any(key.endswith("max_new_tokens") for key in keys)
         self.has_max_tokens |= "prompt.max_tokens" in keys
         check_amounts(prompt)
         trained.eval = settings.model_copy(update=given)
+        if trained.episodes.enabled:
+            if answer_in not in (None, SOLUTION):
+                raise InputError(f"an episode ends with {SOLUTION}: leave out --answer-in")
+            trained.answer_in, trained.prompt = SOLUTION, without_answer_format(prompt)
+            return
         trained.answer_in = answer_in or trained.answer_in
-        is_reworded = answer_in or prompt != trained.prompt
+        is_reworded = answer_in or had_episodes or prompt != trained.prompt
         trained.prompt = asking_for(prompt, trained.answer_in) if is_reworded else prompt
 
     @property
@@ -272,6 +305,8 @@ class Model:
         trained, is_local = setup.trained, self.base_url is None
         limit = trained.eval.max_new_tokens if setup.has_limit or is_local else None
         asked = [limit, trained.prompt.chat_template_kwargs, self.seed or 0, self._extra_fields()]
+        if trained.episodes.enabled:
+            asked.append(trained.episodes.model_dump(include=set(EpisodeSettings.model_fields)))
         if not is_local or not (folder := Path(locate_model(self.name))).is_dir():
             return [self.name, is_local, self.precision, *asked]
         files = sorted(path for path in folder.iterdir() if path.is_file() and path.suffix != ".md")

@@ -50,7 +50,9 @@ def prompt(
             paths = setup.databases(databases, server, [db_id] if db_id else [])
         limit = setup.prompt_limit()
         with startup.client_for(chosen, server, paths) as client:
-            context = PromptContext(client, trained.prompt, paths, dict(trained), limit)
+            context = PromptContext(
+                client, trained.prompt, paths, dict(trained), limit, trained.episodes
+            )
             messages = chosen.prompt(Question(question, db_id, evidence), context)
         ask.note_shrinking(messages)
         if limit and (found := limit(messages)) and not found.admits(messages):

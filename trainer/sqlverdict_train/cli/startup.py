@@ -112,3 +112,10 @@ def client_for(
     kind: TaskKind[Any, Any], server: str | None, databases: Sequence[Path]
 ) -> AbstractContextManager[Client | None]:
     return connect(server, databases) if kind.needs_server else nullcontext()
+
+
+def check_has_database(kind: TaskKind[Any, Any], max_turns: int | None) -> None:
+    if max_turns and not kind.needs_server:
+        raise InputError(
+            f"{kind.name} {kind.noun} have no database to query: leave out --max-turns"
+        )

@@ -4,16 +4,23 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from sqlverdict.episodes import SOLUTION
 from sqlverdict.protocol import RewardOptions
 from sqlverdict.tasks.prompts import PromptSettings, asking_for
 from sqlverdict_train.config.hooks import HookSettings
 from sqlverdict_train.config.launch import LaunchSettings, RetrySettings
-from sqlverdict_train.config.rewards import RewardSettings, asking_to_think, check_ranking
+from sqlverdict_train.config.rewards import (
+    RewardSettings,
+    asking_to_think,
+    check_episode_tags,
+    check_ranking,
+)
 from sqlverdict_train.config.sections import (
     FOLDER,
     ONE_OR_MANY,
     SAMPLES,
     DataSettings,
+    EpisodeTable,
     EvalSettings,
     Gsm8kSettings,
     LengthSettings,
@@ -30,6 +37,7 @@ __all__ = [
     "FOLDER",
     "SAMPLES",
     "DataSettings",
+    "EpisodeTable",
     "EvalSettings",
     "LoraSettings",
     "ModelSettings",
@@ -51,6 +59,7 @@ class Recipe(Section):
     data: DataSettings = Field(default_factory=DataSettings)
     prompt: PromptSettings = Field(default_factory=PromptSettings)
     reward: RewardSettings = Field(default_factory=RewardSettings)
+    episodes: EpisodeTable = Field(default_factory=EpisodeTable)
     gsm8k: Gsm8kSettings = Field(default_factory=Gsm8kSettings)
     length: LengthSettings = Field(default_factory=LengthSettings)
     eval: EvalSettings = Field(default_factory=EvalSettings)
@@ -81,8 +90,17 @@ class Recipe(Section):
         return self
 
     @model_validator(mode="after")
+    def _episodes_end_in_a_solution(self) -> Self:
+        if self.episodes.enabled:
+            check_episode_tags(self.reward.answer_in, self.reward.think_in)
+            self.reward = self.reward.model_copy(update={"answer_in": SOLUTION})
+        return self
+
+    @model_validator(mode="after")
     def _prompt_names_the_answer_format(self) -> Self:
-        self.prompt = asking_for(asking_to_think(self.prompt, self.reward), self.reward.answer_in)
+        self.prompt = asking_to_think(self.prompt, self.reward)
+        if not self.episodes.enabled:  # Their instruction names it, and is added to each prompt.
+            self.prompt = asking_for(self.prompt, self.reward.answer_in)
         return self
 
     @model_validator(mode="after")

@@ -14,12 +14,12 @@ from sqlverdict.errors import InputError
 from sqlverdict.protocol import describe_problems
 from sqlverdict.tasks.formats.hub import HUB, is_hub_name
 from sqlverdict.tasks.prompts import PromptSettings
-from sqlverdict_train.config import FOLDER, SAMPLES, EvalSettings, Recipe
+from sqlverdict_train.config import FOLDER, SAMPLES, EpisodeTable, EvalSettings, Recipe
 from sqlverdict_train.config.hooks import hook_tables
 
 _BUNDLED = Path(__file__).parent.with_name("recipes")
 _EARLIER = Path(__file__).with_name("earlier_recipes.toml")
-#: Starts the saved name of a task file that lies beside the bundled recipes.
+#: Starts the saved name of a task file or a database that lies beside the bundled recipes.
 _RECIPES = "recipes:"
 #: The keys that name tasks, in the table of any kind of task.
 _SOURCE_KEYS = ("train", "sft", "validation", "test", "extra_tests")
@@ -105,22 +105,37 @@ def with_overrides(
                 f"--set {override}: this command takes only the keys under prompt and eval, such "
                 "as prompt.schema_style=ddl"
             )
+    recipe = _overridden(tree)
+    return recipe.prompt, recipe.eval
+
+
+def with_episode_overrides(
+    table: EpisodeTable, overrides: Sequence[str]
+) -> tuple[EpisodeTable, list[str]]:
+    """The table after the `--set` of a command that is no run, and the overrides of other keys."""
+    own = [override for override in overrides if override.strip().startswith("episodes.")]
+    tree = {"episodes": table.model_dump(mode="json")}
+    for override in own:
+        _apply(tree, override)
+    return _overridden(tree).episodes, [override for override in overrides if override not in own]
+
+
+def _overridden(tree: dict[str, Any]) -> Recipe:
     try:
-        recipe = Recipe.model_validate(tree)
+        return Recipe.model_validate(tree)
     except ValidationError as error:
         raise InputError(f"bad --set: {describe_problems(map(_explain, error.errors()))}") from None
-    return recipe.prompt, recipe.eval
 
 
 def saved_tables(recipe: Recipe) -> dict[str, Any]:
     """For a TOML file. A bundled file goes by name, since the package may move."""
     names = {path: name for name, path in _bundled_files().items()}
-    return _map_sources(recipe.model_dump(mode="json"), lambda path: names.get(path, path))
+    return _map_files(recipe.model_dump(mode="json"), lambda path: names.get(path, path))
 
 
 def from_saved_tables(tables: dict[str, Any]) -> Recipe:
     paths = _bundled_files()
-    return Recipe.model_validate(_map_sources(tables, lambda name: paths.get(name, name)))
+    return Recipe.model_validate(_map_files(tables, lambda name: paths.get(name, name)))
 
 
 def is_bundled(source: str) -> bool:
@@ -136,7 +151,8 @@ def bundled_counterpart(path: Path) -> Path | None:
 
 
 def _bundled_files() -> dict[str, str]:
-    return {_RECIPES + path.name: str(path.resolve()) for path in _BUNDLED.glob("*.jsonl")}
+    paths = (*_BUNDLED.glob("*.jsonl"), *_BUNDLED.glob("*.sql"))
+    return {_RECIPES + path.name: str(path.resolve()) for path in paths}
 
 
 def _apply(tree: dict[str, Any], override: str) -> None:
@@ -180,7 +196,10 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
         return f"{absolute(file)}:{name}" if file.endswith(".py") else path
 
     _map_sources(tree, source)
-    _map_keys(tree.get("data"), ("folder", "databases"), absolute)
+    _map_keys(tree.get("data"), ("folder",), absolute)
+    _map_keys(
+        tree.get("data"), ("databases",), lambda one: absolute(_bundled_files().get(one, one))
+    )
     _map_keys(tree.get("model"), ("name",), model)
     for table in (tree.get("hooks"), tree.get("reward")):
         if isinstance(table, dict) and "custom" in table:
@@ -194,6 +213,11 @@ def _map_sources(tree: dict[str, Any], change: Callable[[str], str]) -> dict[str
         if "train" in getattr(field.annotation, "model_fields", ()):
             _map_keys(tree.get(name), _SOURCE_KEYS, change)
     return tree
+
+
+def _map_files(tree: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
+    _map_keys(tree.get("data"), ("databases",), change)
+    return _map_sources(tree, change)
 
 
 def _map_keys(table: object, keys: Sequence[str], change: Callable[[str], str]) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from sqlverdict.episodes.turns import OBSERVATION, PROBE, SOLUTION
 from sqlverdict.protocol import RewardOptions
 from sqlverdict.protocol.scores import Scores
 from sqlverdict.sql.extraction.thinking import TAG
@@ -79,6 +80,16 @@ def check_think_in(think_in: object, answer_in: str | None) -> None:
             f"think_in is {think_in}, where the query is looked for: give think_in and answer_in "
             "a tag each, such as <think> and <answer>"
         )
+
+
+def check_episode_tags(answer_in: str | None, think_in: str) -> None:
+    if answer_in not in (None, SOLUTION):
+        raise ValueError(
+            f"an episode ends with {SOLUTION}, and reward.answer_in is {answer_in}: remove it, or "
+            "set episodes.enabled=false"
+        )
+    if think_in.lower() in (PROBE, OBSERVATION, SOLUTION):
+        raise ValueError(f"episodes use {think_in}: choose another reward.think_in")
 
 
 def asking_to_think(prompt: PromptSettings, reward: RewardSettings) -> PromptSettings:

@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from sqlverdict.episodes import EpisodeSettings
 from sqlverdict.protocol import MOST_VARIANTS
 from sqlverdict.verdict import CompareMode
 
@@ -89,13 +90,29 @@ class EvalSettings(Section):
     max_tasks: int = Field(0, ge=0)
     """Use a seeded sample of each held-out and validation set; 0 means all."""
     max_new_tokens: int = Field(256, gt=0)
-    """The longest answer."""
+    """The longest answer, or the longest turn of an episode."""
     batch_size: int = Field(16, gt=0)
     """Prompts answered at once."""
     variants: int = Field(0, ge=0, le=MOST_VARIANTS)
     """Generated databases to check a held-out or validation match on."""
     keep_distinct: bool = False
     """In `spider` mode, keep DISTINCT."""
+
+
+class EpisodeTable(EpisodeSettings):
+    enabled: bool = False
+    """Let the model query the database before it answers, in training and in evaluation."""
+    lookup_share: float = Field(0.3, ge=0, le=1)
+    """The share of SFT's transcripts that look values up even where the question has them right."""
+    mistake_share: float = Field(0.2, ge=0, le=1)
+    """The share of SFT's transcripts that make a mistake and mend it."""
+
+    def tokens_after_prompt(self, turn_tokens: int) -> int:
+        return self.longest(turn_tokens) if self.enabled else turn_tokens
+
+    def mean_tokens_after_prompt(self, turn_tokens: int) -> int:
+        """A cautious guess: a whole batch does not fill every turn and every observation."""
+        return max(self.tokens_after_prompt(turn_tokens) // 2, turn_tokens)
 
 
 class DataSettings(Section):

@@ -35,6 +35,11 @@ class Sample:
     detail: str | None = None
     #: A match that no variant could check.
     unchecked: bool = False
+    #: For an episode, its `turns`, `probes`, `errors`, `ending` and `transcript`. `completion` is
+    #: then the turn that answered, or empty, and `completion_ids` has every turn and observation.
+    episode: Mapping[str, Any] | None = None
+    #: With episodes, 1 for each token that the model wrote and 0 for the others.
+    loss_mask: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,8 @@ class ForcedCompletion:
 
     completion_ids: Sequence[int]
     advantage: float
+    #: 0 for each token that is shown and not taught, such as an observation's.
+    loss_mask: Sequence[int] | None = None
 
 
 @dataclass
@@ -59,9 +66,17 @@ class Group:
         """Leave the group out of the update."""
         self.dropped, self.lesson = True, None
 
-    def teach(self, completion_ids: Sequence[int], advantage: float) -> None:
+    def teach(
+        self,
+        completion_ids: Sequence[int],
+        advantage: float,
+        loss_mask: Sequence[int] | None = None,
+    ) -> None:
         """Drop the samples, and learn from this completion in their place."""
-        self.dropped, self.lesson = True, ForcedCompletion(list(completion_ids), advantage)
+        self.dropped, self.lesson = (
+            True,
+            ForcedCompletion(list(completion_ids), advantage, loss_mask),
+        )
 
     @property
     def reward_spread(self) -> float:

@@ -4,17 +4,18 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 from sqlverdict import Client
+from sqlverdict.episodes import episode_instruction
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.files import local_path
 from sqlverdict.tasks.prompts import FindLimit, Messages, PromptBuilder, PromptSettings, TokenLimit
 from sqlverdict.tasks.records import Task
-from sqlverdict_train.config import FOLDER, DataSettings, Recipe
+from sqlverdict_train.config import FOLDER, DataSettings, EpisodeTable, Recipe
 from sqlverdict_train.progress import advanced
 
 log = logging.getLogger(__name__)
@@ -74,12 +75,19 @@ class PromptContext:
     saved: Mapping[str, Any]
     #: What a longer prompt is shrunk to.
     limit: TokenLimit | FindLimit | None = None
+    episodes: EpisodeTable = field(default_factory=EpisodeTable)
 
     @cached_property
     def builder(self) -> PromptBuilder:
         fetch = required(self.client).schema
+        how = episode_instruction(self.episodes.max_turns) if self.episodes.enabled else ""
         return PromptBuilder(
-            fetch, self.settings, self.databases, limit=self.limit, warn=log.warning
+            fetch,
+            self.settings,
+            self.databases,
+            limit=self.limit,
+            warn=log.warning,
+            instruction=how,
         )
 
 
@@ -207,7 +215,7 @@ class TaskKind(ABC, Generic[TaskT, ExampleT]):
 
     @abstractmethod
     def sft_target(self, example: ExampleT, answer_in: str | None) -> Messages | None:
-        """The reply that SFT teaches, or None if the task has none."""
+        """The reply that SFT teaches, or None if the task has none. Of an episode, all turns."""
 
     @abstractmethod
     def rewards(self, recipe: Recipe, client: Client | None) -> list[tuple[Reward, float]]:
@@ -233,6 +241,10 @@ class TaskKind(ABC, Generic[TaskT, ExampleT]):
     @abstractmethod
     def prompt(self, question: Question, context: PromptContext) -> Messages:
         """The messages for a question that has no known answer."""
+
+    def database_of(self, question: Question, context: PromptContext) -> str | None:
+        """What the model may query in an episode. None gives it a single turn."""
+        return None
 
     @abstractmethod
     def show(

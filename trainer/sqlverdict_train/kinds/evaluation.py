@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any, Self
 
@@ -11,6 +11,8 @@ from sqlverdict.evaluation.generator import Answered, Generator
 from sqlverdict.evaluation.journal import Journal
 from sqlverdict.evaluation.record_file import RecordFile
 from sqlverdict.evaluation.records import LEFT_OUT
+from sqlverdict_train.config import EpisodeTable
+from sqlverdict_train.kinds.answering import Answering
 from sqlverdict_train.kinds.base import Record, TaskKind
 from sqlverdict_train.kinds.grading import judge
 from sqlverdict_train.kinds.held_out import HeldOut
@@ -29,6 +31,7 @@ class Evaluation:
     journal: Journal
     samples: int = 1
     temperature: float = 0.0
+    episodes: EpisodeTable = field(default_factory=EpisodeTable)
 
     def run(
         self,
@@ -49,9 +52,10 @@ class Evaluation:
             file.add(records)
             advance(tasks)
 
-        prompts = [self.tasks.examples[at]["prompt"] for at in rest]
+        answering = Answering.through(self.client, generator, self.episodes)
+        examples = [self.tasks.examples[at] for at in rest]
         with _Judging(self._records, write) as judging:
-            for at, replies in generator.stream(prompts, self.samples, self.temperature, label):
+            for at, replies in answering.stream(examples, self.samples, self.temperature, label):
                 if not has_begun:  # Or a later command would mix these with what --fresh disowned.
                     file.add(left_out)
                     has_begun = True

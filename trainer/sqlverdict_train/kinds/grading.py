@@ -77,7 +77,7 @@ def try_custom_rewards(
     columns = _own_columns(examples)
     for entry in recipe.reward.custom:
         reward = UserReward(entry, columns)
-        reward.check_arguments(examples[0].keys())
+        reward.check_arguments({*examples[0], *["transcript"] * recipe.episodes.enabled})
         try:
             given = reward.for_trl("trial", list)(**copy.deepcopy(batch))
             if reward.is_async:
@@ -196,7 +196,12 @@ def _said(completion: str | Reply) -> Record:
     if completion.too_long:
         return unanswered(TOO_LONG, completion.too_long)
     reasoning = {"reasoning": completion.reasoning} if completion.reasoning else {}
-    return {"completion": completion.text, **reasoning, "cut_off": completion.cut_off}
+    return {
+        "completion": completion.text,
+        **reasoning,
+        "cut_off": completion.cut_off,
+        **(completion.episode or {}),
+    }
 
 
 def held_out_options(settings: EvalSettings, answer_in: str | None) -> dict[str, Any]:

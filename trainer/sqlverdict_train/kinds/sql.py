@@ -23,6 +23,7 @@ from sqlverdict.tasks.records import Task
 from sqlverdict.verdict import Finding
 from sqlverdict_train.config import FOLDER, SAMPLES, DataSettings, Recipe
 from sqlverdict_train.kinds import base
+from sqlverdict_train.kinds.demonstrations import source_columns
 from sqlverdict_train.kinds.reasoning import thinking_block
 from sqlverdict_train.progress import advanced, working_on
 from sqlverdict_train.rewards.custom import own_columns
@@ -47,6 +48,8 @@ class SqlExample(base.Example):
     thinking: NotRequired[str]
     #: Only for `reward.custom`.
     own_columns: NotRequired[str]
+    #: Only where episodes are taught: the messages after the prompt, as JSON text.
+    demonstration: NotRequired[str]
 
 
 @dataclass(frozen=True)
@@ -163,6 +166,8 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
         return cast(SqlExample, {**example, **(more or {})})
 
     def sft_target(self, example: SqlExample, answer_in: str | None) -> Messages | None:
+        if transcript := example.get("demonstration"):
+            return list(json.loads(transcript))
         if not example["gold_sql"]:
             return None
         (reply,) = answer_messages(example["gold_sql"][0], answer_in)
@@ -200,6 +205,9 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
                 "Note: asking %s; the model was trained on %s", db_id, list_names(trained_on)
             )
         return context.builder.messages(db_id, question.text, question.evidence)
+
+    def database_of(self, question: base.Question, context: base.PromptContext) -> str:
+        return _database_of(question, context)
 
     def show(
         self,
@@ -263,9 +271,11 @@ def _for_training(tasks: list[Task], recipe: Recipe) -> list[Task]:
             reasoning = printable(task.reasoning or "")
             block = thinking_block(reasoning, task.golds, reward.think_in, reward.answer_in)
             columns["thinking"] = block or ""
+        if recipe.episodes.enabled:
+            columns |= source_columns(task)
         return columns
 
-    if not (reasons or reward.custom):
+    if not (reasons or reward.custom or recipe.episodes.enabled):
         return tasks
     return [_TrainingTask(**vars(task), more=more(task)) for task in tasks]
 

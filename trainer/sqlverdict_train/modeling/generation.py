@@ -14,10 +14,12 @@ from torch import Tensor
 from transformers import GenerationConfig, LogitsProcessorList, Trainer
 from trl.distributed import DistributedBackend
 
+from sqlverdict.episodes import EpisodeSettings
 from sqlverdict.errors import SqlVerdictError
 from sqlverdict.evaluation.generator import (
     MANY_CUT_OFF,
     Answered,
+    Conversations,
     Generator,
     Reply,
     StreamingGenerator,
@@ -29,6 +31,7 @@ from sqlverdict_train.modeling import models
 from sqlverdict_train.modeling.devices import choose_device
 from sqlverdict_train.modeling.shared_prefix import attention
 from sqlverdict_train.modeling.shared_prefix.decoding import Chooser, generate, greedy
+from sqlverdict_train.modeling.turns import Sampled, TokenConversations, TurnJoiner
 from sqlverdict_train.progress import Progress, advanced
 
 log = logging.getLogger(__name__)
@@ -61,9 +64,8 @@ class SavedModelGenerator(StreamingGenerator):
         self._settings = settings
         self._seeds = random.Random(seed)
         self._device = choose_device(precision)
-        self.token_limit = models.prompt_limit(
-            models.load_config(name), prompt, settings.max_new_tokens
-        )
+        self._config = models.load_config(name)
+        self.token_limit = models.prompt_limit(self._config, prompt, settings.max_new_tokens)
         self._tokenizer = models.load_tokenizer(name)
 
     def count_tokens(self, prompt: Messages) -> int:
@@ -75,7 +77,9 @@ class SavedModelGenerator(StreamingGenerator):
         check_sampling(n, temperature)
         encoded = [models.encode(self._tokenizer, prompt, self._prompt) for prompt in prompts]
         cut_off = 0
-        for at, replies in self._answers(encoded, n, temperature, label) if prompts else ():
+        for at, samples in self._sample(encoded, n, temperature, label) if prompts else ():
+            texts = zip(_decoded(self._tokenizer, samples), samples, strict=True)
+            replies = [Reply(text, set(self._ends).isdisjoint(tokens)) for text, tokens in texts]
             cut_off += sum(reply.cut_off for reply in replies)
             yield at, replies
         # One prompt has no accuracy, and `ask` warns in its own words.
@@ -89,13 +93,33 @@ class SavedModelGenerator(StreamingGenerator):
                 f". The model thinks before it answers: {thinking}" if thinking else "",
             )
 
-    def _answers(
+    @contextmanager
+    def conversations(
+        self,
+        prompts: Sequence[Messages],
+        settings: EpisodeSettings,
+        temperature: float = 0.0,
+        label: str = "",
+    ) -> Iterator[Conversations]:
+        def sample(rows: list[list[int]]) -> list[Sampled]:
+            found = dict(self._sample(rows, 1, temperature, "")) if rows else {}
+            return [Sampled(found[at][0]) for at in range(len(rows))]
+
+        encoded = [models.encode(self._tokenizer, prompt, self._prompt) for prompt in prompts]
+        joiner = TurnJoiner(self._tokenizer, self._prompt)
+        room = models.room_before(self._config, self._settings.max_new_tokens)
+        yield TokenConversations(joiner, encoded, sample, self._ends, room, label)
+
+    @cached_property
+    def _ends(self) -> list[int]:
+        return end_tokens(self._model.generation_config, self._tokenizer)
+
+    def _sample(
         self, prompts: list[list[int]], n: int, temperature: float, label: str
-    ) -> Iterator[Answered]:
+    ) -> Iterator[Completed]:
         model, tokenizer = self._model, self._tokenizer
         choose = _chooser(temperature, self._seeds, model.device)
         cpu_bf16 = self._device.is_cpu and self._device.precision == "bf16"
-        ends = end_tokens(model.generation_config, tokenizer)
         completed = _complete(model, tokenizer, prompts, self._settings, n, choose, label)
         while True:
             # In inference mode, autocast would cast every weight again for each token.
@@ -103,11 +127,7 @@ class SavedModelGenerator(StreamingGenerator):
                 done = next(completed, None)
             if done is None:
                 return
-            yield done[0], self._replies(done[1], ends)
-
-    def _replies(self, samples: list[list[int]], ends: list[int]) -> list[Reply]:
-        texts = zip(_decoded(self._tokenizer, samples), samples, strict=True)
-        return [Reply(text, cut_off=set(ends).isdisjoint(tokens)) for text, tokens in texts]
+            yield done
 
     @cached_property
     def _model(self) -> Any:
@@ -139,6 +159,36 @@ class TrainerGenerator(Generator):
     def complete(
         self, prompts: Sequence[Messages], n: int, temperature: float, label: str
     ) -> list[list[str]]:
+        tokenizer: Any = self._trainer.processing_class
+        encoded = [models.encode(tokenizer, one, self._recipe.prompt) for one in prompts]
+        return [_decoded(tokenizer, some) for some in self._sample(encoded, n, temperature, label)]
+
+    @contextmanager
+    def conversations(
+        self,
+        prompts: Sequence[Messages],
+        settings: EpisodeSettings,
+        temperature: float = 0.0,
+        label: str = "",
+    ) -> Iterator[Conversations]:
+        def sample(rows: list[list[int]]) -> list[Sampled]:
+            return [Sampled(tokens) for (tokens,) in self._sample(rows, 1, temperature, "")]
+
+        trainer, recipe = self._trainer, self._recipe
+        tokenizer: Any = trainer.processing_class
+        model = trainer.accelerator.unwrap_model(trainer.model)
+        yield TokenConversations(
+            TurnJoiner(tokenizer, recipe.prompt),
+            [models.encode(tokenizer, prompt, recipe.prompt) for prompt in prompts],
+            sample,
+            end_tokens(model.generation_config, tokenizer),
+            models.room_before(model.config, recipe.eval.max_new_tokens),
+            label if trainer.is_world_process_zero() else "",
+        )
+
+    def _sample(
+        self, prompts: list[list[int]], n: int, temperature: float, label: str
+    ) -> list[list[list[int]]]:
         trainer, accelerator = self._trainer, self._trainer.accelerator
         # With sharded weights all processes must make the same passes, so each answers everything.
         sharded = trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
@@ -147,17 +197,14 @@ class TrainerGenerator(Generator):
             self._seeded_at, self._seeds = step, random.Random(f"{trainer.args.seed}:{step}:{rank}")
         choose = _chooser(temperature, self._seeds, accelerator.device)
         label = label if trainer.is_world_process_zero() else ""
-        tokenizer: Any = trainer.processing_class
-        encoded = [
-            models.encode(tokenizer, one, self._recipe.prompt) for one in prompts[rank::ranks]
-        ]
+        tokenizer, encoded = trainer.processing_class, prompts[rank::ranks]
         backend: Any = DistributedBackend(accelerator)  # type: ignore[no-untyped-call]
         with eval_mode(trainer), backend.summon_full_params(trainer.model_wrapped, recurse=False):
             model = accelerator.unwrap_model(trainer.model)
             with accelerator.autocast():
                 settings = self._recipe.eval
                 tokens = dict(_complete(model, tokenizer, encoded, settings, n, choose, label))
-        mine = [_decoded(tokenizer, tokens[at]) for at in range(len(encoded))]
+        mine = [tokens[at] for at in range(len(encoded))]
         parts = [mine] if sharded else gather_object([mine])
         return [parts[at % ranks][at // ranks] for at in range(len(prompts))]
 

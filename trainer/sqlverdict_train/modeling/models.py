@@ -1,5 +1,6 @@
 """Loading models and tokenizers, with errors that name the cure."""
 
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -154,6 +155,11 @@ def unasked_thinking(tokenizer: PreTrainedTokenizerBase, settings: PromptSetting
 
 def context_length(config: PreTrainedConfig) -> int | None:
     return getattr(config.get_text_config(), "max_position_embeddings", None)
+
+
+def room_before(config: PreTrainedConfig, new_tokens: int) -> int:
+    """The most tokens that the model can have read, and still write a whole turn."""
+    return (context_length(config) or sys.maxsize) - new_tokens
 
 
 def prompt_limit(config: PreTrainedConfig, settings: PromptSettings, new_tokens: int) -> int:

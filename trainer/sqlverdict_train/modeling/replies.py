@@ -12,7 +12,7 @@ from sqlverdict_train.modeling.models import encode
 from sqlverdict_train.modeling.shared_prefix.tree import shared_length
 from sqlverdict_train.rewards.sql_format import closing_tag, ends_in_tag
 
-_STAND_IN = "Xq7reply7qX"
+STAND_IN = "Xq7reply7qX"
 
 
 class Exchange(NamedTuple):
@@ -41,17 +41,39 @@ def exchange(
     if not thinks_first(reply, think_in):
         whole = encode(tokenizer, prompt + reply, settings)
         return Exchange(whole, shared_length(whole, asked))
-    opening, content = rendered(tokenizer, prompt, settings), reply[-1]["content"]
-    stand_in = [*prompt, {"role": "assistant", "content": _STAND_IN}]
-    head, _, tail = rendered(tokenizer, stand_in, settings).rpartition(_STAND_IN)
-    lead = head.removeprefix(opening) if head.startswith(opening) else ""
-    if ends_in_tag(opening, think_in):
-        lead, content = "", content.removeprefix(think_in)
-        content = content.lstrip() if opening[-1].isspace() else content
-    elif any(closing_tag(tag) in lead for tag in (think_in, *THINKING_TAGS)):
-        lead = ""
-    written = tokenizer.encode(lead + content + tail, add_special_tokens=False, verbose=False)
+    frame = frame_of(tokenizer, prompt, settings)
+    text = frame.as_written(reply[-1]["content"], think_in) + frame.tail
+    written = tokenizer.encode(text, add_special_tokens=False, verbose=False)
     return Exchange([*asked, *written], len(asked))
+
+
+class Frame(NamedTuple):
+    """What a chat template puts round a reply."""
+
+    opening: str
+    #: Between the prompt and the reply, such as an empty block of thinking.
+    lead: str
+    tail: str
+
+    def as_written(self, content: str, think_in: str) -> str:
+        """What the model has to write after the prompt, for the reply to be `content`."""
+        is_opened, thinks = ends_in_tag(self.opening, think_in), content.startswith(think_in)
+        if is_opened and thinks:
+            content = content.removeprefix(think_in)
+            return content.lstrip() if self.opening[-1].isspace() else content
+        if is_opened:
+            return f"{closing_tag(think_in)}\n{content}"
+        has_block = any(closing_tag(tag) in self.lead for tag in (think_in, *THINKING_TAGS))
+        return content if thinks and has_block else self.lead + content
+
+
+def frame_of(
+    tokenizer: PreTrainedTokenizerBase, prompt: Messages, settings: PromptSettings
+) -> Frame:
+    opening = rendered(tokenizer, prompt, settings)
+    stand_in = [*prompt, {"role": "assistant", "content": STAND_IN}]
+    head, _, tail = rendered(tokenizer, stand_in, settings).rpartition(STAND_IN)
+    return Frame(opening, head.removeprefix(opening) if head.startswith(opening) else "", tail)
 
 
 def rendered(

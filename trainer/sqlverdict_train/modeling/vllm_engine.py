@@ -2,7 +2,9 @@
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -10,15 +12,18 @@ from typing import Any
 
 from transformers import GenerationConfig
 
-from sqlverdict.evaluation.generator import Answered
+from sqlverdict.episodes import EpisodeSettings
+from sqlverdict.evaluation.generator import Conversations
+from sqlverdict.tasks.prompts import Messages
 from sqlverdict_train.modeling import models
 from sqlverdict_train.modeling.devices import device_memory
 from sqlverdict_train.modeling.generation import (
     LEAST_TEMPERATURE,
+    Completed,
     SavedModelGenerator,
     end_tokens,
 )
-from sqlverdict_train.progress import Progress, working_on
+from sqlverdict_train.progress import Progress, advanced, working_on
 from sqlverdict_train.run_folder.saved_models import base_model, is_adapter, locate_model
 from sqlverdict_train.run_folder.storage import read_json
 
@@ -42,21 +47,61 @@ def generator_class(vllm: bool) -> type[SavedModelGenerator]:
 class VllmGenerator(SavedModelGenerator):
     """An engine lasts for one call: it is sized for those prompts, and then frees the card."""
 
-    def _answers(
-        self, prompts: list[list[int]], n: int, temperature: float, label: str
-    ) -> Iterator[Answered]:
-        sampling, done = self.sampling_options(n, temperature), 0
+    _engine: Any = None
+    #: While an engine may be kept, the longest prompt that it will get.
+    _longest = 0
+    _has_failed = False
+
+    @contextmanager
+    def conversations(
+        self,
+        prompts: Sequence[Messages],
+        settings: EpisodeSettings,
+        temperature: float = 0.0,
+        label: str = "",
+    ) -> Iterator[Conversations]:
+        """One engine serves all the turns."""
+        turn = self._settings.max_new_tokens
+        longest = max(map(self.count_tokens, prompts)) + settings.longest(turn) - turn
+        with (
+            self._one_engine(min(longest, models.room_before(self._config, turn))),
+            super().conversations(prompts, settings, temperature, label) as conversations,
+        ):
+            yield conversations
+
+    @contextmanager
+    def _one_engine(self, longest_prompt: int) -> Iterator[None]:
+        self._longest, self._has_failed = longest_prompt, False
         try:
-            for samples in self._generate(prompts, sampling, label):
-                yield done, self._replies(samples, sampling["stop_token_ids"])
-                done += 1
-        except Exception as error:
-            # vLLM serves fewer models and adapters, and a finished training must get its figures.
-            cause = models.first_line(error)
-            log.warning("Warning: vLLM failed, so Transformers answers instead: %s", cause)
+            yield
+        finally:
+            self._longest = 0
+            self._free_card()
+
+    def _free_card(self) -> None:
+        engine, self._engine = self._engine, None
+        if engine:
+            engine.llm_engine.engine_core.shutdown()  # Ends the process that holds the card.
+
+    def _sample(
+        self, prompts: list[list[int]], n: int, temperature: float, label: str
+    ) -> Iterator[Completed]:
+        sampling, done = self.sampling_options(n, temperature), 0
+        with ExitStack() as stack:
+            if not self._longest:
+                stack.enter_context(self._one_engine(max(map(len, prompts))))
+            try:
+                for samples in () if self._has_failed else self._generate(prompts, sampling, label):
+                    yield done, samples
+                    done += 1
+            except Exception as error:
+                # vLLM serves fewer models and adapters, and a finished run must get its figures.
+                cause, self._has_failed = models.first_line(error), True
+                log.warning("Warning: vLLM failed, so Transformers answers instead: %s", cause)
+                self._free_card()
         if rest := prompts[done:]:
-            for at, replies in super()._answers(rest, n, temperature, label):
-                yield done + at, replies
+            for at, samples in super()._sample(rest, n, temperature, label):
+                yield done + at, samples
 
     def engine_options(self, longest_prompt: int) -> dict[str, Any]:
         name = locate_model(self._name)
@@ -79,16 +124,20 @@ class VllmGenerator(SavedModelGenerator):
             options |= {"enable_lora": True, "max_lora_rank": allowed}
         return options
 
-    def sampling_options(self, n: int, temperature: float) -> dict[str, Any]:
+    @cached_property
+    def _ends(self) -> list[int]:
         try:
             declared = GenerationConfig.from_pretrained(base_model(locate_model(self._name)))
         except OSError:
-            declared = GenerationConfig.from_model_config(models.load_config(self._name))
+            declared = GenerationConfig.from_model_config(self._config)
+        return end_tokens(declared, self._tokenizer)
+
+    def sampling_options(self, n: int, temperature: float) -> dict[str, Any]:
         return {
             "n": n,
             "temperature": temperature if temperature >= LEAST_TEMPERATURE else 0.0,
             "max_tokens": self._settings.max_new_tokens,
-            "stop_token_ids": end_tokens(declared, self._tokenizer),
+            "stop_token_ids": self._ends,
             "detokenize": False,
         }
 
@@ -104,17 +153,16 @@ class VllmGenerator(SavedModelGenerator):
         if is_adapter(name):
             request = import_module("vllm.lora.request").LoRARequest
             adapter = request("adapter", 1, str(Path(name).resolve()))
-        with working_on(f"Loading {self._name} into vLLM"):
-            engine = vllm.LLM(**self.engine_options(max(map(len, prompts))))
+        if not self._engine:
+            with working_on(f"Loading {self._name} into vLLM"):
+                self._engine = vllm.LLM(**self.engine_options(self._longest))
         progress = Progress(label, len(prompts))
-        try:
-            for start in range(0, len(prompts), _PROMPTS_A_CALL):
-                batch = [{"prompt_token_ids": one} for one in prompts[start:][:_PROMPTS_A_CALL]]
-                for done in engine.generate(
-                    batch, parameters, use_tqdm=False, lora_request=adapter
-                ):
-                    yield [list(one.token_ids) for one in done.outputs] * copies
-                if label:
-                    progress.reach(start + len(batch))
-        finally:
-            engine.llm_engine.engine_core.shutdown()  # Ends the process that holds the card.
+        for start in range(0, len(prompts), _PROMPTS_A_CALL):
+            batch = [{"prompt_token_ids": one} for one in prompts[start:][:_PROMPTS_A_CALL]]
+            for done in self._engine.generate(
+                batch, parameters, use_tqdm=False, lora_request=adapter
+            ):
+                yield [list(one.token_ids) for one in done.outputs] * copies
+            advanced()
+            if label:
+                progress.reach(start + len(batch))

@@ -54,6 +54,10 @@ _TITLES = {
     _RETRIEVAL: "Prompt retrieval accuracy",
     _KEPT: "Groups kept by the filter",
 }
+_EPISODE_CHARTS = {
+    "Turns, probes and errors in an episode": ("turns", "probes", "errors"),
+    "Shares of episodes": ("with_error", "recoveries", "out_of_turns", "cut_off"),
+}
 _NAMES = {*_TITLES, _CHANCE, VALIDATION_ALL, *VALIDATION_INTERVAL}
 _SHARES = {_VALIDATION, "frac_reward_zero_std", _RETRIEVAL, _KEPT, _WITH_SPREAD}
 #: The charts whose absence is explained. The others appear when they have numbers.
@@ -84,7 +88,10 @@ class Chart:
 
 def is_reported(name: str) -> bool:
     return (
-        name in _NAMES or is_needed(name) or name.startswith("sql/") or bool(_PART.fullmatch(name))
+        name in _NAMES
+        or is_needed(name)
+        or name.startswith(("sql/", "episodes/"))
+        or bool(_PART.fullmatch(name))
     )
 
 
@@ -104,6 +111,7 @@ def stage_charts(
             yield Chart(title, note=_why_missing(name, stage, history, recipe))
         if name == "reward" and stage == "grpo":
             yield _statuses(history)
+            yield from _episodes(history)
             if any((counts := history.numbers(UNCHECKED_COUNT)).values()):
                 yield _unchecked(counts)
             if len(parts := _reward_parts(history)) > 1:
@@ -157,6 +165,18 @@ def _reward_alone(part: Curve) -> Chart:
         f"Last: {part.values[last]:.4g} at step {last}."
     )
     return Chart(f"Reward: {part.name}", [part], note)
+
+
+def _episodes(history: History) -> Iterator[Chart]:
+    for title, names in _EPISODE_CHARTS.items():
+        found = ((name, history.numbers(f"episodes/{name}")) for name in names)
+        curves = [
+            Curve(name.replace("_", " "), colour, values)
+            for (name, values), colour in zip(found, COLOURS, strict=False)
+            if values
+        ]
+        if curves:
+            yield Chart(title, curves)
 
 
 def _statuses(history: History) -> Chart:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pydantic import BaseModel, Field, ValidationError
 
 from sqlverdict.evaluation.accuracy import Score, describe_interval, measure_by, percent
+from sqlverdict.evaluation.episode_figures import describe_episodes, episode_figures
 from sqlverdict.evaluation.failures import Failures, failures
 from sqlverdict.evaluation.paired import Comparison
 from sqlverdict.evaluation.records import LEFT_OUT, TOO_LONG, outcomes
@@ -74,6 +75,9 @@ class HeldOutSet:
         cut_off = [self._counts("cut_off"), unknown and f"not recorded for {unknown}"]
         if counts := "; ".join(filter(None, cut_off)):
             notes.append(f"Answers cut off at eval.max_new_tokens: {counts}.")
+        for model, records in self.records.items():
+            if played := episode_figures(records):
+                notes.append(f"Episodes of {model}: {describe_episodes(played)}.")
         if counts := self._counts("unchecked"):
             notes.append(f"Matches left unchecked on variants, which may be luck: {counts}.")
         return notes

@@ -14,6 +14,7 @@ from typing import Any
 
 import tomli_w
 
+from sqlverdict.episodes import episode_instruction
 from sqlverdict.protocol import Column, DatabaseSchema, Table
 from sqlverdict.protocol.values import Value, ValuesResponse, ValuesResult
 from sqlverdict.tasks.prompts import PromptBuilder, answer_messages
@@ -99,11 +100,18 @@ def _sql_prompt(folder: RunFolder) -> Iterator[str]:
     yield "These settings shape them. A task with its own system message or whole prompt keeps it."
     yield _block(tomli_w.dumps({"prompt": shown}), "toml")
     yield "For a made-up database with one table, the messages are:"
-    builder = PromptBuilder(_made_up_schema, settings, find_values=_made_up_values)
+    episodes = folder.recipe.episodes
+    how = episode_instruction(episodes.max_turns) if episodes.enabled else ""
+    builder = PromptBuilder(_made_up_schema, settings, find_values=_made_up_values, instruction=how)
     after = "Emma" if settings.question_values else "2000"
     yield _json(builder.messages("library", f"How many books came out after {after}?"))
+    if episodes.enabled:
+        yield (
+            "The model may reply with a query in `<sql>`, and then expects its result as a user "
+            "turn in `<observation>`. `sqlverdict ask MODEL` runs that loop."
+        )
     if "sft" in folder.recipe.stages:
-        yield "SFT taught it to reply in this form:"
+        yield f"SFT taught it to {'end' if episodes.enabled else 'reply'} in this form:"
         yield _block(_taught_form(folder))
 
 
@@ -152,6 +160,8 @@ def _figures(folder: RunFolder, summary: Mapping[str, Any] | None) -> Iterator[s
         run.summary = dict(summary)
     overlap = Counter(task.set for task in run.overlap)
     method = f"Answers are greedy, and at most {recipe.eval.max_new_tokens} tokens long."
+    if recipe.episodes.enabled:
+        method += f" That is for each turn of an episode of up to {recipe.episodes.max_turns}."
     if recipe.eval.max_tasks:
         method += f" Each set is a seeded sample of at most {recipe.eval.max_tasks:,} tasks."
     if SQL in kinds_in(recipe, *set_names(recipe)):

@@ -75,7 +75,12 @@ def _render(run: RunReport) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"text": _text, "duration": describe_duration, "draw": draw}
+    templates.filters |= {
+        "text": _text,
+        "whole": _whole,
+        "duration": describe_duration,
+        "draw": draw,
+    }
 
     def time_use() -> TimeUse:
         """Called once the charts are drawn, so that a run's own report counts them."""
@@ -120,6 +125,10 @@ def _text(value: object) -> str:
     if (extra := len(text) - _MOST_CHARACTERS) > 0:
         half = _MOST_CHARACTERS // 2
         text = f"{text[:half]}\n[{extra:,} characters left out]\n{text[-half:]}"
+    return _whole(text)
+
+
+def _whole(text: str) -> str:
     return _UNSHOWABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 

@@ -28,6 +28,9 @@ class AnswerRow:
     reward: float | None
     detail: str
     cut_off: bool
+    #: For an episode, each turn and observation in order, as its role and its text.
+    transcript: Sequence[tuple[str, str]] = ()
+    ending: str = ""
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,14 @@ def _answer(record: Mapping[str, Any], model: str = "") -> AnswerRow:
         reward=None if math.isnan(reward) else reward,
         detail=_text(record.get("detail")),
         cut_off=bool(record.get("cut_off")),
+        transcript=_transcript(record.get("transcript")),
+        ending=_text(record.get("ending")).replace("_", " "),
     )
+
+
+def _transcript(messages: object) -> list[tuple[str, str]]:
+    turns = [one for one in messages if isinstance(one, dict)] if isinstance(messages, list) else []
+    return [(_text(one.get("role")), _text(one.get("content"))) for one in turns]
 
 
 def _card(record: Mapping[str, Any], *answers: AnswerRow) -> QuestionCard:

@@ -44,6 +44,7 @@ _PARTS = {
     _BETWEEN: "batching, hooks and logging",
     _UNRECORDED: "loading, saving and any lost steps",
     "rollout": "rollouts",
+    "probes": "probes",
     "reward": "rewards",
     "update": "updates",
     "evaluation": "validation",

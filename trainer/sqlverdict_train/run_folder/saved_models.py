@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from sqlverdict.errors import InputError
 from sqlverdict.protocol.requests import AnswerIn
 from sqlverdict.tasks.prompts import DEFAULT_SAMPLES, PromptSettings
-from sqlverdict_train.config import EvalSettings, Precision, Recipe
+from sqlverdict_train.config import EpisodeTable, EvalSettings, Precision, Recipe
 from sqlverdict_train.config.sections import Training
 from sqlverdict_train.kinds import KINDS, Kind
 from sqlverdict_train.kinds.base import SFT_SET
@@ -31,6 +31,7 @@ class TrainedWith(BaseModel):
     format: int = Field(FORMAT, le=FORMAT)
     prompt: PromptSettings = Field(default_factory=PromptSettings)
     eval: EvalSettings = Field(default_factory=EvalSettings)
+    episodes: EpisodeTable = Field(default_factory=EpisodeTable)
     #: The kinds of task that the model was trained on, SQL first.
     kinds: list[Kind] = Field(default=["sql"], min_length=1)
     precision: Precision = "auto"
@@ -115,6 +116,7 @@ def settings_of(recipe: Recipe, run: RunFolder | None = None) -> TrainedWith:
     return TrainedWith(
         prompt=_as_trained(recipe.prompt),
         eval=recipe.eval,
+        episodes=recipe.episodes,
         kinds=[kind.name for kind in kinds_in(recipe, "train", SFT_SET)],
         precision=recipe.model.precision,
         share_prompts=recipe.share_prompts,

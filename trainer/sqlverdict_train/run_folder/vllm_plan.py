@@ -42,6 +42,7 @@ class VllmPlan:
             or _count(recipe.grpo, "max_completion_length")
             or recipe.eval.max_new_tokens
         )
+        answer = recipe.episodes.tokens_after_prompt(answer)
         context = _count(config, "max_position_embeddings", "n_positions")
         heads = _count(config, "num_attention_heads", "n_head", "n_heads")
         vocabulary = math.ceil(_count(config, "vocab_size") / _VOCABULARY_STEP) * _VOCABULARY_STEP

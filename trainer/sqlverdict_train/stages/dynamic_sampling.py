@@ -16,7 +16,7 @@ from accelerate.utils import gather_object
 
 from sqlverdict.verdict import Status
 from sqlverdict_train.config.hooks import DynamicSamplingSettings
-from sqlverdict_train.modeling.shared_prefix.trainer import SharedPromptGRPOTrainer
+from sqlverdict_train.stages.episodes import EpisodeGRPOTrainer
 
 #: When a task is due, in epochs; its position; and how often in a row it has had no spread.
 Turn = tuple[float, int, int]
@@ -65,7 +65,7 @@ class _Sample:
     rewards: list[float]
 
 
-class DynamicSamplingGRPOTrainer(SharedPromptGRPOTrainer):
+class DynamicSamplingGRPOTrainer(EpisodeGRPOTrainer):
     """Without `dynamic_sampling`, it samples as TRL does."""
 
     model: Any
@@ -128,6 +128,7 @@ class DynamicSamplingGRPOTrainer(SharedPromptGRPOTrainer):
         repeated = [task for task in tasks for _ in range(size)]
         rows = [self.train_dataset[task] for task in self._mine(repeated)]
         prompts = [row["prompt"] for row in rows]
+        self._rows = rows
         columns = self._generate(prompts)[:_COLUMNS]
         _, completion_ids, _, completions, _, _ = columns
         rewards = self._calculate_rewards(rows, prompts, completions, completion_ids)

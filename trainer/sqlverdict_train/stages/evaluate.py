@@ -5,6 +5,7 @@ from collections.abc import Callable
 from sqlverdict import Client
 from sqlverdict.evaluation.generator import Generator
 from sqlverdict_train.config import Recipe
+from sqlverdict_train.kinds.answering import Answering
 from sqlverdict_train.kinds.grading import held_out_options, judge
 from sqlverdict_train.kinds.sets import held_out_sets
 from sqlverdict_train.modeling.devices import warn_of_unused_gpu
@@ -35,7 +36,7 @@ def run(
                 begin(work := f"{model} on {split}")
                 generator = generator or open_generator(name, recipe)
                 examples = folder.examples(split)
-                prompts = [example["prompt"] for example in examples]
-                replies = [reply for (reply,) in generator.replies(prompts, label=f"eval: {work}")]
+                answering = Answering.through(client, generator, recipe.episodes)
+                replies = answering.greedy(examples, f"eval: {work}")
                 judged = judge(client, examples, replies, **options)
                 write_jsonl(path, with_left_out(folder, split, judged))

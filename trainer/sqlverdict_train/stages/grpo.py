@@ -3,6 +3,7 @@
 Each private method of TRL's that is used here has a test.
 """
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -15,6 +16,8 @@ from transformers import TrainerCallback
 from trl.trainer.utils import pad
 
 from sqlverdict import Client
+from sqlverdict.episodes import Probe
+from sqlverdict.protocol import ExecuteResponse
 from sqlverdict_train.hooks.base import ForcedCompletion, Group, Rollouts, Sample
 from sqlverdict_train.hooks.runtime.runner import HookRunner
 from sqlverdict_train.kinds.grading import weighted_rewards
@@ -22,6 +25,7 @@ from sqlverdict_train.modeling.models import load_tokenizer
 from sqlverdict_train.progress import Part, begin
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.stages.dynamic_sampling import DynamicSamplingGRPOTrainer
+from sqlverdict_train.stages.episodes import EPISODE_LOG, EpisodeSetup, solution_of
 from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
 from sqlverdict_train.stages.options import grpo_config
 
@@ -55,6 +59,7 @@ class HookedGRPOTrainer(DynamicSamplingGRPOTrainer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._prompt_ids: list[list[int]] = []
+        self._loss_masks: Sequence[list[int] | None] = []
         self._rollouts = Rollouts(0, [])
         self._some_dropped = False
         self._empty_step = _SkipEmptyStep()
@@ -104,7 +109,12 @@ class HookedGRPOTrainer(DynamicSamplingGRPOTrainer):
         with self._timed("rollout"):
             generated = super()._generate(prompts)
         self._prompt_ids = generated[0]
+        self._loss_masks = generated[2] or [None] * len(prompts)
         return generated
+
+    def _run_probes(self, probes: Sequence[Probe]) -> list[ExecuteResponse]:
+        with self._timed("probes"):
+            return super()._run_probes(probes)
 
     def _calculate_rewards(
         self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any
@@ -118,16 +128,33 @@ class HookedGRPOTrainer(DynamicSamplingGRPOTrainer):
     def _gather_rollouts(self, inputs: Any, completion_ids: Any, rewards: Any) -> Rollouts:
         """A group may lie across processes, so each process gets them all, as it does `rewards`."""
         logged = (self._logged(name, len(inputs)) for name in ("_status", "_detail", "_unchecked"))
-        mine = zip(inputs, self._prompt_ids, completion_ids, *logged, strict=True)
-        rows, prompts, completions, *verdicts = zip(*gather_object(list(mine)), strict=True)
+        played = [one and json.loads(one) for one in self._logged(EPISODE_LOG, len(inputs))]
+        tokens = (self._prompt_ids, completion_ids, self._loss_masks)
+        mine = zip(inputs, *tokens, played, *logged, strict=True)
+        gathered = zip(*gather_object(list(mine)), strict=True)
+        rows, prompts, completions, masks, episodes, *verdicts = gathered
         verdicts[-1] = tuple(map(bool, verdicts[-1]))
         texts = self._tokenizer.batch_decode(list(completions), skip_special_tokens=True)
+        texts = [
+            solution_of(one) if one else text for text, one in zip(texts, episodes, strict=True)
+        ]
         totals = (rewards * self.reward_weights.to(rewards.device)).nansum(dim=1)
         totals[rewards.isnan().all(dim=1)] = math.nan
         by_name = [
             dict(zip(self.reward_func_names, _none_for_nan(row), strict=True)) for row in rewards
         ]
-        samples = list(map(Sample, texts, completions, by_name, _none_for_nan(totals), *verdicts))
+        samples = list(
+            map(
+                Sample,
+                texts,
+                completions,
+                by_name,
+                _none_for_nan(totals),
+                *verdicts,
+                episodes,
+                masks,
+            )
+        )
         size = self.num_generations
         groups = [
             Group(rows[start], prompts[start], samples[start : start + size])
@@ -243,6 +270,9 @@ def teacher_force(
         batch["advantages"][row] = completion.advantage
         batch["completion_mask"][row, :length] = 1
         batch["completion_ids"][row, :length] = torch.tensor(completion.completion_ids)
+        if completion.loss_mask is not None:
+            batch.setdefault("tool_mask", torch.ones_like(batch["completion_mask"]))
+            batch["tool_mask"][row, :length] = torch.tensor(completion.loss_mask)
         for name in batch.keys() & SCORES:
             batch[name][row, :length] = torch.tensor(scores)
 
@@ -260,6 +290,9 @@ def build_trainer(folder: RunFolder, client: Client | None) -> HookedGRPOTrainer
     weighted = weighted_rewards(folder.recipe, client, tokenizer, examples)
     rewards, weights = zip(*weighted, strict=True)
     config.reward_weights = list(weights)
+    episodes = None
+    if folder.recipe.episodes.enabled:
+        episodes = EpisodeSetup(folder.recipe.episodes, folder.recipe.prompt, client)
     return HookedGRPOTrainer(
         model=starting_model(folder, "grpo", config),
         reward_funcs=list(rewards),
@@ -269,4 +302,5 @@ def build_trainer(folder: RunFolder, client: Client | None) -> HookedGRPOTrainer
         peft_config=lora_config(folder.recipe.lora),
         share_prompts=folder.recipe.share_prompts,
         dynamic_sampling=folder.recipe.hooks.dynamic_sampling,
+        episodes=episodes,
     )

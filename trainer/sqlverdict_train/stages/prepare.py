@@ -1,18 +1,21 @@
 """The first stage: every check that needs torch, then the run's examples. Loads no weights."""
 
 import logging
+from functools import partial
 from typing import Any
 
 from peft import LoraConfig, PeftConfig
 from transformers import PreTrainedTokenizerBase, TrainingArguments
 
 from sqlverdict import Client
+from sqlverdict.episodes import SOLUTION
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.prompts import check_amounts, names_mark
 from sqlverdict_train.config import Recipe
 from sqlverdict_train.hooks.runtime.selection import check_hooks
 from sqlverdict_train.kinds import KINDS, kind_of, sets
 from sqlverdict_train.kinds.base import SFT_SET, Example, PromptContext
+from sqlverdict_train.kinds.demonstrations import Teacher, without_sources
 from sqlverdict_train.kinds.grading import check_rewards
 from sqlverdict_train.kinds.held_out import HeldOut, held_out
 from sqlverdict_train.kinds.sql import local_databases
@@ -25,6 +28,7 @@ from sqlverdict_train.modeling.models import (
     prompt_limit,
     unasked_thinking,
 )
+from sqlverdict_train.modeling.turns import vocabulary_of
 from sqlverdict_train.progress import Part, begin
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.saved_models import is_adapter, locate_model, saved_settings
@@ -72,7 +76,7 @@ def run(folder: RunFolder, client: Client | None) -> None:
     new_tokens = max(recipe.eval.max_new_tokens, runs_grpo * (grpo.max_completion_length or 0))
     databases, saved = local_databases(recipe.data), sets.kind_settings(recipe)
     maker = sets.ExampleMaker(
-        PromptContext(client, recipe.prompt, databases, saved),
+        PromptContext(client, recipe.prompt, databases, saved, episodes=recipe.episodes),
         lambda messages: len(encode(tokenizer, messages, recipe.prompt)),
         prompt_limit(config, recipe.prompt, new_tokens),
     )
@@ -80,6 +84,19 @@ def run(folder: RunFolder, client: Client | None) -> None:
     counts, made = {}, {}
     for split, tasks in sets.read_sets(recipe).items():
         examples, left_out, counts[split] = _examples(maker, recipe, split, tasks)
+        if recipe.episodes.enabled and split in ("train", SFT_SET):
+            is_taught = split == sets.sft_set(recipe) or recipe.hooks.gold_fallback.enabled
+            teacher = Teacher(
+                recipe,
+                client,
+                vocabulary_of(tokenizer),
+                partial(sets.sft_target, answer_in=SOLUTION),
+            )
+            examples = (
+                teacher.with_transcripts(split, examples)
+                if is_taught
+                else list(map(without_sources, examples))
+            )
         if split == sets.sft_set(recipe) and "sft" in recipe.stages:
             sets.taught(examples)
         _check_mark(examples, recipe.reward.answer_in, split)

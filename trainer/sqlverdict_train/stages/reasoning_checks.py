@@ -63,7 +63,9 @@ def _trial_batch(
     """One group, each of whose samples is the answer that SFT would teach."""
     reply = sft_target(example, recipe.reward.answer_in) or [{"role": "assistant", "content": "?"}]
     tokens = tokenizer.encode(reply[-1]["content"], add_special_tokens=False, verbose=False)
-    row: dict[str, Any] = {**example, "completions": reply, "completion_ids": tokens}
+    row: dict[str, Any] = {**example, "completions": reply[-1:], "completion_ids": tokens}
+    if recipe.episodes.enabled:
+        row["transcript"] = reply
     row["prompts"] = row.pop("prompt")
     size = recipe.grpo.get("num_generations", GRPOConfig.num_generations) or 1
     return {name: [value] * size for name, value in row.items()} | {
@@ -169,8 +171,9 @@ def _check_lengths(
     sizes = []
     for _, reply in taught:
         advanced()
-        tokens = tokenizer.encode(reply[-1]["content"], add_special_tokens=False, verbose=False)
-        sizes.append(len(tokens) + 1)  # With the end token.
+        turns = [turn["content"] for turn in reply[::2]]
+        encoded = tokenizer(turns, add_special_tokens=False, verbose=False)["input_ids"]
+        sizes.append(max(map(len, encoded)) + 1)  # With the end token.
     outcome = "the model will be cut off in them" if teacher == "SFT" else "it leaves them out"
     for key, limit in limits.items():
         if over := sum(size > limit for size in sizes):

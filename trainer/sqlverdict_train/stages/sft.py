@@ -9,9 +9,10 @@ from trl import SFTTrainer
 from sqlverdict import Client
 from sqlverdict.errors import InputError
 from sqlverdict_train.kinds.sets import sft_set, taught
-from sqlverdict_train.modeling.models import context_length, load_config, load_tokenizer
+from sqlverdict_train.modeling.models import context_length, encode, load_config, load_tokenizer
 from sqlverdict_train.modeling.replies import exchange, thinks_first
 from sqlverdict_train.modeling.shared_prefix.trainer import share_scoring
+from sqlverdict_train.modeling.turns import TurnJoiner
 from sqlverdict_train.progress import Part, advanced, begin
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.stages.fitting import fit, lora_config, refusals_explained, starting_model
@@ -41,14 +42,21 @@ def build_trainer(folder: RunFolder) -> SFTTrainer:
     think_in = folder.recipe.reward.think_in
     # TRL would put reasoning through the chat template, which may cut it out.
     as_tokens = any(thinks_first(answer, think_in) for _, answer in pairs)
+    joiner = TurnJoiner(tokenizer, settings) if folder.recipe.episodes.enabled else None
+    as_tokens |= bool(joiner)
     rows: list[dict[str, Any]] = []
     for prompt, answer in pairs:
         advanced()
-        tokens, start = exchange(tokenizer, prompt, answer, settings, think_in)
+        if joiner:
+            tokens = encode(tokenizer, prompt, settings)
+            written, is_taught = joiner.transcript(answer, think_in)
+            tokens, mask = tokens + written, [0] * len(tokens) + is_taught
+        else:
+            tokens, start = exchange(tokenizer, prompt, answer, settings, think_in)
+            mask = [0] * start + [1] * (len(tokens) - start)
         if limit is not None and len(tokens) > limit:
             continue
         if as_tokens:
-            mask = [0] * start + [1] * (len(tokens) - start)
             rows.append({"input_ids": tokens, "completion_mask": mask})
         else:
             rows.append({"prompt": prompt, "completion": answer})
@@ -61,8 +69,13 @@ def build_trainer(folder: RunFolder) -> SFTTrainer:
 
     if as_tokens and config.assistant_only_loss:
         raise InputError(
-            "bad recipe: sft.assistant_only_loss cannot be used with tasks that have reasoning: "
-            "remove it, since the loss is on the answer alone already"
+            "bad recipe: sft.assistant_only_loss cannot be used with episodes, or tasks that have "
+            "reasoning: remove it, since the loss is on the model's turns alone already"
+        )
+    if joiner and not config.completion_only_loss:
+        raise InputError(
+            "bad recipe: with sft.completion_only_loss=false, SFT would teach the model to write "
+            "observations: remove it, or set episodes.enabled=false"
         )
     dataset = Dataset.from_list(rows)
     if (options := settings.chat_template_kwargs) and not as_tokens:

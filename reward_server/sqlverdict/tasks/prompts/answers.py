@@ -22,13 +22,20 @@ def asking_for(settings: PromptSettings, answer_in: str | None) -> PromptSetting
     """With a sentence that says where the answer goes, unless the prompt's own words name it."""
     if answer_in is None:
         return settings
-    system, template = (_WHERE.sub("", text) for text in (settings.system, settings.template))
+    settings = without_answer_format(settings)
+    system, template = settings.system, settings.template
     if not names_mark(f"{system}\n{template}", answer_in):
         sentence = f"Put the query between {answer_in} and {_closing(answer_in)}."
         if system:
             system = f"{system} {sentence}"
         else:  # Some chat templates have no system role.
             template = f"{sentence}\n{template}"
+    return settings.model_copy(update={"system": system, "template": template})
+
+
+def without_answer_format(settings: PromptSettings) -> PromptSettings:
+    """Without the sentence that `asking_for` added."""
+    system, template = (_WHERE.sub("", text) for text in (settings.system, settings.template))
     return settings.model_copy(update={"system": system, "template": template})
 
 

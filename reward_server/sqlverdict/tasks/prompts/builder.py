@@ -44,6 +44,7 @@ class PromptBuilder:
 
     `find_values` is as `Client.values`, and by default is that of `fetch_schema`'s client.
     With a `limit`, a longer prompt is shrunk. One that cannot be made to fit is returned whole.
+    An `instruction` is added to every prompt, even to one with a system message of its own.
     """
 
     def __init__(
@@ -55,7 +56,9 @@ class PromptBuilder:
         find_values: FindValues | None = None,
         limit: TokenLimit | FindLimit | None = None,
         warn: Callable[[str], None] = log.warning,
+        instruction: str = "",
     ) -> None:
+        self._instruction = instruction
         self._settings = settings = settings or PromptSettings()
         check_amounts(settings)
         self._schema = cache(_with_samples(fetch_schema, settings.sample_values))
@@ -126,6 +129,10 @@ class PromptBuilder:
 
     def _chat(self, task: Task, content: str) -> Messages:
         system = task.system or self._settings.system
+        if self._instruction and system:
+            system = f"{system} {self._instruction}"
+        elif self._instruction:  # Some chat templates have no system role.
+            content = f"{self._instruction}\n{content}"
         user = {"role": "user", "content": printable(content)}
         return [{"role": "system", "content": printable(system)}, user] if system else [user]
 

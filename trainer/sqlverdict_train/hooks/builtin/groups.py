@@ -1,12 +1,14 @@
 """Hooks that choose what GRPO learns from: they drop groups, or put gold in their place."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 from sqlverdict.verdict import Status
 from sqlverdict_train.config.hooks import FilterSettings, GoldFallbackSettings
 from sqlverdict_train.hooks.base import Group, Hook, Rollouts
 from sqlverdict_train.kinds.sets import sft_target
+from sqlverdict_train.modeling.models import room_before
 from sqlverdict_train.modeling.replies import exchange
 from sqlverdict_train.modeling.shared_prefix.tree import shared_length
 
@@ -49,10 +51,24 @@ class GoldFallback(Hook):
 
     def on_rollouts(self, rollouts: Rollouts) -> None:
         for group in filter(_failed, rollouts.groups):
-            if tokens := self._gold_tokens(group):
+            if self.run.folder.recipe.episodes.enabled:
+                self._teach_transcript(group)
+            elif tokens := self._gold_tokens(group):
                 group.teach(tokens, self._advantage)
         taught = sum(group.lesson is not None for group in rollouts.groups)
         self.run.record("gold_fallback/taught", taught / len(rollouts.groups))
+
+    def _teach_transcript(self, group: Group) -> None:
+        trainer: Any = self.run.trainer
+        example: Any = group.row
+        recipe, turn_limit = self.run.folder.recipe, trainer.max_completion_length
+        if not (target := sft_target(example, recipe.reward.answer_in)):
+            return
+        tokens, mask = trainer.joiner.transcript(target, recipe.reward.think_in)
+        turns = (len(list(run)) for is_taught, run in groupby(mask) if is_taught)
+        has_room = len(group.prompt_ids) + len(tokens) <= room_before(trainer.model.config, 0)
+        if has_room and max(turns, default=0) <= turn_limit:
+            group.teach(tokens, self._advantage, mask)
 
     def _gold_tokens(self, group: Group) -> list[int] | None:
         trainer: Any = self.run.trainer

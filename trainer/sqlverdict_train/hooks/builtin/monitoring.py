@@ -188,7 +188,12 @@ def _best_and_worst(group: Group) -> list[Sample]:
     scored = [sample for sample in group.samples if sample.reward is not None]
     ranked = sorted(scored or group.samples, key=lambda sample: -(sample.reward or 0))
     best, worst = ranked[0], ranked[-1]
-    return [best] if best.completion == worst.completion else [best, worst]
+    return (
+        [best]
+        if best.completion_ids == worst.completion_ids
+        or (not best.episode and best.completion == worst.completion)
+        else [best, worst]
+    )
 
 
 def _line(group: Group, sample: Sample) -> dict[str, object]:
@@ -198,6 +203,7 @@ def _line(group: Group, sample: Sample) -> dict[str, object]:
         "completion": _clipped(sample.completion),
         "reward": sample.reward and round(sample.reward, 6),  # TRL holds it in 32 bits.
         "status": sample.status,
+        **(sample.episode or {}),
         "detail": _clipped(sample.detail),
         **({"rewards": parts} if len(parts) > 1 else {}),
     }

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from sqlverdict_train.config.hooks import MutualInformationSettings
-from sqlverdict_train.hooks.base import Hook, Rollouts
+from sqlverdict_train.hooks.base import Hook, Rollouts, Sample
 from sqlverdict_train.modeling.generation import eval_mode
 
 _REASONING_TAGS = ("think", "reasoning")
@@ -49,6 +49,11 @@ def reasoning_span(ids: Sequence[int], decode: Callable[[Sequence[int]], str]) -
             if start < stop:
                 return slice(start, stop)
     return slice(0, len(ids))
+
+
+def _first_turn(sample: Sample) -> Sequence[int]:
+    """Later turns of an episode follow from its observations, under any prompt."""
+    return sample.completion_ids[: [*(sample.loss_mask or ()), 0].index(0) or None]
 
 
 class MutualInformation(Hook):
@@ -91,7 +96,7 @@ class MutualInformation(Hook):
         trainer: Any = self.run.trainer
         tokenizer = trainer.processing_class
         samples = [
-            (prompts.index(tuple(group.prompt_ids)), sample.completion_ids)
+            (prompts.index(tuple(group.prompt_ids)), _first_turn(sample))
             for group in rollouts.groups
             for sample in group.samples
         ]

@@ -1,15 +1,22 @@
 """Accuracy on the validation set while a stage trains, early stopping and the best checkpoint."""
 
 import logging
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from accelerate.utils import gather_object
 from transformers import TrainerControl, TrainerState, TrainingArguments
 
+from sqlverdict.episodes import Probe, run_probes
 from sqlverdict.evaluation.accuracy import describe_accuracy
+from sqlverdict.evaluation.episode_figures import describe_episodes, episode_figures
+from sqlverdict.protocol import ExecuteResponse
 from sqlverdict_train.config.hooks import ValidationSettings
 from sqlverdict_train.hooks.base import Hook, Run
+from sqlverdict_train.kinds.answering import Answering
+from sqlverdict_train.kinds.base import required
 from sqlverdict_train.kinds.grading import held_out_options, judge
 from sqlverdict_train.kinds.sets import has_validation
 from sqlverdict_train.run_folder.figures import score_of, with_left_out
@@ -43,18 +50,36 @@ def validate(run: Run) -> dict[str, float] | None:
         run.warn("validation", "a hook asked for a validation: set data.validation to allow one")
         return None
     examples = run.folder.examples("validation")
-    answers = run.generator.answer([example["prompt"] for example in examples])
+    answers = Answering(run.generator, recipe.episodes, partial(_probe_in_shares, run)).greedy(
+        examples
+    )
     mine = slice(trainer.accelerator.process_index, None, trainer.accelerator.num_processes)
     options = held_out_options(recipe.eval, recipe.reward.answer_in)
     records = judge(run.client, examples[mine], answers[mine], **options)
     counts = read_json(run.folder.task_counts).get("validation", {})
-    result = score_of(with_left_out(run.folder, "validation", gather_object(records)), counts)
+    records = gather_object(records)
+    result = score_of(with_left_out(run.folder, "validation", records), counts)
     run.log(f"validation at step {trainer.state.global_step}: {describe_accuracy(result)}")
+    if figures := episode_figures(records):
+        run.log(f"validation episodes: {describe_episodes(figures)}")
     if result["accuracy"] is None:
         return None
     metrics = {ACCURACY: result["accuracy"], VALIDATION_ALL: result["accuracy_all"]}
     metrics |= zip(VALIDATION_INTERVAL, result["interval"], strict=True)
     return {name: value for name, value in metrics.items() if value is not None}
+
+
+def _probe_in_shares(run: Run, probes: Sequence[Probe]) -> list[ExecuteResponse]:
+    """Every process holds every episode, and a query near its time limit could end two ways."""
+    accelerator = run.trainer.accelerator
+    rank, ranks = accelerator.process_index, accelerator.num_processes
+    mine = (
+        run_probes(required(run.client), probes[rank::ranks], run.folder.recipe.episodes)
+        if probes
+        else []
+    )
+    parts = gather_object([mine])
+    return [parts[at % ranks][at // ranks] for at in range(len(probes))]
 
 
 class EarlyStopping(Hook):

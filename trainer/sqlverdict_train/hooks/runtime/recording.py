@@ -1,10 +1,11 @@
 """Keeps the run folder and the user up to date while a stage trains."""
 
-from typing import Any
+from typing import Any, cast
 
 from transformers import TrainerCallback
 from transformers.integrations.integration_utils import INTEGRATION_TO_CALLBACK
 
+from sqlverdict.evaluation.episode_figures import episode_figures
 from sqlverdict_train.hooks.base import Rollouts, Run
 from sqlverdict_train.kinds import KINDS
 from sqlverdict_train.kinds.sets import kinds_in
@@ -41,7 +42,9 @@ class Recording(TrainerCallback):
         run.clock.lap()
         self._progress = Progress(f"{run.stage}: step", state.max_steps, state.global_step)
         of_kinds = [kind.progress_metric for kind in KINDS.values()]
-        self._shown = ["loss"] if run.stage != "grpo" else ["reward", *of_kinds, "entropy"]
+        self._shown = (
+            ["loss"] if run.stage != "grpo" else ["reward", *of_kinds, "episodes/turns", "entropy"]
+        )
 
     def write_step(self, logs: dict[str, Any]) -> None:
         """Adds the times and what the hooks have recorded to `logs` first."""
@@ -90,6 +93,15 @@ class Recording(TrainerCallback):
         for key in CHANGED_BY_A_SAVE:
             self._times[key] += lap.get(key.removeprefix("time/"), 0.0) / self._steps
         return {key: self._times[key] for key in CHANGED_BY_A_SAVE} if self._logs_times else {}
+
+
+def record_episodes(run: Run, rollouts: Rollouts) -> None:
+    played = ({**one.episode, "status": one.status} for one in rollouts.samples if one.episode)
+    if figures := episode_figures(played):
+        for name, value in figures.items():
+            if name != "episodes":
+                share = 1 if name in ("turns", "probes", "errors") else figures["episodes"]
+                run.record(f"episodes/{name}", cast(float, value) / share)
 
 
 def count_unchecked(run: Run, rollouts: Rollouts) -> None:

@@ -13,7 +13,12 @@ from sqlverdict.errors import InputError
 from sqlverdict.verdict import TASK_FAULTS
 from sqlverdict_train.hooks.base import Hook, Rollouts, Run
 from sqlverdict_train.hooks.builtin.validation import validate
-from sqlverdict_train.hooks.runtime.recording import CHANGED_BY_A_SAVE, Recording, count_unchecked
+from sqlverdict_train.hooks.runtime.recording import (
+    CHANGED_BY_A_SAVE,
+    Recording,
+    count_unchecked,
+    record_episodes,
+)
 from sqlverdict_train.kinds.grading import check_scorable
 from sqlverdict_train.progress import advanced
 from sqlverdict_train.run_folder.metrics import flush_steps
@@ -84,6 +89,7 @@ class HookRunner(TrainerCallback):
         with self.run.clock.segment(None):
             self._check_tasks(rollouts)
             count_unchecked(self.run, rollouts)
+            record_episodes(self.run, rollouts)
             for hook in self.hooks:
                 if isinstance(hook, Hook):
                     self._holding_back_a_stop(hook.on_rollouts, rollouts)

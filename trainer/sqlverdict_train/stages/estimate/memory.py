@@ -99,7 +99,9 @@ def evaluation(recipe: Recipe, shape: Shape, rows: Rows, device: Device) -> Part
     batch = rows.largest_batch(size, math.ceil(rows.count / size))
     shares = recipe.share_prompts and shape.can_share
     read = batch.distinct if shares else size * batch.longest
-    cached = size * (batch.longest + recipe.eval.max_new_tokens)
+    cached = size * (
+        batch.longest + recipe.episodes.mean_tokens_after_prompt(recipe.eval.max_new_tokens)
+    )
     return {
         "weights": shape.parameters * weight,
         "autocast copies": shape.parameters * compute * (compute < weight),
@@ -118,7 +120,8 @@ def _slack(device: Device) -> float:
 
 
 def _completion_tokens(plan: StagePlan) -> int:
-    return int(plan.config.max_completion_length or plan.recipe.eval.max_new_tokens)
+    turn = int(plan.config.max_completion_length or plan.recipe.eval.max_new_tokens)
+    return plan.recipe.episodes.mean_tokens_after_prompt(turn)
 
 
 def _batch_tokens(plan: StagePlan) -> tuple[int, int]:
@@ -183,7 +186,9 @@ def _rollouts(plan: StagePlan) -> Parts:
     prompts = math.ceil(rows / plan.config.num_generations)
     batch = plan.rows.largest_batch(prompts, plan.steps)
     read = batch.distinct if plan.shares_prompts else rows * batch.longest
-    cached = (prompts if plan.shares_prompts else rows) * batch.longest + rows * new
+    # After its first turn, each episode has a prompt of its own.
+    is_shared = plan.shares_prompts and not plan.recipe.episodes.enabled
+    cached = (prompts if is_shared else rows) * batch.longest + rows * new
     copies = compute < weight and not plan.recipe.lora.enabled and plan.zero_stage < 3
     return {
         "autocast copies": shape.parameters * compute * copies,

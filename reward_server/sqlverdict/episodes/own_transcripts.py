@@ -1,0 +1,64 @@
+"""A task's own `transcript`: the model's turns. Its observations are made again by running them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sqlverdict.answer import printable
+from sqlverdict.episodes.demonstrations import Turn
+from sqlverdict.episodes.turns import read_turn
+from sqlverdict.errors import InputError
+from sqlverdict.protocol.items import AUTHORS
+from sqlverdict.protocol.options import is_gap
+from sqlverdict.tasks.columns import as_lists, is_empty_list
+from sqlverdict.tasks.formats.text import fields_of, parsed_cell
+from sqlverdict.tasks.records import Task
+
+_OTHERS = ("system", "developer", "user", "human", "tool", "observation", "function", "environment")
+_EXPECTED = (
+    'expected a list of the model\'s turns, such as ["<sql>SELECT ...</sql>", '
+    '"<solution>SELECT ...</solution>"], or of chat messages with `role` and `content`'
+)
+
+
+def own_turns(task: Task) -> list[Turn] | None:
+    """None if the task has no transcript."""
+    given = fields_of(dict(task.record)).get("transcript")
+    if is_gap(given) or is_empty_list(given):
+        return None
+    where, messages = f"{task.source}: `transcript`", as_lists(parsed_cell(given))
+    if not isinstance(messages, list):
+        raise InputError(f"{where}: {_EXPECTED}")
+    turns = [turn for message in messages if (turn := _turn(where, message))]
+    if not turns:
+        raise InputError(f"{where} has no turn of the model: {_EXPECTED}")
+    for number, turn in enumerate(turns[:-1], 1):
+        if read_turn(turn.text).is_answer:
+            raise InputError(
+                f"{where}: turn {number} of {len(turns)} has a <solution>, which ends an episode: "
+                "remove the later turns, or send that query in <sql>"
+            )
+    return turns
+
+
+def _turn(where: str, message: Any) -> Turn | None:
+    if isinstance(message, str):
+        is_observation = message.lstrip().startswith("<observation>")
+        return None if is_observation else Turn(printable(message))
+    if not isinstance(message, Mapping):
+        raise InputError(f"{where}: {_EXPECTED}")
+    # ShareGPT's names too.
+    role = str(message.get("role") or message.get("from")).lower()
+    if role in _OTHERS:
+        return None
+    content = message.get("content", message.get("value"))
+    if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
+        content = "".join(str(part.get("text") or "") for part in content)
+    if message.get("tool_calls"):
+        raise InputError(f"{where} has `tool_calls`: write each query between <sql> and </sql>")
+    if role not in (*AUTHORS, "gpt") or not isinstance(content, str):
+        raise InputError(f"{where}: {_EXPECTED}")
+    if (weight := message.get("weight")) not in (None, 0, 1):
+        raise InputError(
+            f"{where}: `weight` is {weight!r:.20}: give 0 to leave a turn untaught, or 1"
+        )
+    return Turn(printable(content), is_taught=weight != 0)
