@@ -56,7 +56,7 @@ FIRST_NAMES = (
 MATERIALS = ("steel", "copper", "brass", "plastic", "wooden", "glass", "iron", "bronze")
 TOWNS = ("Leeds", "Lyon", "Turin", "Porto", "Ghent", "Graz", "Malmo", "Cork", "Bern", "Split")
 
-SCHEMA = """-- wholesale: the database of the `episodes` recipe. Written by scripts/episode_tasks.py.
+SCHEMA = """-- The database of the `episodes` recipe. Written by scripts/episode_tasks.py.
 CREATE TABLE suppliers (id INTEGER PRIMARY KEY, name TEXT NOT NULL, town TEXT, balance INTEGER);
 CREATE TABLE staff (id INTEGER PRIMARY KEY, name TEXT NOT NULL, salary INTEGER, hired TEXT);
 CREATE TABLE parts (

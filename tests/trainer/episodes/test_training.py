@@ -22,10 +22,11 @@ pytestmark = pytest.mark.slow
 
 EVERY_HOOK = (
     *("hooks.validation.enabled=true", "hooks.validation.every_steps=1"),
-    *("hooks.gold_fallback.enabled=true", "hooks.filter.enabled=true"),
+    "hooks.filter.enabled=true",
     *("hooks.mutual_information.enabled=true", "hooks.mutual_information.every_steps=1"),
-    "hooks.dynamic_sampling.enabled=true",
 )
+# Each excludes the other.
+FALLBACK, DYNAMIC = "hooks.gold_fallback.enabled=true", "hooks.dynamic_sampling.enabled=true"
 
 
 class Step:
@@ -289,10 +290,12 @@ def test_word_problems_get_one_turn_beside_episodes(episode_grpo, tmp_path):
 
 
 @pytest.mark.cpu_only("a GPU's kernels do not repeat themselves exactly")
-@pytest.mark.parametrize("lora", ["false", "true"])
-def test_with_every_hook_a_resumed_run_ends_with_the_same_weights(episode_grpo, workshop, lora):
+@pytest.mark.parametrize(
+    "more", [[DYNAMIC], [FALLBACK, "lora.enabled=true"]], ids=["whole", "lora"]
+)
+def test_with_every_hook_a_resumed_run_ends_with_the_same_weights(episode_grpo, workshop, more):
     overrides = (*EVERY_HOOK, f"data.validation={workshop / 'tasks.jsonl'}", "grpo.max_steps=2")
-    whole, broken = (episode_grpo(*overrides, f"lora.enabled={lora}") for _ in range(2))
+    whole, broken = (episode_grpo(*overrides, *more) for _ in range(2))
     whole.fit()
     broken.crash_after(1).fit()
     assert same(whole.weights(), broken.weights())
@@ -307,7 +310,12 @@ def test_two_processes_agree_and_can_take_their_turns_in_step(
     episode_grpo, workshop, towns_server, run_module, tmp_path
 ):
     training = episode_grpo(
-        *(*EVERY_HOOK, f"data.validation={workshop / 'tasks.jsonl'}", "launch.processes=2"),
+        *(
+            *EVERY_HOOK,
+            f"data.validation={workshop / 'tasks.jsonl'}",
+            "launch.processes=2",
+            DYNAMIC,
+        ),
         *("grpo.per_device_train_batch_size=2", custom(hook_entry("Watch"))),
     )
     run_module("tests.trainer.episodes.on_two_ranks", training.folder.path, towns_server, tmp_path)

@@ -1,4 +1,4 @@
--- wholesale: the database of the `episodes` recipe. Written by scripts/episode_tasks.py.
+-- The database of the `episodes` recipe. Written by scripts/episode_tasks.py.
 CREATE TABLE suppliers (id INTEGER PRIMARY KEY, name TEXT NOT NULL, town TEXT, balance INTEGER);
 CREATE TABLE staff (id INTEGER PRIMARY KEY, name TEXT NOT NULL, salary INTEGER, hired TEXT);
 CREATE TABLE parts (
