@@ -143,6 +143,13 @@ def test_only_the_models_turns_are_read_from_a_users_transcript(tmp_path, transc
     assert own(tmp_path, transcript, "Transcript") == list(map(Turn, TURNS))
 
 
+def test_a_chat_is_a_transcript_if_it_probes_and_keeps_its_thinking_and_its_masks(tmp_path):
+    chat = [CHAT[2] | {"loss": False}, CHAT[4] | {"reasoning_content": "Count."}]
+    wanted = [Turn(TURNS[0], is_taught=False), Turn(f"<think>\nCount.\n</think>\n{TURNS[1]}")]
+    assert own(tmp_path, chat, "messages") == wanted
+    assert own(tmp_path, [{"role": "assistant", "content": COUNT}], "messages") is None
+
+
 @pytest.mark.parametrize("nothing", [None, "", []])
 def test_a_task_may_have_no_transcript(tmp_path, nothing):
     assert own(tmp_path, nothing) is None
@@ -152,6 +159,8 @@ def test_a_task_may_have_no_transcript(tmp_path, nothing):
     ("transcript", "words"),
     [
         ("SELECT 1", "expected a list"),
+        (str(TURNS), "is not JSON"),
+        ([TURNS[0], "[(1,)]", TURNS[1]], "turn 2 of 3 sends no query"),
         ([7], "expected a list"),
         (CHAT[:2], "no turn of the model"),
         (TURNS[::-1], "turn 1 of 2 has a <solution>"),

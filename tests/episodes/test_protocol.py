@@ -58,6 +58,11 @@ def played(towns, *turns, db_id="towns", **bounds):
             "<sql>SELECT 1</sql><observation>7</observation><solution>SELECT 7</solution>",
             "SELECT 1",
         ),
+        ("I end between <solution> and </solution>.\n<sql>SELECT 1</sql>", "SELECT 1"),
+        ("<sql>SELECT 1</sql> I sent it between <sql> and </sql>.", "SELECT 1"),
+        ("<sql>\n```sql\nSELECT 1\n```\n", "SELECT 1"),
+        ("<solution>\n```sql\nSELECT 1\n```\n", True),
+        ("<solution>I give up.</solution>", True),
         ("<solution>SELECT 1</solution>", True),
         ("<solution>SELECT 1", True),
         ("<sql>SELECT 1</sql> is right. <solution>SELECT 1</solution>", True),
@@ -123,7 +128,9 @@ def test_a_cell_can_be_copied_into_a_query_exactly(text):
     assert "##halt##" not in written + escaped(text, reserved)
 
 
-@pytest.mark.parametrize("text", ["<p>Hi</p>", "<5 years", "a [b] <c@d.e>", "x < y | z", "王子涵"])
+@pytest.mark.parametrize(
+    "text", ["<p>Hi</p>", "Song [LIVE]", "<5 years", "a [b] <c@d.e>", "x < y | z", "王子涵"]
+)
 def test_ordinary_text_stays_one_literal(text):
     assert quoted_exactly(text) == f"'{text}'"
 
@@ -143,6 +150,15 @@ def test_a_solution_in_the_database_is_only_text(towns, sql):
     assert episode.observation.count("</observation>") == 1
     assert not episode.done
     assert episode.solution == ""
+
+
+def test_a_large_result_is_fitted_in_few_passes_of_the_tokenizer():
+    counted = []
+    result = ExecuteResponse(status="ok", columns=["name"] * 200, rows=[["lorem " * 20] * 200] * 50)
+    vocabulary = Vocabulary(lambda text: counted.append(text) or len(text) // 4)
+    bounds = EpisodeSettings(max_rows=50, max_observation_tokens=1000)
+    assert 3000 < len(observation_text(result, bounds, vocabulary)) <= 4003
+    assert len(counted) <= 8
 
 
 def test_a_prompt_shows_the_databases_marks_as_text_too(towns):

@@ -8,6 +8,7 @@ from skyrl_gym.envs.base_text_env import BaseTextEnv
 from sqlverdict.adapters.labelled import client_at, default_database
 from sqlverdict.client.client import DEFAULT_URL
 from sqlverdict.episodes import SOLUTION, Episode, EpisodeSettings, episode_instruction, run_probes
+from sqlverdict.episodes.turns import only_solutions
 from sqlverdict.errors import InputError
 from sqlverdict.protocol.options import FrameworkOptions, is_gap, options_among
 from sqlverdict.protocol.problems import validated
@@ -46,6 +47,7 @@ class SqlEnv(BaseTextEnv):  # type: ignore[misc]
         self._task, self._options = read_sample(
             row, options_among(spec), FrameworkOptions.load(settings), "SqlEnv: the row"
         )
+        self._options = self._options.model_copy(update=only_solutions(self._options.answer_in))
         self._client = client_at(url)
         if "db_id" not in self._task:
             self._task["db_id"] = default_database(url)

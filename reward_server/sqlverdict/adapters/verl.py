@@ -6,6 +6,7 @@ from typing import Any
 from sqlverdict.adapters.labelled import judge_each
 from sqlverdict.adapters.tool_calls import final_answer
 from sqlverdict.client.client import DEFAULT_URL
+from sqlverdict.episodes.turns import only_solutions
 from sqlverdict.protocol.options import FrameworkOptions
 from sqlverdict.tasks.columns import FIELDS, plain_name
 from sqlverdict.tasks.labels import pay_fault
@@ -66,6 +67,7 @@ def compute_episode_score(
 
     verl gives the whole episode as one text, with the tool's replies in it.
     """
+    options |= only_solutions(options.get("answer_in"))
     last_turn = solution_str
     for end in _ENDS_OF_A_REPLY:
         last_turn = last_turn.rpartition(end)[2]

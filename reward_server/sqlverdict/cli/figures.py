@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sqlverdict.cli.output import print_result, print_table
+from sqlverdict.episodes import Ending
 from sqlverdict.evaluation.accuracy import (
     Records,
     Score,
@@ -22,6 +23,7 @@ from sqlverdict.protocol import is_unchecked
 _GROUPS = {"database": "db_id", "difficulty": "difficulty"}
 _CAUSES_SHOWN = 5
 _EXAMPLES_IN_JSON = 3
+_UNANSWERED = [ending for ending in Ending if ending is not Ending.ANSWERED]
 _LINE = 160
 
 
@@ -156,6 +158,11 @@ def describe_task(record: Mapping[str, Any]) -> str:
 
 
 def print_answer(label: str, record: Mapping[str, Any]) -> None:
+    transcript = record.get("transcript")
+    if isinstance(transcript, list) and transcript and record.get("ending") in _UNANSWERED:
+        print_result(f"  {label}: {one_line(str(transcript[-1].get('content')))}")
+        print_result(f"    {record['status']}: no turn gave a <solution>; this was the last")
+        return
     answer = record.get("sql") or record.get("completion") or "(none)"
     print_result(f"  {label}: {one_line(str(answer))}")
     if record.get("detail"):

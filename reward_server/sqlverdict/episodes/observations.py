@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 from sqlverdict.episodes.settings import EpisodeSettings
@@ -34,41 +34,51 @@ def observation_text(
     result: ExecuteResponse, settings: EpisodeSettings, vocabulary: Vocabulary = UNKNOWN_VOCABULARY
 ) -> str:
     """The fullest version that fits `max_observation_tokens`, without the tags round it."""
-    versions = _tables if result.status == "ok" else _failures
-    for text in versions(result, settings, vocabulary.reserved):
-        if vocabulary.count(text) <= settings.max_observation_tokens:
-            return text
-    return "(the result is too long to show)" if result.status == "ok" else "Error (text cut)"
+    fit = _fitted_table if result.status == "ok" else _fitted_failure
+    return fit(result, settings, vocabulary)
 
 
-def _failures(
-    result: ExecuteResponse, settings: EpisodeSettings, reserved: frozenset[str]
-) -> Iterator[str]:
+def _fitted_failure(
+    result: ExecuteResponse, settings: EpisodeSettings, vocabulary: Vocabulary
+) -> str:
     """A message can quote a cell, as that of `json_extract` does."""
     kind, detail = _FAILURES.get(result.status, "Error"), result.detail or result.status
-    for chars in _halving(min(len(detail), 8 * settings.max_observation_tokens), 1):
-        note = " (message cut)" if chars < len(detail) else ""
-        yield f"{kind}: {escaped(detail[:chars], reserved)}{note}"
-
-
-def _tables(
-    result: ExecuteResponse, settings: EpisodeSettings, reserved: frozenset[str]
-) -> Iterator[str]:
-    """Rows go first, then the ends of cells, then columns."""
-    rows, columns = min(len(result.rows), settings.max_rows), len(result.columns)
-    chars = settings.max_cell_chars
-    # Each cell takes a token at least, so a very wide result need not be written out to be tried.
-    most = min(columns, settings.max_observation_tokens)
+    chars = min(len(detail), 8 * settings.max_observation_tokens)
     while True:
-        yield _table(result, rows, most, chars, reserved)
+        note = " (message cut)" if chars < len(detail) else ""
+        text = f"{kind}: {escaped(detail[:chars], vocabulary.reserved)}{note}"
+        excess = vocabulary.count(text) / settings.max_observation_tokens
+        if excess <= 1 or not chars:
+            return text
+        chars = _fewer(chars, excess, 0)
+
+
+def _fitted_table(
+    result: ExecuteResponse, settings: EpisodeSettings, vocabulary: Vocabulary
+) -> str:
+    """Rows go first, then the ends of cells, then columns."""
+    rows, chars = min(len(result.rows), settings.max_rows), settings.max_cell_chars
+    # Each cell takes a token at least, so a very large result need not be written out to be tried.
+    columns = min(len(result.columns), settings.max_observation_tokens)
+    rows = min(rows, settings.max_observation_tokens // max(columns, 1))
+    while True:
+        text = _table(result, rows, columns, chars, vocabulary.reserved)
+        excess = vocabulary.count(text) / settings.max_observation_tokens
+        if excess <= 1:
+            return text
         if rows > 1:
-            rows -= max(rows // 8, 1)
-        elif chars > 4 * _FEWEST_CHARS or (most <= 1 and chars > _FEWEST_CHARS):
-            chars //= 2
-        elif most > 1:
-            most -= max(most // 8, 1)
+            rows = _fewer(rows, excess, 1)
+        elif chars > (least := _FEWEST_CHARS * (4 if columns > 1 else 1)):
+            chars = max(min(chars * 3 // 4, _fewer(chars, excess, 0)), least)
+        elif columns > 1:
+            columns = _fewer(columns, excess, 1)
         else:
-            return
+            return "(the result is too long to show)"
+
+
+def _fewer(count: int, excess: float, least: int) -> int:
+    """In proportion, since each try costs a pass of the tokenizer."""
+    return max(min(math.ceil(count / excess), count - 1), least)
 
 
 def _table(
@@ -95,9 +105,3 @@ def _cell(value: Cell, chars: int, reserved: frozenset[str]) -> tuple[str, bool]
     if _BLOB.fullmatch(value):
         return value[:chars], len(value) > chars
     return quoted_exactly(value[:chars], reserved), len(value) > chars
-
-
-def _halving(start: int, least: int) -> Iterator[int]:
-    while start >= least:
-        yield start
-        start //= 2

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlverdict.answer import printable
 from sqlverdict.episodes.demonstrations import Turn
-from sqlverdict.episodes.turns import read_turn
+from sqlverdict.episodes.turns import PROBE, read_turn
 from sqlverdict.errors import InputError
 from sqlverdict.protocol.items import AUTHORS
 from sqlverdict.protocol.options import is_gap
@@ -13,6 +13,7 @@ from sqlverdict.tasks.columns import as_lists, is_empty_list
 from sqlverdict.tasks.formats.text import fields_of, parsed_cell
 from sqlverdict.tasks.records import Task
 
+_CHATS = ("messages", "conversations")
 _OTHERS = ("system", "developer", "user", "human", "tool", "observation", "function", "environment")
 _EXPECTED = (
     'expected a list of the model\'s turns, such as ["<sql>SELECT ...</sql>", '
@@ -22,17 +23,34 @@ _EXPECTED = (
 
 def own_turns(task: Task) -> list[Turn] | None:
     """None if the task has no transcript."""
-    given = fields_of(dict(task.record)).get("transcript")
-    if is_gap(given) or is_empty_list(given):
+    fields = fields_of(dict(task.record))
+    # A chat of a single answer is no episode, so these names count only with a probe in them.
+    chats = [name for name in _CHATS if PROBE in str(fields.get(name))]
+    for name in ("transcript", *chats):
+        if not (is_gap(given := fields.get(name)) or is_empty_list(given)):
+            break
+    else:
         return None
-    where, messages = f"{task.source}: `transcript`", as_lists(parsed_cell(given))
+    where, messages = f"{task.source}: `{name}`", as_lists(parsed_cell(given))
+    if isinstance(messages, str) and messages.lstrip().startswith("["):
+        raise InputError(
+            f"{where} is not JSON: pandas writes a list with single quotes, so save the cell with "
+            "json.dumps, or the file as JSON Lines or Parquet"
+        )
     if not isinstance(messages, list):
         raise InputError(f"{where}: {_EXPECTED}")
     turns = [turn for message in messages if (turn := _turn(where, message))]
     if not turns:
         raise InputError(f"{where} has no turn of the model: {_EXPECTED}")
     for number, turn in enumerate(turns[:-1], 1):
-        if read_turn(turn.text).is_answer:
+        read = read_turn(turn.text)
+        if turn.is_taught and not (read.is_answer or read.probe):
+            raise InputError(
+                f"{where}: turn {number} of {len(turns)} sends no query in <sql> "
+                f"({turn.text!r:.60}): add the tags. "
+                "If it is the question or a result, remove it or give it a `role`"
+            )
+        if read.is_answer:
             raise InputError(
                 f"{where}: turn {number} of {len(turns)} has a <solution>, which ends an episode: "
                 "remove the later turns, or send that query in <sql>"
@@ -61,4 +79,14 @@ def _turn(where: str, message: Any) -> Turn | None:
         raise InputError(
             f"{where}: `weight` is {weight!r:.20}: give 0 to leave a turn untaught, or 1"
         )
-    return Turn(printable(content), is_taught=weight != 0)
+    text = _with_thinking(content, message)
+    return Turn(printable(text), is_taught=weight != 0 and message.get("loss") is not False)
+
+
+def _with_thinking(content: str, message: Mapping[str, Any]) -> str:
+    thinking = next(filter(None, map(message.get, ("reasoning_content", "reasoning"))), None)
+    return (
+        f"<think>\n{thinking.strip()}\n</think>\n{content}"
+        if isinstance(thinking, str)
+        else content
+    )

@@ -1,8 +1,9 @@
 """What a model's turn asks for: a query to be run, or that its answer be judged."""
 
 from bisect import bisect
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from sqlverdict.errors import InputError
 from sqlverdict.sql.extraction.bare_sql import starts_as_sql
 from sqlverdict.sql.extraction.extract import extract_sql
 from sqlverdict.sql.extraction.thinking import Block, blocks, split_thinking
@@ -28,6 +29,15 @@ def episode_instruction(max_turns: int) -> str:
     )
 
 
+def only_solutions(answer_in: str | None) -> dict[str, Any]:
+    """The reward option for an episode. Without it, the extractor would fall back to a probe."""
+    if answer_in not in (None, SOLUTION):
+        raise InputError(
+            f"an episode ends with {SOLUTION}, and answer_in is {answer_in}: remove it"
+        )
+    return {"answer_in": SOLUTION}
+
+
 def in_tag(tag: str, text: str) -> str:
     return f"{tag}\n{text.strip()}\n</{tag[1:]}"
 
@@ -38,20 +48,29 @@ def read_turn(text: str) -> Turn:
     reply = split_thinking(text).reply
     probes = _sent(reply, "sql")
     starts = [probe.start for probe in probes]
+    solutions = []
     for solution in _sent(reply, "solution"):
         before = bisect(starts, solution.start) - 1
         if before < 0 or not (probes[before].closed and solution.start < probes[before].end):
-            return Turn(text, is_answer=True)
+            solutions.append(solution)
+    # Prose names the tags too, as our own instruction does. Beside a query, that is passed over.
+    queries = list(filter(_holds_query, probes))
+    if solutions and (not queries or any(map(_holds_query, solutions))):
+        return Turn(text, is_answer=True)
     if not probes:
         return Turn(text)
     # One that is no query is the database's to refuse, in its own words.
-    body = probes[-1].body
+    body = (queries or probes)[-1].body
     return Turn(text, probe=extract_sql(in_tag(PROBE, body), PROBE) or body.strip() or None)
 
 
 def _sent(reply: str, name: str) -> list[Block]:
     """A stop sequence may have taken the closing tag, but prose may also just name the other."""
-    return [one for one in blocks(reply, name) if one.closed or starts_as_sql(one.body)]
+    return [one for one in blocks(reply, name) if one.closed or _holds_query(one)]
+
+
+def _holds_query(block: Block) -> bool:
+    return starts_as_sql(block.body) or block.body.lstrip().startswith("```")
 
 
 def _up_to_invented_result(text: str) -> str:

@@ -122,7 +122,9 @@ class ChatConversations(Conversations):
         self._generator, self._prompts, self._temperature = generator, prompts, temperature
 
     def next_turns(self, episodes: Mapping[int, Episode]) -> list[Reply]:
-        chats = [[*self._prompts[row], *one.messages] for row, one in episodes.items()]
+        chats = [
+            [*self._prompts[row], *map(_filled, one.messages)] for row, one in episodes.items()
+        ]
         return [reply for (reply,) in self._generator.replies(chats, 1, self._temperature)]
 
 
@@ -138,6 +140,11 @@ class StreamingGenerator(Generator):
     def stream(
         self, prompts: Sequence[Messages], n: int = 1, temperature: float = 0.0, label: str = ""
     ) -> Iterator[Answered]: ...
+
+
+def _filled(message: dict[str, str]) -> dict[str, str]:
+    """Some servers refuse a request that has an empty turn."""
+    return message if message["content"].strip() else message | {"content": "(no reply)"}
 
 
 def check_sampling(n: int, temperature: float) -> None:

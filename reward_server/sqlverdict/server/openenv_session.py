@@ -15,6 +15,7 @@ from fastapi import WebSocket
 from sqlverdict import protocol
 from sqlverdict.episodes import Episode, EpisodeSettings, episode_instruction
 from sqlverdict.episodes.probes import probe_request
+from sqlverdict.episodes.turns import only_solutions
 from sqlverdict.errors import InvalidRequestError, TaskFaultError
 from sqlverdict.protocol.openenv import SqlObservation, SqlState
 from sqlverdict.protocol.options import FrameworkOptions, is_gap
@@ -148,7 +149,8 @@ class Session:
 
 def _task_in(data: Json, base: FrameworkOptions) -> tuple[Task, Json, FrameworkOptions]:
     asked = make_task("reset", data, _COLUMNS, None, need_question=True)
-    return asked, *read_sample(data, {}, base, "reset")
+    task, options = read_sample(data, {}, base, "reset")
+    return asked, task, options.model_copy(update=only_solutions(options.answer_in))
 
 
 def _turn_in(action: Json) -> str:

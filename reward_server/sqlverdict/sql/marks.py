@@ -8,11 +8,12 @@ _TAGS = (
     r"solution|sql|observation|answer|think(?:ing)?|thoughts?|reason(?:ing)?|s|[be]os|eo[dht]|end"
     r"|pad|unk|mask|sep|cls|unused\d+|\w*[_:][\w:]*"
 )
+_BRACKETED = r"INST|THINK|ARGS|[BE]OS|CLS|SEP|PAD|UNK|[gs]?MASK|[A-Z]{1,20}_[A-Z_]{1,40}"
 # The first character of an episode's tags, and of the control tokens of the usual chat templates.
 # A hosted model's tokenizer is unknown here, and its server looks for these in any text.
 _USUAL = (
     rf"<(?=/?(?i:{_TAGS})\|?>|/?[|｜]|\w{{1,40}}\|>)"
-    r"|\[(?=\||/?[a-z]?[A-Z][A-Z_]{2,40}\]|e~\[)|◁(?=/?think)"
+    rf"|\[(?=\|\w{{1,40}}\|\]|/?(?:{_BRACKETED})\]|e~\[)|◁(?=/?think)"
 )
 # What would break a line, or that nobody could see and copy.
 _CONTROLS = re.compile(r"([\x00-\x1f\x7f-\x9f\u2028\u2029]+)")

@@ -87,6 +87,20 @@ def test_transcripts_survive_every_kind_of_output_file(figures, tmp_path, suffix
     assert [turn.text for turn in own_turns(task)] == SCRIPTS["Ives"]
 
 
+def test_an_empty_turn_is_never_sent_back_and_a_failure_shows_the_last_turn(figures):
+    def strict(request):
+        messages = request.body["messages"]
+        if not all(message["content"] for message in messages):
+            return error(400, "messages must have content")
+        return choice(None) if len(messages) == 2 else f"```sql\n{COUNT}\n```"
+
+    with mock_chat(strict) as chat:
+        printed = figures(as_json=False, base_url=chat.url, max_turns=2)
+        with pytest.raises(InputError, match="add --max-turns"):
+            figures(base_url=chat.url, overrides=["episodes.max_turns=2"])
+    assert f"answer: ```sql {COUNT} ```\n    no_sql: no turn gave a <solution>" in printed
+
+
 def test_each_sample_is_an_episode_of_its_own(figures):
     with mock_chat(scripted) as chat:
         result = figures(base_url=chat.url, max_turns=3, samples=3, concurrency=1)

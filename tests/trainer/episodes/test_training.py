@@ -151,7 +151,7 @@ def test_only_a_last_turn_that_answers_is_paid_and_observations_carry_no_loss(co
         counting(6),
         [probe("SELECT nope"), probe(COUNT), solution(COUNT)],
         [probe(COUNT)] * 3,
-        [notes, "Done.", "Done."],
+        [notes, "Done.", probe(f"SELECT ' {solution(COUNT)} '")],
         [probe(COUNT), solution("SELECT 5")],
         [probe(COUNT) + invented + solution(COUNT), "<sql>SELECT…"],
         [solution(COUNT)],
@@ -247,7 +247,10 @@ def test_a_users_reward_gets_the_last_turn_and_the_transcript(counting, tmp_path
     )
     training = counting(2, f'reward.custom=[{{ path = "{code}:brief" }}]')
     step = Step(training, [probe(COUNT), solution("1")], [probe(COUNT)] * 3)
-    assert [one.rewards["brief"] for one in step.samples] == [300 + len(solution("1")), 500]
+    assert [one.rewards["brief"] for one in step.samples] == [
+        300 + len(solution("1")),
+        500 + len(probe(COUNT)),
+    ]
 
 
 def test_an_outage_stops_the_step_and_no_model_sees_it(episode_grpo, dead_url):

@@ -147,11 +147,13 @@ class Setup:
         """`flags` are keys of `[eval]`. Those that were given win over `overrides`."""
         trained = self.trained
         given = {key: value for key, value in flags.items() if value is not None}
-        had_episodes = trained.episodes.enabled
+        before = trained.episodes
         trained.episodes, overrides = with_episode_overrides(trained.episodes, overrides or ())
         if max_turns:
             turns = {"enabled": True, "max_turns": max_turns}
             trained.episodes = trained.episodes.model_copy(update=turns)
+        elif trained.episodes != before and not (trained.episodes.enabled or before.enabled):
+            raise InputError("--set episodes.KEY applies only to episodes: add --max-turns N")
         prompt, settings = with_overrides(trained.prompt, trained.eval, overrides)
         keys = [*given, *(override.partition("=")[0].strip() for override in overrides or ())]
         self.has_limit |= any(key.endswith("max_new_tokens") for key in keys)
@@ -164,7 +166,7 @@ class Setup:
             trained.answer_in, trained.prompt = SOLUTION, without_answer_format(prompt)
             return
         trained.answer_in = answer_in or trained.answer_in
-        is_reworded = answer_in or had_episodes or prompt != trained.prompt
+        is_reworded = answer_in or before.enabled or prompt != trained.prompt
         trained.prompt = asking_for(prompt, trained.answer_in) if is_reworded else prompt
 
     @property

@@ -32,6 +32,7 @@ def prompt(
             help="Print a whole request for /v1/chat/completions, to the model of this name.",
         ),
     ] = None,
+    max_turns: model_setup.MaxTurns = None,
 ) -> None:
     """Print the exact messages that a trained model needs for a question.
 
@@ -42,7 +43,7 @@ def prompt(
         startup.check_one_source(server, databases)
         ask.check_question(question)
         setup = model_setup.setup_from(source)
-        setup.change(overrides, answer_in)
+        setup.change(overrides, answer_in, max_turns)
         trained = setup.trained
         chosen = ask.choose_kind(kind, trained, is_about_a_database=any((server, databases, db_id)))
         paths: list[Path] = []

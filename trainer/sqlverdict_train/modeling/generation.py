@@ -33,6 +33,7 @@ from sqlverdict_train.modeling.shared_prefix import attention
 from sqlverdict_train.modeling.shared_prefix.decoding import Chooser, generate, greedy
 from sqlverdict_train.modeling.turns import Sampled, TokenConversations, TurnJoiner
 from sqlverdict_train.progress import Progress, advanced
+from sqlverdict_train.run_folder.saved_models import base_model, locate_model
 
 log = logging.getLogger(__name__)
 
@@ -106,9 +107,9 @@ class SavedModelGenerator(StreamingGenerator):
             return [Sampled(found[at][0]) for at in range(len(rows))]
 
         encoded = [models.encode(self._tokenizer, prompt, self._prompt) for prompt in prompts]
-        joiner = TurnJoiner(self._tokenizer, self._prompt)
+        joiner = TurnJoiner(self._tokenizer, self._prompt, self._ends)
         room = models.room_before(self._config, self._settings.max_new_tokens)
-        yield TokenConversations(joiner, encoded, sample, self._ends, room, label)
+        yield TokenConversations(joiner, encoded, sample, room, label)
 
     @cached_property
     def _ends(self) -> list[int]:
@@ -178,10 +179,9 @@ class TrainerGenerator(Generator):
         tokenizer: Any = trainer.processing_class
         model = trainer.accelerator.unwrap_model(trainer.model)
         yield TokenConversations(
-            TurnJoiner(tokenizer, recipe.prompt),
+            TurnJoiner(tokenizer, recipe.prompt, end_tokens(model.generation_config, tokenizer)),
             [models.encode(tokenizer, prompt, recipe.prompt) for prompt in prompts],
             sample,
-            end_tokens(model.generation_config, tokenizer),
             models.room_before(model.config, recipe.eval.max_new_tokens),
             label if trainer.is_world_process_zero() else "",
         )
@@ -246,6 +246,15 @@ def end_tokens(config: GenerationConfig, tokenizer: Any) -> list[int]:
     declared: Any = config.eos_token_id
     named = {tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])}
     return [token for token in named if token is not None]
+
+
+def saved_end_tokens(name: str, tokenizer: Any) -> list[int]:
+    """Without loading the weights."""
+    try:
+        declared = GenerationConfig.from_pretrained(base_model(locate_model(name)))
+    except OSError:
+        declared = GenerationConfig.from_model_config(models.load_config(name))
+    return end_tokens(declared, tokenizer)
 
 
 def _decoded(tokenizer: Any, samples: list[list[int]]) -> list[str]:

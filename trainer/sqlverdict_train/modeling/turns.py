@@ -30,10 +30,15 @@ def vocabulary_of(tokenizer: PreTrainedTokenizerBase) -> Vocabulary:
 
 
 class TurnJoiner:
-    """What the chat template puts between one turn of the model and its next."""
+    """What the chat template puts between one turn of the model and its next.
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase, settings: PromptSettings) -> None:
-        self.tokenizer = tokenizer
+    `ends` are the tokens at which generation stops.
+    """
+
+    def __init__(
+        self, tokenizer: PreTrainedTokenizerBase, settings: PromptSettings, ends: Collection[int]
+    ) -> None:
+        self.tokenizer, self.ends = tokenizer, set(ends)
         asked = [{"role": "user", "content": "?"}]
         chat = [*asked, {"role": "assistant", "content": STAND_IN}]
         chat.append({"role": "user", "content": _OBSERVED})
@@ -46,13 +51,12 @@ class TurnJoiner:
                 "episodes: choose another model, or do without episodes"
             )
         before = self._tokens(self._between.partition(_OBSERVED)[0])
-        marks = tokenizer.added_tokens_decoder
-        ends = (
-            at + 1 for at, one in enumerate(before) if one in marks and marks[one].content.strip()
-        )
-        self._closed_at = next(ends, 0)
-        #: What ends a turn of the model.
-        self.closing: list[int] = before[: self._closed_at] or [tokenizer.eos_token_id]
+        tail, marks = self._tokens(self._frame.tail), tokenizer.added_tokens_decoder
+        # gpt-oss has one mark for a turn that ends generation, and another for it in a history.
+        other = [token for token in before if token in marks and marks[token].content.strip()][:1]
+        self._closed_at = len(_through(before, ends) or _through(before, other))
+        #: What the model writes to end a turn. GLM stops at the mark that opens the user's.
+        self.closing = _through(tail, ends) or _through(before, ends) or [tokenizer.eos_token_id]
 
     def observation(self, text: str) -> list[int]:
         """From the end of a turn to where the model writes again."""
@@ -80,6 +84,11 @@ class TurnJoiner:
 
     def _tokens(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+
+def _through(tokens: list[int], ends: Collection[int]) -> list[int]:
+    """Up to the first of `ends` and with it, or nothing if there is none."""
+    return tokens[: next((at + 1 for at, token in enumerate(tokens) if token in ends), 0)]
 
 
 class Sampled(NamedTuple):
@@ -121,14 +130,13 @@ class TokenConversations(Conversations):
         joiner: TurnJoiner,
         prompts: Sequence[list[int]],
         sample: Callable[[list[list[int]]], Sequence[Sampled]],
-        ends: Collection[int],
         room: int,
         label: str = "",
     ) -> None:
         self.vocabulary = vocabulary_of(joiner.tokenizer)
         self.trajectories = [Trajectory() for _ in prompts]
         self._joiner, self._prompts, self._sample = joiner, prompts, sample
-        self._ends, self._room = set(ends), room
+        self._room = room
         self._progress = Progress(label, len(prompts)) if label else None
         self._finished = 0
 
@@ -138,7 +146,7 @@ class TokenConversations(Conversations):
         replies = {}
         for row, sampled in zip(rows, self._sample(inputs), strict=True):
             # A padded batch fills up the rows that end early.
-            length = next((at + 1 for at, t in enumerate(sampled.tokens) if t in self._ends), None)
+            length = len(_through(sampled.tokens, self._joiner.ends)) or None
             trajectory = self.trajectories[row]
             trajectory.last_turn = len(trajectory.tokens)
             trajectory.add(sampled, is_own=True)

@@ -10,8 +10,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from transformers import GenerationConfig
-
 from sqlverdict.episodes import EpisodeSettings
 from sqlverdict.evaluation.generator import Conversations
 from sqlverdict.tasks.prompts import Messages
@@ -21,7 +19,7 @@ from sqlverdict_train.modeling.generation import (
     LEAST_TEMPERATURE,
     Completed,
     SavedModelGenerator,
-    end_tokens,
+    saved_end_tokens,
 )
 from sqlverdict_train.progress import Progress, advanced, working_on
 from sqlverdict_train.run_folder.saved_models import base_model, is_adapter, locate_model
@@ -126,11 +124,7 @@ class VllmGenerator(SavedModelGenerator):
 
     @cached_property
     def _ends(self) -> list[int]:
-        try:
-            declared = GenerationConfig.from_pretrained(base_model(locate_model(self._name)))
-        except OSError:
-            declared = GenerationConfig.from_model_config(self._config)
-        return end_tokens(declared, self._tokenizer)
+        return saved_end_tokens(self._name, self._tokenizer)
 
     def sampling_options(self, n: int, temperature: float) -> dict[str, Any]:
         return {

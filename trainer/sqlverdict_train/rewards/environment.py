@@ -14,6 +14,7 @@ from sqlverdict.adapters.tool_calls import (
 )
 from sqlverdict.client.client import DEFAULT_URL
 from sqlverdict.episodes import EpisodeSettings
+from sqlverdict.episodes.turns import only_solutions
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict.protocol.problems import validated
 from sqlverdict.tasks.columns import Columns
@@ -103,6 +104,9 @@ class EpisodeReward(SqlReward):
 
     An episode that gives none, or takes more than its environment's `max_turns`, is `no_sql`.
     """
+
+    def __init__(self, client: Client | str | None = None, **options: Any) -> None:
+        super().__init__(client, **options | only_solutions(options.get("answer_in")))
 
     def __call__(
         self,

@@ -1,6 +1,7 @@
 """GRPO on episodes: our loop as TRL's `rollout_func`, with observations masked out of the loss."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,7 +54,7 @@ class EpisodeGRPOTrainer(SharedPromptGRPOTrainer):
         self._trajectories: list[Trajectory] = []
         self._has_support = False
         if episodes:
-            self.joiner = TurnJoiner(self._tokenizer, episodes.prompt)
+            self.joiner = TurnJoiner(self._tokenizer, episodes.prompt, self.eos_token_ids)
             self.rollout_func = EpisodeGRPOTrainer._play
 
     def _generate_and_score_completions(self, inputs: Any) -> Any:
@@ -64,7 +65,9 @@ class EpisodeGRPOTrainer(SharedPromptGRPOTrainer):
         generated = list(super()._generate(prompts))
         if self._setup:
             # TRL decodes the whole episode, in which a reward could find a cell's text.
-            generated[3] = [[{"role": "assistant", "content": one.text}] for one in self._replies]
+            generated[3] = [
+                [{"role": "assistant", "content": _last_turn(one)}] for one in self._replies
+            ]
             # Nor does it take this column from a `rollout_func`.
             generated[5] = (
                 [one.support for one in self._trajectories] if self._has_support else None
@@ -88,7 +91,7 @@ class EpisodeGRPOTrainer(SharedPromptGRPOTrainer):
             return sampled
 
         room = room_before(self.model.config, self.max_completion_length or 0)
-        rollout = _Rollout(self.joiner, prompt_ids, sample, self.eos_token_ids, self._within(room))
+        rollout = _Rollout(self.joiner, prompt_ids, sample, self._within(room))
         rollout.at_once, rollout.in_step = len(prompts), self._generates_in_step()
         db_ids = list(map(database_of, self._rows))
         ended = dict(play(rollout, db_ids, setup.settings, self._run_probes))
@@ -143,6 +146,14 @@ class EpisodeGRPOTrainer(SharedPromptGRPOTrainer):
         rewards = super()._calculate_rewards(rows, prompts, completions, last_turns)
         self._pending_extra_logs[EPISODE_LOG] = [one and json.dumps(one) for one in episodes]
         return rewards
+
+
+def _last_turn(reply: Reply) -> str:
+    """Even one that gave no answer: a reward for brevity must not take that for an empty text."""
+    if reply.text or not reply.episode:
+        return reply.text
+    # What only looks like a solution, as inside a probe, is not to be found by the extractor.
+    return re.sub("(?i)<(?=/?solution>)", "< ", reply.episode["transcript"][-1]["content"])
 
 
 def solution_of(episode: Mapping[str, Any]) -> str:

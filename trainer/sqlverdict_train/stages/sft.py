@@ -9,6 +9,7 @@ from trl import SFTTrainer
 from sqlverdict import Client
 from sqlverdict.errors import InputError
 from sqlverdict_train.kinds.sets import sft_set, taught
+from sqlverdict_train.modeling.generation import saved_end_tokens
 from sqlverdict_train.modeling.models import context_length, encode, load_config, load_tokenizer
 from sqlverdict_train.modeling.replies import exchange, thinks_first
 from sqlverdict_train.modeling.shared_prefix.trainer import share_scoring
@@ -42,7 +43,9 @@ def build_trainer(folder: RunFolder) -> SFTTrainer:
     think_in = folder.recipe.reward.think_in
     # TRL would put reasoning through the chat template, which may cut it out.
     as_tokens = any(thinks_first(answer, think_in) for _, answer in pairs)
-    joiner = TurnJoiner(tokenizer, settings) if folder.recipe.episodes.enabled else None
+    joiner = None
+    if folder.recipe.episodes.enabled:
+        joiner = TurnJoiner(tokenizer, settings, saved_end_tokens(name, tokenizer))
     as_tokens |= bool(joiner)
     rows: list[dict[str, Any]] = []
     for prompt, answer in pairs:
