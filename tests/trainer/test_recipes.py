@@ -88,7 +88,7 @@ def test_bad_overrides_are_explained(override, message):
 
 
 def test_bad_recipe_files_are_explained(tmp_path):
-    with pytest.raises(InputError, match="one of bird, gsm8k, reasoning, shop, shop-fallback, s"):
+    with pytest.raises(InputError, match="one of bird, episodes, gsm8k, reasoning, shop, s"):
         load_recipe("smok")
     (tmp_path / "r.toml").write_text("seed = ")
     with pytest.raises(InputError, match=r"r\.toml as TOML"):

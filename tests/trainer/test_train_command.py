@@ -26,8 +26,6 @@ def test_smoke_trains_both_stages_on_a_separate_servers_rewards(
     # Large tensors' memory is kept for the next step, and not taken from the kernel each time.
     tunables = "hugetlb=1", "mmap_max=0", "trim_threshold=4000000000"
     monkeypatch.setenv("GLIBC_TUNABLES", ":".join(f"glibc.malloc.{one}" for one in tunables))
-    # The other tests are using the cores too, so a thread that spins would hold everything up.
-    monkeypatch.setenv("OMP_WAIT_POLICY", "PASSIVE")
     folder, before = RunFolder(tmp_path / "run"), items_judged()
     try:
         result = command(
