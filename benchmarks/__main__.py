@@ -24,6 +24,7 @@ BENCHMARKS = {
     "voting": "voting:run",
     "values": "values:run",
     "shrinking": "shrinking:run",
+    "import": "importing:run",
     "grpo-step": "grpo_step:run",
     "memory": "memory:run",
 }

@@ -157,7 +157,8 @@ class TokenConversations(Conversations):
 
     def finish(self, rows: Sequence[int]) -> None:
         self._finished += len(rows)
-        if self._progress:
+        # The first few to end say nothing of how long the rest will take.
+        if self._progress and 2 * self._finished >= min(self.at_once, len(self._prompts)):
             self._progress.reach(self._finished)
 
     def _show(self, row: int, episode: Episode) -> bool:

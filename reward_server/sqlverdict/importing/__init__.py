@@ -1,0 +1,1 @@
+"""CSV, Excel and Parquet tables, written into one SQLite file with types and keys."""

@@ -1,0 +1,211 @@
+"""A column's type, from every one of its cells. Where two readings fit, the user is asked."""
+
+import re
+import shlex
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlverdict.errors import InputError
+from sqlverdict.importing import cells
+from sqlverdict.importing.cells import DATES, NUMBERS, READINGS
+from sqlverdict.importing.choices import TYPES, Choices
+
+#: How databases export NULL.
+_NULLS = frozenset({"NULL", "\\N"})
+#: These mean "missing" among numbers and dates. In text, NA is Namibia.
+_MISSING = _NULLS | {
+    *("null", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "None", "-", "–", "—"),
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
+}
+_WHOLE = re.compile(rf"0|-?[1-9][0-9]{{0,{cells.MOST_DIGITS - 1}}}")
+_ANY_WHOLE = re.compile(r"[-+]?[0-9]+")
+#: How exporters keep a spreadsheet from dropping the zeros of 007.
+_AS_FORMULA = re.compile(r'="([^"]*)"')
+
+#: A cell's line, and its text.
+Example = tuple[int, str]
+
+
+@dataclass
+class Column:
+    name: str
+    sql_type: str
+    #: From a cell as its source gives it. None leaves it as it is.
+    convert: Callable[[Any], Any] | None = None
+    #: What was done to its values, for the user.
+    notes: list[str] = field(default_factory=list)
+
+
+class Profile:
+    """What a column's cells allow so far, in constant memory."""
+
+    def __init__(self, name: str, wanted: str | None, verbatim: bool) -> None:
+        self.name, self._wanted, self._verbatim = name, wanted, verbatim
+        #: The readings that every cell fits, and what each has seen.
+        self.fitting: dict[str, set[str]] = {
+            one: set() for one in TYPES.get(wanted or "", READINGS)
+        }
+        self.filled = 0
+        self._has_spaces = False
+        self._missing: set[str] = set()
+        #: The cell that ended the last reading, if most cells before it fitted that.
+        self._misfit: Example | None = None
+        self._two_ways: Example | None = None
+
+    def add(self, texts: Sequence[str], lines: Sequence[int]) -> None:
+        raw = set(texts)
+        values = set(map(str.strip, raw))
+        self._has_spaces = self._has_spaces or values - {""} != raw - {""}
+        self._missing |= values & _MISSING
+        values -= _MISSING | {""}
+        before, self.filled = self.filled, self.filled + len(values)
+        if not (values and self.fitting):
+            return
+
+        def first(among: Collection[str]) -> Example:
+            return next(
+                (n, t.strip()) for n, t in zip(lines, texts, strict=True) if t.strip() in among
+            )
+
+        is_whole = _ANY_WHOLE if self._wanted == "integer" else _WHOLE
+        if self.fitting.keys() & NUMBERS and all(map(is_whole.fullmatch, values)):
+            self.fitting = {name: seen for name, seen in self.fitting.items() if name in NUMBERS}
+            return
+        read = {name: self._read(name, values) for name in self.fitting}
+        self.fitting = {n: seen for n, seen in self.fitting.items() if len(read[n]) == len(values)}
+        if not self.fitting:
+            best = max(read.values(), key=len)
+            if self._wanted or 2 * (before + len(best)) > self.filled:
+                self._misfit = first(values - best.keys())
+        elif len(self.fitting) == 2 and not self._two_ways:
+            one, other = (read[name] for name in self.fitting)
+            if differing := {text for text in values if one[text] != other[text]}:
+                self._two_ways = first(differing)
+
+    def _read(self, name: str, values: Collection[str]) -> dict[str, Any]:
+        read, traits, found, failures = self._reading(name), self.fitting[name], {}, 0
+        for text in values:
+            try:
+                found[text] = read(text, traits)
+            except ValueError:
+                failures += 1
+                if failures > 20 + len(found):  # It is plain text.
+                    break
+        return found
+
+    def _reading(self, name: str) -> cells.Read:
+        if self._wanted != "integer" or name not in NUMBERS:
+            return READINGS[name]
+        return lambda text, seen: (
+            int(text) if _ANY_WHOLE.fullmatch(text) else READINGS[name](text, seen)
+        )
+
+    @property
+    def evidence(self) -> str | None:
+        """The reading that only its own kind of file could have written."""
+        return next(iter(self.fitting)) if len(self.fitting) == 1 and not self._wanted else None
+
+    def settle(self, table: str, place: str, choices: Choices, hints: Collection[str]) -> Column:
+        """`hints` are the readings that the rest of its file points to."""
+        option = f"--type {shlex.quote(f'{table}.{self.name}')}"
+        if self._misfit and self._wanted:
+            line, text = self._misfit
+            raise InputError(
+                f"{place} {line}: {text!r:.60} in {self.name} is no {self._wanted}; correct it, "
+                f"or give {option}=text"
+            )
+        if not self.fitting or not (self.filled or self._wanted):
+            return self._as_text()
+        pair = DATES if self.fitting.keys() & DATES else NUMBERS
+        given = choices.dates if pair == DATES else choices.decimal
+        name = next(iter(self.fitting))
+        if self._two_ways and len(self.fitting) == 2:
+            hinted = [one for one in pair if one in hints]
+            # Only a comma is in doubt in a file of the usual kind, where 1.234 has a point.
+            is_usual = "usual" in hints and pair == NUMBERS and "," not in self._two_ways[1]
+            hinted = hinted or ["point"] * is_usual
+            if not given and len(hinted) != 1:
+                raise InputError(self._doubt(place, option, pair))
+            name = given or hinted[0]
+        traits = self.fitting[name]
+        if cells.SHORT_YEAR in traits and not (choices.dates or self._wanted):
+            raise InputError(
+                f"{place.rpartition(',')[0]}: the dates in {self.name} have years of two digits. "
+                "Save them with four, or add --dates dmy (day first) or --dates mdy (month first) "
+                f"to read them as 1969 to 2068. If they are no dates, give {option}=text"
+            )
+        units = sorted(traits & {*cells.CURRENCIES, cells.PERCENT})
+        if len(units) > 1 and not self._wanted:
+            return self._as_text(f"text, because it mixes {' and '.join(units)}")
+        if self._wanted == "integer" and cells.FRACTION in traits:
+            raise InputError(
+                f"{place.rpartition(',')[0]}: {self.name} has fractions; give {option}=real"
+            )
+        return self._typed(name, traits, units)
+
+    def _doubt(self, place: str, option: str, pair: tuple[str, str]) -> str:
+        line, text = self._two_ways or (0, "")
+        one, other = (str(READINGS[name](text, set())).removesuffix(" 00:00:00") for name in pair)
+        flag = "--dates" if pair == DATES else "--decimal"
+        return (
+            f"{place} {line}: {text!r} in {self.name} could be {one} ({flag} {pair[0]}) or {other} "
+            f"({flag} {pair[1]}), and nothing in the file settles it; add one of the two, or "
+            f"{option}=text"
+        )
+
+    def _as_text(self, *notes: str) -> Column:
+        column = Column(self.name, "TEXT", _verbatim if self._verbatim else _text, list(notes))
+        if self._misfit:
+            column.notes.append("text, because of {1!r:.40} at line {0}".format(*self._misfit))
+        if not (self.filled or self._missing):
+            column.notes.append("empty")
+        if not self._verbatim:
+            column.notes += ["spaces round values removed"] * self._has_spaces
+            column.notes += _as_null(self._missing & _NULLS)
+        return column
+
+    def _typed(self, name: str, traits: set[str], units: list[str]) -> Column:
+        read, notes = self._reading(name), _as_null(self._missing)
+        finish: Callable[[Any], Any]
+        if name in DATES:
+            sql_type, finish = "TEXT", str if cells.TIME in traits else lambda stamp: stamp[:10]
+            order = {"dmy": ", read day first", "mdy": ", read month first"}[name]
+            notes.insert(0, "ISO dates" + order * bool(self._two_ways or self.evidence))
+        else:
+            is_real = self._wanted != "integer" if self._wanted else cells.FRACTION in traits
+            # pandas writes ids as 7.0, and a spreadsheet saves 7.0 as 7.
+            notes += ["7.0 is 7"] * (cells.POINT_ZERO in traits and not is_real)
+            sql_type, finish = ("REAL", float) if is_real else ("INTEGER", _int64)
+            notes += ["true is 1 and false 0"] * (name == "truth")
+            notes += ["read with a decimal comma"] * (name == "comma")
+            notes += ["5% is 0.05" if one == cells.PERCENT else f"{one} removed" for one in units]
+            notes += ["ids that a spreadsheet has rounded?"] * (cells.ROUNDED in traits)
+        unused: set[str] = set()
+
+        def convert(text: str) -> Any:
+            text = text.strip()
+            return finish(read(text, unused)) if text and text not in _MISSING else None
+
+        return Column(self.name, sql_type, convert, notes)
+
+
+def _text(cell: str) -> str | None:
+    text = cell.strip()
+    if text.startswith('="') and (found := _AS_FORMULA.fullmatch(text)):
+        return found[1] or None
+    return text.replace("\r\n", "\n") if text and text not in _NULLS else None
+
+
+def _verbatim(cell: str) -> str | None:
+    return cell or None
+
+
+def _int64(number: Any) -> int:
+    if not -(2**63) <= number < 2**63:
+        raise InputError(f"{number} is too long for an integer; leave its column as text")
+    return int(number)
+
+
+def _as_null(words: Collection[str]) -> list[str]:
+    return [f"{', '.join(sorted(words))} read as missing"] if words else []
