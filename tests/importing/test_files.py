@@ -140,11 +140,76 @@ def test_parquets_own_types_hold_without_loss(imported):
     assert imported({"t.parquet": parquet_of(**columns)}).query("SELECT * FROM t") == [wanted]
 
 
+def test_what_a_source_holds_as_a_number_is_never_read_with_a_decimal_comma(imported):
+    files = {
+        "t.xlsx": workbook(
+            S=[["kg", "price", "mixed"], [1.125, "38,40", 1.125], [2.375, "1,5", "12,5"]]
+        ),
+        "u.parquet": parquet_of(kg=[Decimal("1.250")]),
+    }
+    result = imported(files, decimal="comma")
+    assert result.query("SELECT * FROM t") == [(1.125, 38.4, "1.125"), (2.375, 1.5, "12,5")]
+    assert result.query("SELECT * FROM u") == [(1.25,)]
+
+
+def test_a_cells_format_says_what_it_is(imported, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["version", "zip", "price", "lines"])
+    book.active.append(["1.10", 5010001, 7, "a_x000D_\nb"])
+    for cell, shown in zip(book.active[2], ("@", "00000\\-0000", "0.00", "General"), strict=True):
+        cell.number_format = shown
+    book.save(path := tmp_path / "t.xlsx")
+    assert repr(imported(path).query("SELECT * FROM t")) == repr(
+        [("1.10", "00501-0001", 7.0, "a\nb")]
+    )
+
+
+def test_sparks_last_date_and_a_uuid_survive(imported, tmp_path):
+    table = pa.table({"until": [datetime(9999, 12, 31)], "id": pa.array([bytes(16)], pa.uuid())})
+    parquet.write_table(table, path := tmp_path / "t.parquet", use_deprecated_int96_timestamps=True)
+    assert imported(path).query("SELECT * FROM t") == [
+        ("9999-12-31", "00000000-0000-0000-0000-000000000000")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "rows"),
+    [
+        ("part;price, net\nBolt;1,50\n", {}, [("Bolt", 1.5)]),
+        ('part\tsize\n"Big" pipe\t"\n', {"no_quotes": True}, [('"Big" pipe', '"')]),
+        ('name,home\nAnn,"1 St\nRome"\nBob,\n', {}, [("Ann", "1 St\nRome"), ("Bob", None)]),
+        (
+            "a,b,c\r\r\nAnn,Rome,\r\r\nAl,Rome,\r\r\nBob,,\r\r\n",
+            {},
+            [("Ann", "Rome", None), ("Al", "Rome", None), ("Bob", None, None)],
+        ),
+        ("a,b\nx,1,\ny,2,\n", {}, [("x", 1), ("y", 2)]),
+        (
+            "a,b\nx,00/00/0000\ny,2024-01-02\n",
+            {"missing": ["00/00/0000"]},
+            [("x", None), ("y", "2024-01-02")],
+        ),
+    ],
+)
+def test_no_row_and_no_cell_is_lost(imported, text, options, rows):
+    assert imported({"t.csv": text}, **options).query("SELECT * FROM t") == rows
+
+
+def test_totals_and_short_rows_within_a_table_are_pointed_out(imported):
+    notes = imported({"t.csv": "a,b\nx,1\nSubtotal x,1\ny\nz\nw,2\n"}).notes
+    assert "line 3: kept, but is it a total?" in notes
+    assert "line 4, 5: too few cells" in notes
+
+
 def test_another_encoding_is_named_and_never_guessed(imported):
     files = {"t.csv": CLEAN.encode("cp1252")}
     with pytest.raises(InputError, match=r"line 2: the text is not utf-8; .*--encoding"):
         imported(files)
-    assert imported(files, encoding="cp1252").query("SELECT * FROM t") == ROWS
+    assert imported(files, encodings=["cp1252"]).query("SELECT * FROM t") == ROWS
+    for other, option in ((CLEAN, "t=cp1252"), ("\ufeff" + CLEAN, "cp1252")):
+        assert (
+            imported(files | {"u.csv": other}, encodings=[option]).query("SELECT * FROM u") == ROWS
+        )
 
 
 @pytest.mark.parametrize(
@@ -152,6 +217,9 @@ def test_another_encoding_is_named_and_never_guessed(imported):
     [
         ({"t.csv": "a,b\n1,2\n3,4\n5,6,7\n"}, "line 4: 3 cells under a header of 2 names"),
         ({"t.csv": "name,town\nLee, Al,Hull\nRay, Bo,York\n"}, "line 2: 3 cells under a header"),
+        ({"t.csv": "id,paid,note\n1,5,\n2,1,250,\n"}, "line 3: 4 cells under a header"),
+        ({"t.tsv": 'a\tb\nx\t"\ny\tz\nw\t"\n'}, "whole rows.*--no-quotes"),
+        ({"sales/year=2024/part-0.parquet": parquet_of(n=[1])}, "partitioned"),
         ({"t.csv": 'a,b\n1,"2\n3,4\n'}, "line 2: a quoted cell is not closed"),
         ({"t.csv": "a,A\n1,2\n"}, "two columns are named 'a'"),
         ({"t.csv": "a,b\n1,\0\n"}, "line 2 holds a NUL"),

@@ -54,6 +54,22 @@ def test_a_key_that_the_rows_contradict_is_left_out_with_the_reason(imported):
     assert "people.id lacks 1 of the 2 values of pets.person_id, such as 9" in result.notes
 
 
+def test_small_numbers_do_not_make_a_key_of_a_misleading_name(imported):
+    _, foreign = imported(
+        {
+            "customers.csv": "id,customer_no,orders,manager_level\n1,2,1,1\n2,1,2,1\n",
+            "orders.csv": "id,customer_no,id_employee\n1,1,1\n2,2,1\n",
+            "employees.csv": "id_employee,name\n1,Al\n2,Bo\n",
+            "departments.csv": "id,manager_id\n1,2\n2,1\n",
+        }
+    ).keys()
+    assert foreign == {
+        "orders.customer_no": "customers.customer_no",
+        "orders.id_employee": "employees.id_employee",
+        "departments.manager_id": "employees.id_employee",
+    }
+
+
 def test_each_key_can_be_overruled(imported):
     result = imported(
         FIRM,

@@ -21,6 +21,7 @@ def column(imported):
     [
         (["1", "-20", "", "0"], [1, -20, None, 0]),
         (["1", "2.50", ".5", "1e-05", "−3"], [1.0, 2.5, 0.5, 1e-5, -3.0]),
+        (["0.30000000000000004"], [0.30000000000000004]),
         (["10.00", "5.00-"], [10.0, -5.0]),
         (["7.0", "", "8.0"], [7, None, 8]),
         (["1.234", "2.000"], [1.234, 2.0]),
@@ -59,6 +60,10 @@ def test_values_get_their_types(column, cells, wanted):
         ["1E5", "2E3"],
         ["1.2.10", "1.3.11"],
         ["10.0.0.1", "192.168.1.1"],
+        ["192.168.100.101", "192.168.100.102"],
+        ["99999999999999.99", "1.5"],
+        ["5%", "7"],
+        ["2024-01-31 10:00-11:00"],
         ["1.5", "1,5"],
         ["$5", "€5"],
         ["2023-02-29", "2023-03-01"],
@@ -108,6 +113,8 @@ def test_another_column_of_the_file_settles_the_doubt(column):
     assert column("01/02/2024", beside="25/12/2023") == ["2024-02-01"]
     assert column.notes == "ISO dates, read day first"
     assert column("1.234", delimiter=";", beside="0,5") == [1234]
+    with pytest.raises(InputError, match="could be"):
+        column("1.250", beside='"1,2"')
 
 
 def test_a_year_of_two_digits_is_not_guessed(column):

@@ -1,6 +1,5 @@
 """`sqlverdict import`."""
 
-import codecs
 import json
 import signal
 import sys
@@ -69,8 +68,16 @@ def import_tables(
     delimiter: Annotated[
         str | None, typer.Option(help="One character, or tab. Default: found in each file.")
     ] = None,
-    encoding: Annotated[
-        str | None, typer.Option(help="Of text files, such as cp1252. Default: UTF-8 or UTF-16.")
+    no_quotes: Annotated[
+        bool, typer.Option("--no-quotes", help="Take a double quote for text like any other.")
+    ] = False,
+    encodings: Annotated[
+        list[str] | None,
+        _repeated("--encoding", "[TABLE=]NAME", "Of text that is not Unicode, such as cp1252."),
+    ] = None,
+    missing: Annotated[
+        list[str] | None,
+        _repeated("--missing", "TEXT", "What stands for a missing number or date, as 0000-00-00."),
     ] = None,
     verbatim: Annotated[
         bool,
@@ -95,8 +102,9 @@ def import_tables(
         _header_lines(header_lines or ()),
         *(decimal, dates),
         _delimiter(delimiter),
-        _encoding(encoding),
-        verbatim,
+        _encodings(encodings or ()),
+        *(verbatim, no_quotes),
+        frozenset(map(str.strip, missing or ())),
     )
     # By default this signal would leave the gigabytes of a draft behind.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -155,14 +163,14 @@ def _delimiter(given: str | None) -> str | None:
     return given
 
 
-def _encoding(given: str | None) -> str | None:
-    try:
-        "".encode(given or "utf-8")
-    except LookupError:
-        raise InputError(
-            f"--encoding {given!r} is unknown; try cp1252, gb18030 or utf-16"
-        ) from None
-    return "utf-8-sig" if given and codecs.lookup(given).name == "utf-8" else given
+def _encodings(given: Sequence[str]) -> dict[str, str]:
+    by_table = {table.strip(): name for table, _, name in (text.rpartition("=") for text in given)}
+    for name in by_table.values():
+        try:
+            "".encode(name)
+        except LookupError:
+            raise InputError(f"--encoding {name!r} is unknown; try cp1252 or gb18030") from None
+    return by_table
 
 
 def _described(imported: database.Imported) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Callable
 from datetime import date, time
+from decimal import Decimal
 from functools import partial
 
 Read = Callable[[str, set[str]], int | float | str]
@@ -15,6 +16,9 @@ Read = Callable[[str, set[str]], int | float | str]
 MOST_DIGITS = 15
 CURRENCIES = "$€£¥₹₩"
 FRACTION, POINT_ZERO, PERCENT, ROUNDED = "fraction", "point zero", "percent", "rounded"
+#: A number with no unit; one with marks between thousands; one that a float cannot hold.
+BARE, GROUPED, TOO_EXACT = "bare", "grouped", "too exact"
+NOT_WHOLE = "not whole"
 TIME, SHORT_YEAR = "time", "short year"
 
 _SPACES = " \u00a0\u202f\u2009'’"
@@ -24,7 +28,8 @@ _MONTH_NUMBERS = {"sept": 9} | {
 }
 _CLOCK = (
     r"(?:(?:T|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?P<part>\.\d{1,9})?)?"
-    r"(?:\s?(?P<half>[AaPp])[Mm])? ?(?P<zone>Z|UTC|[+-]\d\d(?::?\d\d)?)?)?"
+    # Without seconds, 10:00-11:00 is a span of time.
+    r"(?:\s?(?P<half>[AaPp])[Mm])? ?(?P<zone>Z|UTC|(?(second)[+-]|\+)\d\d(?::?\d\d)?)?)?"
 )
 _YEAR_FIRST = re.compile(rf"(?P<y>\d{{4}})[-/.年](?P<m>\d\d?)[-/.月](?P<d>\d\d?)日?{_CLOCK}")
 _IN_WORDS = (
@@ -41,7 +46,16 @@ _DAY_FIRST = (
 _MONTH_FIRST = (re.compile(rf"(?P<m>\d\d?)([-/])(?P<d>\d\d?)\2(?P<y>\d{{4}}|\d\d){_CLOCK}"),)
 #: As POSIX reads a year of two digits.
 _FIRST_OF_1900S = 69
+_IP_ADDRESS = re.compile(r"\d{1,3}(?:\.[012]\d\d){3}")
 _TRUTHS = {"true": 1, "false": 0}
+
+
+class StoredNumber(str):
+    """The text of what its source held as a number, whose decimal mark is therefore a point."""
+
+
+class StoredText(str):
+    """A cell that its source says is text, whatever it looks like."""
 
 
 def _number_pattern(point: str, group: str) -> re.Pattern[str]:
@@ -60,34 +74,39 @@ def _number(pattern: re.Pattern[str], text: str, traits: set[str]) -> int | floa
     if not (found := pattern.fullmatch(text)):
         raise ValueError(text)
     opened, sign, before, late, whole, mark, fraction, power, last, after = found.groups()
-    whole = whole.replace(mark, "") if mark else whole
+    if mark:
+        if mark == "." and _IP_ADDRESS.fullmatch(text):
+            raise ValueError(text)
+        whole = whole.replace(mark, "")
+        traits.add(GROUPED)
     if len(whole) > MOST_DIGITS or (opened and not (before or after or fraction or mark)):
         raise ValueError(text)
     minus = "-" if opened or sign or late or last else ""
     if before or after:
         traits.update(PERCENT if unit == "%" else unit for unit in (before, after) if unit)
+    elif whole != "0" or fraction:
+        traits.add(BARE)
     if not (fraction or power or after == "%"):
         return int(minus + whole)
     exponent = int(power[1:] if power else 0) - 2 * (after == "%")
     traits.add(POINT_ZERO if fraction == "0" and not exponent else FRACTION)
     if exponent >= 11:  # From there on, a spreadsheet saves a whole number with six digits.
         traits.add(ROUNDED)
-    if not math.isfinite(value := float(f"{minus}{whole or 0}.{fraction or 0}e{exponent}")):
+    if not math.isfinite(
+        value := float(exact := f"{minus}{whole or 0}.{fraction or 0}e{exponent}")
+    ):
         raise ValueError(text)
+    if not value.is_integer():
+        traits.add(NOT_WHOLE)
+    if len(text) > MOST_DIGITS and Decimal(repr(value)) != Decimal(exact):
+        traits.add(TOO_EXACT)
     return value
 
 
 def _date(patterns: tuple[re.Pattern[str], ...], text: str, traits: set[str]) -> str:
     """Always with its time, which a column of whole days then drops."""
     found = next(filter(None, (pattern.fullmatch(text) for pattern in patterns)), None)
-    if (
-        not found
-        or not text.replace("年", "")
-        .replace("月", "")
-        .replace("日", "")
-        .replace("\u202f", "")
-        .isascii()
-    ):
+    if not found:
         raise ValueError(text)
     year, month = int(found["y"]), _MONTH_NUMBERS.get(found["m"].lower()) or int(found["m"])
     if len(found["y"]) == 2:

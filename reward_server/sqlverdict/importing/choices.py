@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Literal
+from typing import Literal, TypeVar
 
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.columns import list_names
+
+_T = TypeVar("_T")
 
 #: What `--type` takes, and the readings that each allows.
 TYPES = {
@@ -33,13 +35,17 @@ class Choices:
     decimal: Literal["point", "comma"] | None = None
     dates: Literal["dmy", "mdy"] | None = None
     delimiter: str | None = None
-    encoding: str | None = None
+    encodings: Mapping[str, str] = field(default_factory=dict)
     #: Keep spaces round text, words such as NULL, and rows of totals.
     verbatim: bool = False
+    no_quotes: bool = False
+    #: More words that stand for a missing number or date.
+    missing: frozenset[str] = frozenset()
 
-    def header_line(self, table: str) -> int | None:
-        own = (line for name, line in self.header_lines.items() if name.lower() == table.lower())
-        return next(own, self.header_lines.get(""))
+
+def for_table(given: Mapping[str, _T], table: str) -> _T | None:
+    own = (value for name, value in given.items() if name.lower() == table.lower())
+    return next(own, given.get(""))
 
 
 def named(option: str, given: str, names: Iterable[str]) -> str:

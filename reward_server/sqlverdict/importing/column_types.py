@@ -40,8 +40,9 @@ class Column:
 class Profile:
     """What a column's cells allow so far, in constant memory."""
 
-    def __init__(self, name: str, wanted: str | None, verbatim: bool) -> None:
-        self.name, self._wanted, self._verbatim = name, wanted, verbatim
+    def __init__(self, name: str, wanted: str | None, choices: Choices) -> None:
+        self.name, self._wanted, self._verbatim = name, wanted, choices.verbatim
+        self._gaps = _MISSING | choices.missing
         #: The readings that every cell fits, and what each has seen.
         self.fitting: dict[str, set[str]] = {
             one: set() for one in TYPES.get(wanted or "", READINGS)
@@ -57,9 +58,14 @@ class Profile:
         raw = set(texts)
         values = set(map(str.strip, raw))
         self._has_spaces = self._has_spaces or values - {""} != raw - {""}
-        self._missing |= values & _MISSING
-        values -= _MISSING | {""}
+        self._missing |= values & self._gaps
+        values -= self._gaps | {""}
         before, self.filled = self.filled, self.filled + len(values)
+        stored = set(map(type, texts)) if self.fitting else ()
+        if cells.StoredNumber in stored and len(self.fitting) > 1:
+            self.fitting.pop("comma", None)
+        if cells.StoredText in stored and not self._wanted:
+            self.fitting = {name: seen for name, seen in self.fitting.items() if name in DATES}
         if not (values and self.fitting):
             return
 
@@ -71,6 +77,8 @@ class Profile:
         is_whole = _ANY_WHOLE if self._wanted == "integer" else _WHOLE
         if self.fitting.keys() & NUMBERS and all(map(is_whole.fullmatch, values)):
             self.fitting = {name: seen for name, seen in self.fitting.items() if name in NUMBERS}
+            for seen in self.fitting.values() if values != {"0"} else ():
+                seen.add(cells.BARE)
             return
         read = {name: self._read(name, values) for name in self.fitting}
         self.fitting = {n: seen for n, seen in self.fitting.items() if len(read[n]) == len(values)}
@@ -113,7 +121,7 @@ class Profile:
             line, text = self._misfit
             raise InputError(
                 f"{place} {line}: {text!r:.60} in {self.name} is no {self._wanted}; correct it, "
-                f"or give {option}=text"
+                f"name it with --missing, or give {option}=text"
             )
         if not self.fitting or not (self.filled or self._wanted):
             return self._as_text()
@@ -124,7 +132,7 @@ class Profile:
             hinted = [one for one in pair if one in hints]
             # Only a comma is in doubt in a file of the usual kind, where 1.234 has a point.
             is_usual = "usual" in hints and pair == NUMBERS and "," not in self._two_ways[1]
-            hinted = hinted or ["point"] * is_usual
+            hinted = list({*hinted, *["point"] * is_usual})
             if not given and len(hinted) != 1:
                 raise InputError(self._doubt(place, option, pair))
             name = given or hinted[0]
@@ -136,9 +144,12 @@ class Profile:
                 f"to read them as 1969 to 2068. If they are no dates, give {option}=text"
             )
         units = sorted(traits & {*cells.CURRENCIES, cells.PERCENT})
-        if len(units) > 1 and not self._wanted:
-            return self._as_text(f"text, because it mixes {' and '.join(units)}")
-        if self._wanted == "integer" and cells.FRACTION in traits:
+        mixed = units + ["plain numbers"] * ({cells.PERCENT, cells.BARE} <= traits)
+        if len(mixed) > 1 and not self._wanted:
+            return self._as_text(f"text, because it mixes {' and '.join(mixed)}")
+        if cells.TOO_EXACT in traits and not self._wanted:
+            return self._as_text("text, because REAL would lose digits")
+        if self._wanted == "integer" and cells.NOT_WHOLE in traits:
             raise InputError(
                 f"{place.rpartition(',')[0]}: {self.name} has fractions; give {option}=real"
             )
@@ -179,13 +190,14 @@ class Profile:
             sql_type, finish = ("REAL", float) if is_real else ("INTEGER", _int64)
             notes += ["true is 1 and false 0"] * (name == "truth")
             notes += ["read with a decimal comma"] * (name == "comma")
+            notes += ["marks between thousands removed"] * (cells.GROUPED in traits)
             notes += ["5% is 0.05" if one == cells.PERCENT else f"{one} removed" for one in units]
             notes += ["ids that a spreadsheet has rounded?"] * (cells.ROUNDED in traits)
         unused: set[str] = set()
 
         def convert(text: str) -> Any:
             text = text.strip()
-            return finish(read(text, unused)) if text and text not in _MISSING else None
+            return finish(read(text, unused)) if text and text not in self._gaps else None
 
         return Column(self.name, sql_type, convert, notes)
 

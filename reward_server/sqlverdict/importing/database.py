@@ -12,9 +12,10 @@ import apsw
 from sqlverdict.errors import InputError, SqlVerdictError
 from sqlverdict.files import atomic_write, make_folder
 from sqlverdict.importing.choices import Choices, column_named, named
+from sqlverdict.importing.grids import Advance
 from sqlverdict.importing.keys import KeyFinder, Keys, Overlap, Place, given_keys
 from sqlverdict.importing.reading import Table, column_names, read_table, size_of
-from sqlverdict.importing.sources import Advance, find_tables
+from sqlverdict.importing.sources import find_tables
 from sqlverdict.tasks.prompts import spell_name
 
 #: Given a label and a total, as `cli.output.progress` is.
@@ -26,7 +27,7 @@ class Imported:
     tables: list[Table]
     rows: dict[str, int]
     keys: Keys
-    #: What was skipped, and keys that were in doubt.
+    #: Keys that were in doubt, and then what was skipped.
     notes: list[str]
 
 
@@ -36,8 +37,12 @@ def import_tables(
     """`out` is replaced only by a whole database."""
     notes: list[str] = []
     sources = find_tables(paths, choices, notes.append)
-    for name in filter(None, choices.header_lines):
-        named("--header-line", name, [source.name for source in sources])
+    for option, by_table in (
+        ("--header-line", choices.header_lines),
+        ("--encoding", choices.encodings),
+    ):
+        for name in filter(None, by_table):
+            named(option, name, [source.name for source in sources])
     names = {source.name: column_names(source, choices) for source in sources}
     given_keys(choices, names)  # A mistyped name should not wait for a gigabyte to be read.
     types: dict[str, dict[str, str]] = {name: {} for name in names}
@@ -62,12 +67,13 @@ def import_tables(
             with progress("loading, bytes", size) as advance:
                 rows = {table.name: loaded.load(table, advance) for table in tables}
             sql_types = {t.name: {c.name: c.sql_type for c in t.columns} for t in tables}
-            keys = KeyFinder(sql_types, loaded, notes.append).find(choices)
+            on_keys: list[str] = []
+            keys = KeyFinder(sql_types, loaded, on_keys.append).find(choices)
             with progress("writing, rows", sum(rows.values())) as advance:
                 for table in tables:
                     loaded.write(table, keys)
                     advance(rows[table.name])
-    return Imported(tables, rows, keys, notes)
+    return Imported(tables, rows, keys, on_keys + notes)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple, Protocol
 
 from sqlverdict.errors import InputError
@@ -10,7 +11,8 @@ from sqlverdict.importing.choices import Choices, column_named, named
 from sqlverdict.tasks.columns import plain_name
 
 _KEY_WORDS = ("id", "key", "code", "no", "nr", "num", "number", "uuid", "guid", "sku", "编号")
-_OWN_TABLE = ("parent", "manager", "supervisor", "boss", "reportsto")
+_SUPERIORS = ("manager", "supervisor", "boss", "reportsto")
+_PEOPLE = {"employee", "staff", "person", "user"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|编号")
 #: Fewer texts than this could be found among another table's keys by chance.
 _LEAST_SHARED_TEXTS = 3
@@ -94,12 +96,17 @@ class KeyFinder:
     def _primary(self, table: str) -> list[str]:
         columns = [name for name, kind in self._types[table].items() if kind in ("INTEGER", "TEXT")]
         stems = _stems(table)
-        wanted = [stem + word for word in _KEY_WORDS for stem in ("", *stems)]
+        wanted = [
+            name
+            for word in _KEY_WORDS
+            for stem in ("", *stems)
+            for name in (stem + word, word + stem)
+        ]
         own = sorted(
             (c for c in columns if plain_name(c) in wanted),
             key=lambda c: wanted.index(plain_name(c)),
         )
-        id_like = list(filter(_is_id_like, columns))
+        id_like = list(filter(is_id_like, columns))
         others = {stem for other in self._types if other != table for stem in _stems(other)}
         first = [name for name in id_like[:1] if name == next(iter(self._types[table]))]
         # The id of another table may be unique here by chance.
@@ -140,19 +147,27 @@ class KeyFinder:
         if kind not in ("INTEGER", "TEXT"):
             return None
         ranked = sorted(
-            (rank, one) for one in self._parents(child) if (rank := _likeness(child, one, is_key))
+            (rank, one)
+            for one in self._parents(child)
+            if (rank := self._likeness(child, one, is_key))
         )
         # Only the best name: small numbers would be found in the next best table too.
         for _, parent in (one for one in ranked if one[0] == ranked[-1][0]):
+            parent = self._namesake(child, parent)
             found = self._values.overlap(child, parent)
             if found.distinct and not found.missing:
                 return parent
-            if found.missing:
+            if found.missing and (other := self._types[parent[0]][parent[1]]) != kind:
+                self._note(
+                    f"{table}.{column} is {kind} and {'.'.join(parent)} is {other}, so it is no "
+                    "foreign key; give both one --type"
+                )
+            elif found.missing:
                 self._note(
                     f"{_lacking(child, parent, found)}, so it is no foreign key; "
                     "--foreign-key makes it one"
                 )
-        if ranked or is_key or not (kind == "TEXT" or _is_id_like(column)):
+        if ranked or is_key or not (kind == "TEXT" or is_id_like(column)):
             return None
         alike = (one for one in self._parents(child) if self._types[one[0]][one[1]] == kind)
         overlaps = {
@@ -175,21 +190,42 @@ class KeyFinder:
             )
         return None
 
+    def _namesake(self, child: Place, parent: Place) -> Place:
+        """`customer_no` means the customers' own `customer_no`, even if their key is `id`."""
+        table = parent[0]
+        for column in self._types[table] if table != child[0] else ():
+            is_same = plain_name(column) == plain_name(child[1])
+            if is_same and not self._values.fault_as_key(table, [column]):
+                return table, column
+        return parent
 
-def _likeness(child: Place, parent: Place, is_key: bool) -> int:
-    """0 unless the child's name points to the parent. A longer match of names is better."""
+    def _likeness(self, child: Place, parent: Place, is_key: bool) -> int:
+        """0 unless the child's name points to the parent. A longer match of names is better."""
+        subject, is_own = _subject(child[1]), child[0] == parent[0]
+        if subject in _SUPERIORS and not is_key:
+            people = {table for table in self._types if _stems(table) & _PEOPLE}
+            has_other = bool(people) and child[0] not in people
+            if parent[0] in people if has_other else is_own:
+                return 1
+        if is_own:
+            return int(not is_key and subject in {f"parent{s}" for s in ("", *_stems(child[0]))})
+        return _shared_name(child, parent, is_key)
+
+
+def _shared_name(child: Place, parent: Place, is_key: bool) -> int:
     name, key, stems = plain_name(child[1]), plain_name(parent[1]), _stems(parent[0])
-    if child[0] == parent[0]:
-        return int(not is_key and any(name.startswith(word) for word in _OWN_TABLE))
     if is_key and _subject(child[1]) in ("", *_stems(child[0])):
         return 0
     words = list(map(str.lower, _WORD.findall(child[1])))
     endings = {name, *("".join(words[at:]) for at in range(len(words)))}
     names = {stem + word for stem in stems for word in (key, *_KEY_WORDS)}
-    names |= {key} - {*_KEY_WORDS[:7]}
-    return max(map(len, endings & names), default=0) or len(name) * (name in stems)
+    names |= {f"id{stem}" for stem in stems} | ({key} - {*_KEY_WORDS[:7]})
+    # `customer` may be a key, where `customers` is a count.
+    is_singular = name in stems and not name.endswith("s")
+    return max(map(len, endings & names), default=0) or len(name) * is_singular
 
 
+@cache
 def _stems(table: str) -> set[str]:
     """The table's name, and what its singular may be, also without a prefix such as `dim_`."""
     names = {
@@ -202,8 +238,9 @@ def _stems(table: str) -> set[str]:
     }
 
 
-def _is_id_like(column: str) -> bool:
-    return "".join(_WORD.findall(column)[-1:]).lower() in _KEY_WORDS
+def is_id_like(column: str) -> bool:
+    words = [word.lower() for word in _WORD.findall(column)]
+    return bool(words) and (words[-1] in _KEY_WORDS or words[0] == "id")
 
 
 def _subject(column: str) -> str:

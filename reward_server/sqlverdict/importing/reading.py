@@ -4,16 +4,18 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sqlverdict.errors import InputError
+from sqlverdict.importing.cells import StoredNumber
 from sqlverdict.importing.choices import Choices
 from sqlverdict.importing.column_types import Column, Profile
-from sqlverdict.importing.grids import Grid
-from sqlverdict.importing.sources import Advance, ParquetTable, Source, TextTable
+from sqlverdict.importing.grids import Advance, Grid, TextTable
+from sqlverdict.importing.keys import is_id_like
+from sqlverdict.importing.sources import ParquetTable, Source
 from sqlverdict.tasks.formats.parquet import import_extra
 
 #: Rows, as one sequence for each column.
@@ -52,7 +54,7 @@ def size_of(source: Source) -> int:
 def column_names(source: Source, choices: Choices) -> list[str]:
     """Without reading the whole source."""
     if isinstance(source, TextTable):
-        return _names(source, _grid(source, choices, _ignore, _ignore).names)
+        return _names(source, Grid(source, choices, _ignore, _ignore).names)
     return [field.name for field in _parquet_fields(source)]
 
 
@@ -67,11 +69,6 @@ def read_table(
 
 def _ignore(_: object) -> None:
     pass
-
-
-def _grid(source: TextTable, choices: Choices, advance: Advance, note: Note) -> Grid:
-    header = choices.header_line(source.name)
-    return Grid(source.rows(advance), source.place, header, choices.verbatim, note)
 
 
 def _names(source: TextTable, given: Sequence[str]) -> list[str]:
@@ -102,9 +99,9 @@ def _in_batches(grid: Grid) -> Iterator[tuple[list[int], Batch]]:
 def _text_table(
     source: TextTable, types: Mapping[str, str], choices: Choices, advance: Advance, note: Note
 ) -> Table | None:
-    grid = _grid(source, choices, advance, note)
+    grid = Grid(source, choices, advance, note)
     names = _names(source, grid.names)
-    profiles = [Profile(name, types.get(name), choices.verbatim) for name in names]
+    profiles = [Profile(name, types.get(name), choices) for name in names]
     for lines, batch in _in_batches(grid):
         for profile, cells in zip(profiles, batch, strict=True):
             profile.add(cells, lines)
@@ -113,11 +110,13 @@ def _text_table(
     if not kept:
         note(f"{source.place.rpartition(',')[0]}: skipped, empty")
         return None
-    hints = {one.evidence or "" for one in profiles} | {"usual" if source.is_usual else ""}
+    hints = {one.evidence or "" for one in profiles} | {
+        "usual" if source.delimiter in (None, ",") else ""
+    }
     columns = [profiles[at].settle(source.name, source.place, choices, hints) for at in kept]
 
     def batches(advance: Advance) -> Iterator[Batch]:
-        for _, batch in _in_batches(_grid(source, choices, advance, _ignore)):
+        for _, batch in _in_batches(Grid(source, choices, advance, _ignore)):
             yield [batch[at] for at in kept]
 
     return Table(source.name, columns, batches)
@@ -128,8 +127,9 @@ def _parquet_file(path: Path) -> Iterator[Any]:
     purpose = f"the Parquet file {path}"
     arrow, parquet = import_extra("pyarrow", purpose), import_extra("pyarrow.parquet", purpose)
     try:
-        # Without these, whole row groups would be held.
-        with parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+        # Else whole row groups would be held, and Spark's 9999-12-31 would overflow nanoseconds.
+        options = {"buffer_size": 1 << 20, "pre_buffer": False, "coerce_int96_timestamp_unit": "us"}
+        with parquet.ParquetFile(path, **options) as file:
             yield file
     except (arrow.ArrowException, OSError, ValueError, OverflowError) as error:
         raise InputError(f"{path} cannot be read as Parquet ({error}); write it again") from None
@@ -139,12 +139,16 @@ def _parquet_fields(source: ParquetTable) -> list[Any]:
     schemas = []
     for path in source.paths:
         with _parquet_file(path) as file:
-            # pandas saves a data frame's row numbers under such a name.
-            schemas.append([one for one in file.schema_arrow if one.name != "__index_level_0__"])
+            schemas.append([one for one in file.schema_arrow if not _is_row_number(one)])
         if [(f.name, f.type) for f in schemas[-1]] != [(f.name, f.type) for f in schemas[0]]:
             raise InputError(f"{path} has other columns than {source.paths[0]}; write both again")
     _check_distinct(source.paths[0], [field.name for field in schemas[0]])
     return schemas[0]
+
+
+def _is_row_number(field: Any) -> bool:
+    """As pandas saves a data frame's index."""
+    return bool(field.name == "__index_level_0__" and _kind(field.type) == "INTEGER")
 
 
 def _parquet_batches(
@@ -165,11 +169,15 @@ def _values(array: Any, as_text: bool) -> list[Any]:
     if kind == "nested":
         dump = partial(json.dumps, ensure_ascii=False, default=str)
         values = [None if one is None else dump(one) for one in array.to_pylist()]
+    elif "uuid" in str(array.type) or "duration" in str(array.type):
+        values = [None if one is None else str(one) for one in array.to_pylist()]
     elif as_text or kind == "other":  # Arrow's own text keeps nanoseconds and long decimals.
         values = array.cast("large_string").to_pylist()
     else:
         values = array.to_pylist()
-    return [one or "" for one in values] if as_text else values
+    if not as_text:
+        return values
+    return [(str if kind == "TEXT" else StoredNumber)(one or "") for one in values]
 
 
 def _kind(arrow_type: Any) -> str:
@@ -194,8 +202,15 @@ def _parquet_table(
 ) -> Table:
     """Its own types hold. Text stays text, unless the user says otherwise."""
     kinds = {field.name: _kind(field.type) for field in _parquet_fields(source)}
-    inferred = [name for name, kind in kinds.items() if kind == "inferred" or name in types]
-    profiles = [Profile(name, types.get(name), verbatim=True) for name in inferred]
+    # pandas holds ids as floats if some are missing.
+    inferred = [
+        name
+        for name, kind in kinds.items()
+        if kind == "inferred" or name in types or (kind == "REAL" and is_id_like(name))
+    ]
+    profiles = [
+        Profile(name, types.get(name), replace(choices, verbatim=True)) for name in inferred
+    ]
     row = 1
     for batch in (
         _parquet_batches(source, dict.fromkeys(inferred, True), advance) if inferred else ()
