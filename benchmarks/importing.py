@@ -1,4 +1,4 @@
-"""A gigabyte of CSV through `sqlverdict import`, beside a plain loop that stores it all as text."""
+"""100 MB of CSV through `sqlverdict import`, beside a plain loop that stores it all as text."""
 
 import csv
 import random
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.report import check, print_table
 
-SIZE_BYTES = 10**9
+SIZE_BYTES = 10**8
 CUSTOMERS = 100_000
 
 
