@@ -4,8 +4,7 @@ from bisect import bisect
 from typing import Any, NamedTuple
 
 from sqlverdict.errors import InputError
-from sqlverdict.sql.extraction.bare_sql import starts_as_sql
-from sqlverdict.sql.extraction.extract import extract_sql
+from sqlverdict.sql.extraction.extract import extract_sql, holds_query
 from sqlverdict.sql.extraction.thinking import Block, blocks, split_thinking
 
 PROBE, OBSERVATION, SOLUTION = "<sql>", "<observation>", "<solution>"
@@ -54,8 +53,8 @@ def read_turn(text: str) -> Turn:
         if before < 0 or not (probes[before].closed and solution.start < probes[before].end):
             solutions.append(solution)
     # Prose names the tags too, as our own instruction does. Beside a query, that is passed over.
-    queries = list(filter(_holds_query, probes))
-    if solutions and (not queries or any(map(_holds_query, solutions))):
+    queries = list(filter(holds_query, probes))
+    if solutions and (not queries or any(map(holds_query, solutions))):
         return Turn(text, is_answer=True)
     if not probes:
         return Turn(text)
@@ -66,11 +65,7 @@ def read_turn(text: str) -> Turn:
 
 def _sent(reply: str, name: str) -> list[Block]:
     """A stop sequence may have taken the closing tag, but prose may also just name the other."""
-    return [one for one in blocks(reply, name) if one.closed or _holds_query(one)]
-
-
-def _holds_query(block: Block) -> bool:
-    return starts_as_sql(block.body) or block.body.lstrip().startswith("```")
+    return [one for one in blocks(reply, name) if one.closed or holds_query(one)]
 
 
 def _up_to_invented_result(text: str) -> str:

@@ -61,9 +61,13 @@ def _reply(completion: str, answer_tag: str = "") -> str:
     return text if starts_as_sql(text) else with_answer_fields_only(text)
 
 
+def holds_query(block: Block) -> bool:
+    return starts_as_sql(block.body) or block.body.lstrip().startswith("```")
+
+
 def _in_last_tag(text: str, name: str) -> str | None:
     for block in reversed(list(blocks(text, name))):
-        if block.closed or starts_as_sql(block.body) or block.body.lstrip().startswith("```"):
+        if block.closed or holds_query(block):
             return _sql_in(block.body, is_block=True)
         if not _MENTION.match(block.body):
             break
