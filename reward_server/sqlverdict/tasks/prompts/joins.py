@@ -26,17 +26,21 @@ class Joins:
             [(at, position) for position, column in enumerate(table.columns) if column.primary_key]
             for at, table in enumerate(tables)
         ]
+        #: For each table, its columns that only their names mark as foreign keys, and their keys.
+        self.guessed: list[list[tuple[Place, Place]]] = []
         named = self._named_keys(tables)
         for at, table in enumerate(tables):
             pairs = list(self._declared(table))
             declared = {own for own, _ in pairs}
-            pairs += [
+            guessed = [
                 ((at, position), key)
                 for position, column in enumerate(table.columns)
                 if (key := named.get(_plain(column.name)))
                 and key[0] != at
                 and (at, position) not in declared
             ]
+            self.guessed.append(guessed)
+            pairs += guessed
             for own, other in pairs:
                 self.links[at][other[0]] += own, other
                 self.links[other[0]][at] += own, other
