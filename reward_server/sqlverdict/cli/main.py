@@ -11,6 +11,7 @@ import typer
 
 from sqlverdict.cli.audit import audit
 from sqlverdict.cli.compare import compare as compare_files
+from sqlverdict.cli.generate import generate
 from sqlverdict.cli.import_tables import import_tables
 from sqlverdict.cli.options import (
     Compare,
@@ -128,7 +129,7 @@ def build_app(chosen: str | None = None) -> typer.Typer:
     )
     commands = {
         command.__name__: command for command in (serve, score, compare_files, audit, variant)
-    } | {"import": import_tables}
+    } | {"import": import_tables, "generate": generate}
     if chosen not in commands:
         commands |= {
             entry.name: entry.load() for entry in entry_points(group="sqlverdict.commands")

@@ -301,6 +301,21 @@ class HostedGenerator(StreamingGenerator):
             log.warning("%s %s", self.url, note)
 
 
+def only_model(base_url: str) -> str:
+    """The name of a server's one model. One that cannot say gets a name that llama.cpp takes."""
+
+    async def ask() -> dict[str, str] | None:
+        async with server.connect() as chat:
+            return await chat.models()
+
+    server = ChatServer(base_url, deadline_s=math.inf)
+    names = list(asyncio.run(ask()) or ["default"])
+    if len(names) > 1:
+        served = server.quote(", ".join(sorted(names)))
+        raise InputError(f"{server.url} serves several models ({served}); name one with --model")
+    return names[0]
+
+
 def _check_extra(extra_body: Mapping[str, Any]) -> None:
     if not isinstance(extra_body, Mapping):
         raise InputError("--extra-body must be a JSON object, like '{\"top_k\": 20}'")

@@ -1,0 +1,113 @@
+"""Writes tasks for a database: from its schema and values, from a log, and with a model."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from random import Random
+
+from sqlverdict.client.scorer import Scorer
+from sqlverdict.errors import ServiceError
+from sqlverdict.tasks.generate.database import Database
+from sqlverdict.tasks.generate.drawing import Collection, GeneratedTask
+from sqlverdict.tasks.generate.logged_shapes import add_logged
+from sqlverdict.tasks.generate.model_written import Ask, ModelWriter
+from sqlverdict.tasks.generate.query_log import QueryLog
+from sqlverdict.tasks.generate.shapes import SHAPES
+
+__all__ = ["GeneratedTask", "Generation", "generate_tasks"]
+
+#: Given a label and a total, it yields a function to call with each amount done.
+Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+
+LOG_SHARE = 0.5
+MODEL_SHARE = 0.25
+
+
+@dataclass
+class Generation:
+    tasks: list[GeneratedTask] = field(default_factory=list)
+    #: The databases in which no table has a row.
+    empty: list[str] = field(default_factory=list)
+    #: What became of the model's replies.
+    model_counts: Counter[str] = field(default_factory=Counter)
+    #: What stopped the model part of the way. The tasks are whole, and fewer are the model's.
+    outage: ServiceError | None = None
+
+
+def _unseen(label: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
+    return nullcontext(lambda count: None)
+
+
+def generate_tasks(
+    scorer: Scorer,
+    db_ids: Sequence[str],
+    count: int,
+    *,
+    seed: int = 0,
+    log: QueryLog | None = None,
+    log_share: float = LOG_SHARE,
+    ask: Ask | None = None,
+    progress: Progress = _unseen,
+) -> Generation:
+    """Up to `count` tasks, shared evenly among the databases. A `log` is for the first."""
+    made, model = Generation(), ask and _Model(ask)
+    with progress("generating", count) as advance:
+        collections = [Collection(scorer, Database(scorer, one), seed, advance) for one in db_ids]
+        made.empty = [one.db.db_id for one in collections if not one.db.tables]
+        collections = [one for one in collections if one.db.tables]
+        writers = [ModelWriter(one, model, made.model_counts) for one in collections if model]
+        if log and collections:
+            word = writers[0].word if writers else None
+            add_logged(collections[0], log, count, round(count * log_share), word)
+        if not (log and log_share == 1):
+            for_model = int(count * MODEL_SHARE) if writers else 0
+            _share_out(collections, count - for_model)
+            for at, writer in enumerate(writers):
+                left = count - sum(len(one.tasks) for one in collections)
+                writer.write(min(left, for_model) // (len(writers) - at))
+            _share_out(collections, count)
+    if writers:
+        with progress("rewording", sum(len(one.tasks) for one in collections)) as advance:
+            for writer in writers:
+                writer.reword(advance)
+    made.tasks = [task for one in collections for task in one.tasks]
+    Random(f"{seed} order").shuffle(made.tasks)
+    made.outage = model.outage if model else None
+    return made
+
+
+def _share_out(collections: list[Collection], total: int) -> None:
+    """What a small database cannot give, the others make up."""
+    while collections and (left := total - sum(len(one.tasks) for one in collections)) > 0:
+        share, extra = divmod(left, len(collections))
+        able = []
+        for at, one in enumerate(collections):
+            goal = len(one.tasks) + share + (at < extra)
+            one.fill(SHAPES, goal)
+            if len(one.tasks) == goal:
+                able.append(one)
+            else:
+                total -= len(one.tasks)
+        collections = able
+
+
+class _Model:
+    """After an outage it answers nothing, so that what it has written is not lost."""
+
+    def __init__(self, ask: Ask) -> None:
+        self._ask, self._has_answered = ask, False
+        self.outage: ServiceError | None = None
+
+    def __call__(self, prompts: Sequence[list[dict[str, str]]], temperature: float) -> list[str]:
+        if prompts and not self.outage:
+            try:
+                replies = self._ask(prompts, temperature)
+            except ServiceError as error:
+                if not self._has_answered:
+                    raise
+                self.outage = error
+            else:
+                self._has_answered = True
+                return replies
+        return [""] * len(prompts)

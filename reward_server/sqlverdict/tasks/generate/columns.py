@@ -48,7 +48,9 @@ _NOT_ADDITIVE = _set(
 )
 _NAMES = ("name", "title", "full name", "last name", "surname", "label", "first name")
 _TRUTHS = {1: 0, "1": "0", "y": "n", "yes": "no", "t": "f", "true": "false"}
-_ISO_DATE = re.compile(r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
+_ISO_DATE = re.compile(
+    r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
+)
 _YEAR = re.compile(r"1[5-9]\d\d|2[01]\d\d")
 # Dates and amounts in other notations: their text sorts wrongly.
 _NO_LETTERS = re.compile(r"[\W\d_]+")
@@ -187,7 +189,9 @@ def _role_of_numbers(words: list[str], cells: list[Cell], is_yearly: bool) -> Ro
     if are_whole and (is_serial or re.search(r"(?<!pa|al|vo|br|gr|um|qu)id$", words[-1])):
         return Role.ID
     if is_yearly and are_whole:
-        return Role.YEAR if len(set(numbers)) > 2 and _NOT_ADDITIVE.isdisjoint(words) else Role.OTHER
+        return (
+            Role.YEAR if len(set(numbers)) > 2 and _NOT_ADDITIVE.isdisjoint(words) else Role.OTHER
+        )
     is_position = words[-1] in _POSITIONS or words[-1] == "year" or words[0] == "date"
     return Role.OTHER if is_position else Role.MEASURE
 

@@ -65,7 +65,9 @@ _DEGREES = {
     **dict.fromkeys(("price", "unit price", "cost"), _PRICES),
     **dict.fromkeys(("length", "duration"), _LENGTHS),
     **dict.fromkeys(("size", "area"), _SIZES),
-    **dict.fromkeys(("date of birth", "birth date", "birthdate", "birthday", "birth year"), _BIRTHS),
+    **dict.fromkeys(
+        ("date of birth", "birth date", "birthdate", "birthday", "birth year"), _BIRTHS
+    ),
 }
 _SEXES = {"f": "female", "female": "female", "m": "male", "male": "male"}
 COMPARISONS = {
@@ -152,7 +154,9 @@ def _having_value(column: Column, value: Wording, is_label: bool = False) -> Wor
     others = ["[from|in] {state}"] * 3 * column.is_place
     others += ["[named|called] {state}"] * 2 * is_label
     others += ["of {c} {state}"] * column.is_kind
-    return say("whose {c} is {state}", "with [the|] {c} {state}", *others, c=column.noun, state=value)
+    return say(
+        "whose {c} is {state}", "with [the|] {c} {state}", *others, c=column.noun, state=value
+    )
 
 
 def equal_to(rng: Random, column: Column, value: Cell) -> Condition:
@@ -173,7 +177,11 @@ def _unequal(rng: Random, column: Column, value: Cell) -> Condition:
     if column.has_nulls:  # A reader would count those, and `!=` does not.
         raise UnfitError
     other = _other(rng, column, value)
-    ways = ["whose {c} is not {v}", "with {a_c} other than {v}", *["not from {v}"] * column.is_place]
+    ways = [
+        "whose {c} is not {v}",
+        "with {a_c} other than {v}",
+        *["not from {v}"] * column.is_place,
+    ]
     phrase = say(*ways, c=column.noun, a_c=with_article(column.noun), v=mention(other))
     return _test(column, f"!= {literal(other)}", phrase)
 
@@ -215,7 +223,9 @@ def _compared(rng: Random, column: Column, value: Cell) -> Condition:
     if counted := column.phrases[0].partition("number of ")[2]:
         amount = {">": "more than", "<": "fewer than", ">=": "at least", "<=": "at most"}
         others = [f"with {amount[operator]} {{v}} {{counted}}"]
-    phrase = _being(column, say(COMPARISONS[operator], v=number), *others, v=number, counted=counted)
+    phrase = _being(
+        column, say(COMPARISONS[operator], v=number), *others, v=number, counted=counted
+    )
     return _test(column, f"{operator} {literal(value)}", phrase)
 
 
@@ -257,7 +267,11 @@ def _in_period(rng: Random, column: Column, value: Cell) -> Condition:
     year, month = str(value)[:4], str(value)[5:7]
     form, period, words = "%Y", year, year
     if rng.random() < 0.4:
-        form, period, words = "%Y-%m", f"{year}-{month}", f"{calendar.month_name[int(month)]} {year}"
+        form, period, words = (
+            "%Y-%m",
+            f"{year}-{month}",
+            f"{calendar.month_name[int(month)]} {year}",
+        )
     return Condition(
         (column.table, column.name),
         lambda ref: f"strftime('{form}', {ref}) = '{period}'",

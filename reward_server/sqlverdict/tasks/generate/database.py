@@ -110,7 +110,9 @@ class Database:
         self.paths = cache(self._paths)
         keys = [key for key in keys if self._holds(*key)]
         read = (
-            self._table(table, {c.lower() for child, key, _ in keys if child is table for c in key.columns})
+            self._table(
+                table, {c.lower() for child, key, _ in keys if child is table for c in key.columns}
+            )
             for table in self.schema.tables
             if table.kind != "virtual"
         )
@@ -146,7 +148,9 @@ class Database:
             values = list(dict.fromkeys(filter(is_quotable, cells)))
             is_unique = len(set(cells)) == len(cells)
             columns.append(
-                Column(table.name, column.name, role, phrases, cells, values, None in cells, is_unique)
+                Column(
+                    table.name, column.name, role, phrases, cells, values, None in cells, is_unique
+                )
             )
         key = next((column for column in columns if primary == [column.name]), None)
         is_verb = words[0] in ("has", "is") or not {"in", "to", "by"}.isdisjoint(words[1:-1])
@@ -160,7 +164,9 @@ class Database:
         cells = ", ".join(
             f"iif(typeof({name}) = 'blob', NULL, {name})" for name in map(spell_name, names)
         )
-        spread = f"WHERE abs(rowid % 1000003 * 618041 % 1000003) <= {1000003 * _SAMPLED_ROWS // count}"
+        spread = (
+            f"WHERE abs(rowid % 1000003 * 618041 % 1000003) <= {1000003 * _SAMPLED_ROWS // count}"
+        )
         for where in (spread, "") if count > _SAMPLED_ROWS else ("",):  # A view has no rowid.
             if rows := self._rows(f"SELECT {cells} {source} {where}", _SAMPLED_ROWS):
                 return rows
@@ -215,7 +221,9 @@ class Database:
             reached.update(ways)
             level = [some[0] for some in ways.values() if len(some) == 1 and not some[0][-1].role]
             found += level
-        return [path for path in found if not path[-1].end.is_bridge or len(path) == 1][:_MOST_PATHS]
+        return [path for path in found if not path[-1].end.is_bridge or len(path) == 1][
+            :_MOST_PATHS
+        ]
 
 
 def _follows(last: Step, step: Step) -> bool:

@@ -1,6 +1,7 @@
 """Draws queries of each shape, and keeps those that can teach, until there are enough."""
 
 import heapq
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -18,6 +19,8 @@ from sqlverdict.tasks.generate.shapes.parts import MOST_ROWS, Query
 from sqlverdict.tasks.records import plain_wording
 
 PHRASINGS = 4
+#: At least this share has a join, where the keys allow.
+JOIN_SHARE = 0.2
 # A shape is given up after this many draws in a row with nothing new, or this many unfit golds.
 _MOST_IDLE_DRAWS = 150
 _MOST_FAULTS = 60
@@ -37,19 +40,27 @@ class GeneratedTask:
     origin: str = "schema"
     #: A model wrote the question, and perhaps the query.
     model_written: bool = False
+    #: The question is the user's own, and no model rewords it.
+    is_users: bool = False
 
     @property
     def question(self) -> str:
         return self.phrasings[0]
 
     @property
-    def keywords(self) -> list[str]:
-        return re.sub(QUOTED, " ", without_comments(self.gold_sql)).upper().replace("(", " ").split()
+    def has_join(self) -> bool:
+        return "JOIN" in self._keywords
+
+    @property
+    def _keywords(self) -> list[str]:
+        return (
+            re.sub(QUOTED, " ", without_comments(self.gold_sql)).upper().replace("(", " ").split()
+        )
 
     @property
     def difficulty(self) -> str:
         """By its clauses. The first SELECT is free."""
-        effort = sum(_EFFORT.get(word, 0) for word in self.keywords) - _EFFORT["SELECT"]
+        effort = sum(_EFFORT.get(word, 0) for word in self._keywords) - _EFFORT["SELECT"]
         return "easy" if effort < 3 else "medium" if effort < 6 else "hard"
 
 
@@ -66,6 +77,7 @@ class Collection:
     _questions: set[str] = field(default_factory=set)
     _kept: Counter[str] = field(default_factory=Counter)
     _faults: Counter[str] = field(default_factory=Counter)
+    _joins: int = 0
     _spent: set[str] = field(default_factory=set)
     _streams: dict[str, Random] = field(default_factory=dict)
 
@@ -88,17 +100,24 @@ class Collection:
         tries = dict.fromkeys(sentence(query.question, rng) for _ in range(2 * PHRASINGS))
         phrasings = self.unasked(list(tries)[:PHRASINGS])
         if phrasings:
-            task = GeneratedTask(self.db.db_id, query.sql, phrasings, shape, origin, model_written)
+            task = GeneratedTask(
+                self.db.db_id, query.sql, phrasings, shape, origin, model_written, query.is_users
+            )
             self.tasks.append(task)
             self._kept[shape] += 1
+            self._joins += task.has_join
             self.advance(1)
         return bool(phrasings)
 
     def fill(self, shapes: Sequence[Shape], total: int, origin: str = "schema") -> None:
         """Up to `total` tasks in all. The shape that is furthest behind its share goes next."""
         most_rows = MOST_ROWS if origin == "schema" else None
-        while (wanted := total - len(self.tasks)) > 0:
-            drafts = self._drafts(shapes, min(wanted, _LARGEST_BATCH))
+        joining = [shape for shape in shapes if shape.always_joins]
+        while (wanted := min(total - len(self.tasks), _LARGEST_BATCH)) > 0:
+            owed = math.ceil(total * JOIN_SHARE) - self._joins
+            free = min(wanted, total - len(self.tasks) - owed)
+            drafts = self._drafts(shapes, free) if free > 0 else self._drafts(joining, wanted)
+            drafts = drafts or self._drafts(shapes, wanted)
             if not drafts:
                 return
             faults = faults_of(self.scorer, self.db.db_id, [q.sql for _, q in drafts], most_rows)

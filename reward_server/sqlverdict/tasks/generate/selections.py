@@ -163,7 +163,7 @@ def filter_on(rng: Random, table: Table, count: int = 1) -> Selection:
     row, is_either = some_row(rng, table), count > 1 and rng.random() < 0.3
     columns: list[Column] = []
     for _ in range(count):
-        columns.append(tested_column(rng, table, columns))
+        columns.append(tested_column(rng, table, () if is_either else columns))
     rows = (some_row(rng, table) if is_either else row for _ in columns)
     conditions = (condition_on(rng, *pair) for pair in zip(columns, rows, strict=True))
     return Selection(table, tuple(conditions), is_either=is_either)
@@ -208,15 +208,17 @@ def related_to(path: Path, others: Selection, is_negated: bool = False) -> Condi
     if is_negated and first.has_nulls:  # One NULL would make NOT IN false for every row.
         inner = inner.where(Condition((first.end.name, key), "{} IS NOT NULL".format, any_of("")))
     query = f"SELECT {inner.spell(first.end.name, key)} {inner.source}"
-    ways = (
+    ways: tuple[str, ...] = (
         ("with no {nouns}", "without any {nouns}", "without {one}")
         if is_negated
-        else ("with {one}", "with {one}", "with [any|some] {nouns}", "having {one}")
+        else ("with {one}", "with {one}", "with [any|some] {nouns}", "[having|associated with] {one}")
     )
+    if first.end.is_bridge and not others.table.is_people:
+        ways += ("not in any {noun}" if is_negated else "[in|involved in] {one}",)
     return Condition(
         (first.start.name, own),
         lambda ref: f"{ref} {'NOT IN' if is_negated else 'IN'} ({query})",
-        say(*ways, one=with_article(others.noun), nouns=others.nouns),
+        say(*ways, one=with_article(others.noun), noun=others.noun, nouns=others.nouns),
     )
 
 

@@ -19,6 +19,7 @@ class Shape(NamedTuple):
     weight: float
     #: Raises UnfitError.
     draw: Callable[[Random, Database], Query]
+    always_joins: bool = False
 
 
 #: The ways to choose rows, by the ending that each gives a shape's name.
@@ -64,7 +65,7 @@ def _lookup(rng: Random, db: Database) -> Query:
 
 SHAPES = (
     *(
-        Shape(f"{name}{ending}", weight, partial(_ask, form, select))
+        Shape(f"{name}{ending}", weight, partial(_ask, form, select), ending == "_join")
         for name, (form, weights) in _FORMS.items()
         for (ending, select), weight in zip(_SELECTIONS.items(), weights, strict=False)
     ),
@@ -72,14 +73,14 @@ SHAPES = (
     Shape("having_count", 2, totals.having_count),
     Shape("having_aggregate", 1, totals.having_summary),
     Shape("set_of_values", 2, analytic.set_of_values),
-    Shape("set_of_rows", 2, analytic.set_of_rows),
-    Shape("pairs", 4, joins.pairs),
-    Shape("owner_of_top", 1.5, joins.owner_of_top),
-    Shape("children_count", 4, joins.children_count),
-    Shape("children_count_with_zero", 0.7, joins.children_count_with_zero),
-    Shape("most_children", 3, joins.most_children),
-    Shape("having_children", 3, joins.enough_children),
-    Shape("children_aggregate", 2, joins.children_summary),
-    Shape("best_by_children", 1.5, joins.best_by_children),
-    Shape("group_by_parent", 2, joins.by_parent_category),
+    Shape("set_of_rows", 2, analytic.set_of_rows, True),
+    Shape("pairs", 4, joins.pairs, True),
+    Shape("owner_of_top", 1.5, joins.owner_of_top, True),
+    Shape("children_count", 4, joins.children_count, True),
+    Shape("children_count_with_zero", 0.7, joins.children_count_with_zero, True),
+    Shape("most_children", 3, joins.most_children, True),
+    Shape("having_children", 3, joins.enough_children, True),
+    Shape("children_aggregate", 2, joins.children_summary, True),
+    Shape("best_by_children", 1.5, joins.best_by_children, True),
+    Shape("group_by_parent", 2, joins.by_parent_category, True),
 )

@@ -4,8 +4,13 @@ from dataclasses import replace
 from random import Random
 
 from sqlverdict.tasks.generate.columns import Column, Role
-from sqlverdict.tasks.generate.conditions import UnfitError, condition_on, pick, some_row, tested_column
-
+from sqlverdict.tasks.generate.conditions import (
+    UnfitError,
+    condition_on,
+    pick,
+    some_row,
+    tested_column,
+)
 from sqlverdict.tasks.generate.database import Database, Table
 from sqlverdict.tasks.generate.english import any_of, say, with_article
 from sqlverdict.tasks.generate.selections import (
@@ -209,7 +214,9 @@ def rank(rng: Random, rows: Selection) -> Query:
 
 def top_of_each(rng: Random, rows: Selection) -> Query:
     group, key, is_high = grouping(rng, rows), _ranked(rng, rows), rng.random() < 0.7
-    label = pick(rng, [one for one in [rows.table.label or rows.table.key] if one and one is not group])
+    label = pick(
+        rng, [one for one in [rows.table.label or rows.table.key] if one and one is not group]
+    )
     best = f"the {{c}} of the {{row}} with the {HIGHEST[is_high]} {{key}}"
     question = say(
         f"For {EACH} {{group}}, [show|find|list] it and {best}.",

@@ -170,7 +170,9 @@ def children_count_with_zero(rng: Random, db: Database) -> Query:
     counted = family.joined.spell(step.end.name, step.pairs[0][1])
     start = f"FROM {spell_name(step.start.name)}"
     grouped = f"{start} LEFT{family.grouped.removeprefix(start)}"
-    return Query(f"SELECT {family.joined.refs(family.columns)}, count({counted}) {grouped}", question)
+    return Query(
+        f"SELECT {family.joined.refs(family.columns)}, count({counted}) {grouped}", question
+    )
 
 
 def most_children(rng: Random, db: Database) -> Query:

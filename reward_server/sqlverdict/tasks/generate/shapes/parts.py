@@ -13,12 +13,12 @@ from sqlverdict.tasks.generate.selections import Selection
 #: A longer list answers nobody's question.
 MOST_ROWS = 200
 #: The start of a request, to be ended with a full stop.
-SHOW = "[Show|List|Find|Return|Give|Show me|Give me|Tell me|Get]"
+SHOW = "[Show|Show|List|List|Find|Find|Return|Give|Show me|Give me|Tell me|Report]"
 HIGHEST = {True: "[highest|largest|greatest|maximum|biggest]", False: "[lowest|smallest|minimum]"}
-EACH = "[each|each|every]"
+EACH = "[each|each|each|every]"
 NUMBER_OF = "[the number of|the number of|the total number of|the count of]"
 _NUMBERS = ("zero", "one", "two", "three", "four", "five")
-_FUNCTIONS = {
+FUNCTIONS = {
     "avg": "[average|average|mean]",
     "max": "[maximum|maximum|highest|largest]",
     "min": "[minimum|minimum|lowest|smallest]",
@@ -30,6 +30,8 @@ _SHOWN = {Role.NAME: 4, Role.CATEGORY: 3, Role.MEASURE: 3, Role.YEAR: 3, Role.DA
 class Query(NamedTuple):
     sql: str
     question: Wording
+    #: The question is the user's own, from a comment in a log.
+    is_users: bool = False
 
 
 class Expression(NamedTuple):
@@ -65,7 +67,9 @@ def names_of(columns: Sequence[Column], *, many: bool = False) -> Wording:
 def of_rows(rows: Selection, *columns: Column) -> Wording:
     """ "of the singers", which goes without saying where no other table has such a column."""
     whose = say("[of|of|for|among] [the|all|] {rows}", rows=rows.nouns)
-    is_clear = not rows.conditions and any(column.name in rows.table.own_names for column in columns)
+    is_clear = not rows.conditions and any(
+        column.name in rows.table.own_names for column in columns
+    )
     return any_of(whose, whose, "") if is_clear else whose
 
 
@@ -78,7 +82,7 @@ def grouping(rng: Random, rows: Selection) -> Column:
 def aggregate(rng: Random, rows: Selection, column: Column | None = None) -> Expression:
     column = column or pick(rng, rows.table.having(Role.MEASURE))
     function = rng.choice(_functions(column))
-    words = say(f"{_FUNCTIONS[function]} {{c}}", c=column.noun)
+    words = say(f"{FUNCTIONS[function]} {{c}}", c=column.noun)
     return Expression(f"{function}({rows.ref(column)})", words)
 
 
@@ -90,7 +94,7 @@ def aggregates(rng: Random, rows: Selection) -> Expression:
         return aggregate(rng, rows, column)
     if way < 0.85:
         functions = rng.sample(sorted(set(_functions(column))), rng.choice((2, 2, 3)))
-        names = [say(_FUNCTIONS[one] if one != "sum" else "total") for one in functions]
+        names = [say(FUNCTIONS[one] if one != "sum" else "total") for one in functions]
         sql = ", ".join(f"{function}({rows.ref(column)})" for function in functions)
         return Expression(sql, say("{names} {c}", names=listed(names), c=column.noun))
     other = pick(rng, [one for one in measures if one is not column])

@@ -43,12 +43,22 @@ def listing(rng: Random, rows: Selection) -> Query:
     )
     if not rows.conditions:
         ways = (*ways[:2], f"{SHOW} the {{c}} [of|for] [each|every] {{row}}.")
-        ways += (f"{SHOW} [all|the|all the] {{row}} {{cs}}.",) * all(len(c.phrases) == 1 for c in columns)
+        ways += (f"{SHOW} [all|the|all the] {{row}} {{cs}}.",) * all(
+            len(c.phrases) == 1 for c in columns
+        )
     else:
         ways += ("Which {many} {are}? [Show|Give|List] their [{c}|{cs}].",)
         ways += ("Which {many} {are}?",) * (columns == [rows.table.label])
     words = {"c": names_of(columns), "cs": names_of(columns, many=True)}
-    question = say(*ways[:2], *ways, rows=rows.nouns, row=rows.noun, many=rows.table.nouns, are=rows.predicate, **words)
+    question = say(
+        *ways[:2],
+        *ways,
+        rows=rows.nouns,
+        row=rows.noun,
+        many=rows.table.nouns,
+        are=rows.predicate,
+        **words,
+    )
     return Query(f"SELECT {rows.refs(columns)} {rows.source}", question)
 
 
@@ -84,6 +94,7 @@ def ordered(rng: Random, rows: Selection) -> Query:
     orders = [
         f"[ordered|sorted] by [their|] {{key}} {direction}",
         f"in {'descending' if is_high else 'ascending'} order of [their|] {{key}}",
+        f"[ordered|sorted] by {{key}} {'descending' if is_high else 'ascending'}",
     ]
     if degrees := degrees_of(key):
         first, last = degrees.superlative(is_high), degrees.superlative(not is_high)
@@ -110,9 +121,11 @@ def top(rng: Random, rows: Selection) -> Query:
         verb = "is" if len(columns) == 1 else "[is|are]"
         ways = [f"What {verb} the {{c}} of the {{best}}?", f"{SHOW} the {{c}} of the {{best}}."]
         ways += [*ways, "Which is the {best}? [Give|Show|List] [me|] the {c}."]
-        ways += [f"{'Who' if rows.table.is_people else 'Which'} is the {{best}}?"] * (columns == [rows.table.label])
+        ways += [f"{'Who' if rows.table.is_people else 'Which'} is the {{best}}?"] * (
+            columns == [rows.table.label]
+        )
     else:
-        ways = ["What are the {cs} of the {n} {best}?", f"{SHOW} the {{cs}} of the {{n}} {{best}}."]
+        ways = ["What are the {cs} of the {n} {best}?", f"{SHOW} the {{cs}} of the [top|] {{n}} {{best}}."]
     question = say(
         *ways,
         c=names_of(columns),

@@ -62,8 +62,10 @@ def summary(rng: Random, rows: Selection) -> Query:
     question = say(
         f"What {verb} the {{values}} [of|of|for|across|among] [all|the|all the|] {{rows}}?",
         "[Find|Show|Return|Give|Compute] the {values} [of|for] [all|the|] {rows}.",
+        f"What {verb} the {{values}} {{of}}?",
         values=values.words,
         rows=rows.nouns,
+        of=of_rows(rows, *(one for one in rows.table.columns if f"({one.name})" in values.sql)),
     )
     return Query(f"SELECT {values.sql} {rows.source}", question)
 
@@ -74,9 +76,10 @@ def group_count(rng: Random, rows: Selection) -> Query:
     question = say(
         f"How many {{rows}} are [there|] {where} {EACH} {{key}}?",
         f"For {EACH} {{key}}, how many {{rows}} are there?",
-        f"{SHOW} {NUMBER_OF} {{rows}} [{where} {EACH}|{where} {EACH}|per|by] {{key}}.",
-        f"{SHOW} [each {{key}}|all {{keys}}|the different {{keys}}] and the [corresponding|] "
-        "number of {rows} [in each|for each|].",
+        "How many {rows} does each {key} have?",
+        f"{SHOW} {NUMBER_OF} {{rows}} [{where} {EACH} {{key}}|per {{key}}|for different {{keys}}].",
+        f"{SHOW} [each {{key}}|all {{keys}}|the different {{keys}}] [and|along with] the "
+        "[corresponding|] number of {rows} [in each|for each|].",
         rows=rows.nouns,
         key=key.noun,
         keys=key.nouns,
@@ -110,8 +113,7 @@ def most_common(rng: Random, rows: Selection) -> Query:
         f"Which {{key}} has the {most} {{rows}}?{also}",
         f"[What is|Which is] the {{key}} with the {most} {{rows}}?{also}",
         f"{SHOW} the {{key}} [with|that has] the {most} {{rows}}.{also}",
-        f"What is the {'most' if is_high else 'least'} [common|frequent] {{key}} "
-        f"{{of}}?{also}",
+        f"What is the {'most' if is_high else 'least'} [common|frequent] {{key}} {{of}}?{also}",
         f"{SHOW} the {'most' if is_high else 'least'} common {{key}} {{of}}.{also}",
         of=of_rows(rows, key),
         key=key.noun,
