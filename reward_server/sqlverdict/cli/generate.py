@@ -71,7 +71,7 @@ def generate(
             metavar="X",
             min=0,
             max=1,
-            help="The share that the log fills by varying its values. With 1, it is the only source.",
+            help="The log's share, with its values varied. 1 makes it the only source.",
         ),
     ] = 0.5,
     base_url: Annotated[
@@ -96,6 +96,12 @@ def generate(
     extra_body: Annotated[
         str | None, typer.Option(metavar="JSON", help="Fields to add to each request to it.")
     ] = None,
+    max_seconds: Annotated[
+        float | None,
+        typer.Option(
+            metavar="X", min=0, help="Stop after about this long, and write what there is."
+        ),
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -118,10 +124,15 @@ def generate(
             log=logged,
             log_share=log_share,
             ask=ask,
+            max_seconds=math.inf if max_seconds is None else max_seconds,
             progress=progress,
         )
     tasks = made.tasks
     _print_notes(made, logged, count)
+    if made.is_interrupted and not tasks:
+        raise KeyboardInterrupt
+    if made.is_out_of_time and not tasks:
+        raise InputError("no task was made within --max-seconds; raise it")
     if not tasks:
         raise InputError(
             f"no task could be made for {list_names(db_ids)}, since tasks are made of real values; "
@@ -139,6 +150,8 @@ def generate(
     if made.outage:
         print_note("The model stopped answering, so fewer tasks are its work.")
         raise made.outage
+    if made.is_interrupted:
+        raise KeyboardInterrupt
 
 
 def _check_out(out: Path, inputs: list[Path], overwrite: bool) -> None:
@@ -208,7 +221,9 @@ def _print_notes(made: "Generation", log: "QueryLog | None", count: int) -> None
         print_note(f"Log: skipped {skipped:,} that {why}, the first on line {line}.")
     if made.model_counts:
         print_note(f"Model: {', '.join(f'{n:,} {what}' for what, n in made.model_counts.items())}.")
-    if 0 < len(made.tasks) < count:
+    if made.tasks and (made.is_out_of_time or made.is_interrupted):
+        print_note(f"Warning: stopped early, with {len(made.tasks):,} of {count:,} tasks.")
+    elif 0 < len(made.tasks) < count:
         print_note(
             f"Warning: the data gives only {len(made.tasks):,} of the {count:,} tasks that were "
             "asked for. Further queries were repeats, or could not be told from a near miss. More "
@@ -244,8 +259,6 @@ def _print_summary(summary: dict[str, Any], out: Path, as_json: bool) -> None:
     total, test = summary["total"], summary["test"]
     levels = ", ".join(f"{n:,} {name}" for name, n in summary["difficulties"].items())
     show(f"Wrote {total:,} tasks to {out}: {total - test:,} to train on and {test:,} held out.")
-    show(
-        f"They have {len(summary['shapes'])} shapes, and {summary['joins']:,} have a join: {levels}."
-    )
+    show(f"Shapes: {len(summary['shapes'])}. With a join: {summary['joins']:,}. Levels: {levels}.")
     if logged := summary["origins"].get("log"):
         show(f"{logged:,} come from the log.")

@@ -3,6 +3,7 @@
 import inspect
 import io
 import sys
+from collections.abc import Callable
 from importlib.metadata import entry_points, version
 from pathlib import Path
 from typing import Annotated, Any
@@ -127,7 +128,7 @@ def build_app(chosen: str | None = None) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    commands = {
+    commands: dict[str, Callable[..., None]] = {
         command.__name__: command for command in (serve, score, compare_files, audit, variant)
     } | {"import": import_tables, "generate": generate}
     if chosen not in commands:

@@ -1,5 +1,6 @@
 """`sqlverdict init`. It needs no training library."""
 
+import math
 import os
 import shlex
 from itertools import islice, zip_longest
@@ -11,7 +12,8 @@ import tomli_w
 import typer
 
 import sqlverdict
-from sqlverdict.cli.output import print_note, print_result
+from sqlverdict.cli.generate import MOST_TASKS
+from sqlverdict.cli.output import print_note, print_result, progress
 from sqlverdict.client.scorer import Scorer
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.audit import audit_tasks
@@ -22,6 +24,11 @@ from sqlverdict.tasks.starters import starter_tasks
 from sqlverdict.verdict import Finding
 
 _TEMPLATE = Path(__file__).with_name("init_recipe.toml")
+_COLUMNS = ("question", "gold_sql", "split", "db_id", "shape", "difficulty")
+_FEWEST = 5
+_MOST_SECONDS = 180
+# SFT repeats a few tasks until it has seen this many.
+_FEWEST_SEEN = 128
 _EXAMPLES = 12
 _HELD_OUT_EVERY = 4
 _VARIANTS = 16
@@ -37,11 +44,14 @@ def init(
         Path,
         typer.Option(metavar="FILE", help="A SQLite file, a .sql script, or a folder of them."),
     ],
+    count: Annotated[
+        int, typer.Option(metavar="N", min=_FEWEST, max=MOST_TASKS, help="Tasks to generate.")
+    ] = 500,
 ) -> None:
     """Start a project on your own database.
 
-    Writes DIR/recipe.toml and DIR/tasks.csv, to fill in with your questions, and prints the
-    commands that audit the tasks and train on them. Nothing is overwritten.
+    Writes DIR/recipe.toml, generates DIR/tasks.csv from the database, and prints the commands
+    that audit the tasks and train on them. Nothing is overwritten.
     """
     recipe_file, tasks_file = folder / "recipe.toml", folder / "tasks.csv"
     for path in (recipe_file, tasks_file):
@@ -49,13 +59,16 @@ def init(
             raise InputError(f"{path} exists, and init never overwrites; choose another folder")
     # A recipe follows links, and a database takes its name from the file at their end.
     database = Path(os.path.realpath(db.expanduser()))
-    with sqlverdict.Verifier(database, workers=1) as verifier:
-        tasks, needs_variants = _examples(verifier, db)
+    with sqlverdict.Verifier(database) as verifier:
+        rows, needs_variants = _generated(verifier, count), False
+        if len(rows) < _FEWEST:
+            rows, needs_variants = _starters(verifier, db)
+        tasks = [Task(row["db_id"], row["question"], (row["gold_sql"],)) for row in rows]
         prompts = PromptBuilder(verifier.schema, PromptSettings(schema_style="names"), [database])
         longest = max(len(prompts.for_task(task)[-1]["content"].encode()) for task in tasks)
     tokens = longest // _BYTES_A_TOKEN
-    recipe = _recipe(database, folder, tokens)
-    _create({recipe_file: recipe, tasks_file: file_content(tasks_file, _rows(tasks))})
+    recipe = _recipe(database, folder, tokens, sum(row["split"] == "train" for row in rows))
+    _create({recipe_file: recipe, tasks_file: file_content(tasks_file, rows)})
     if tokens > _CONTEXT_TOKENS:
         print_note(
             f"warning: the schema takes about {tokens:,} tokens, and the recipe's model reads "
@@ -66,8 +79,8 @@ def init(
     served = ["--db", _argument(db if db.stem == database.stem else database)]
     audit_options = ["--variants", str(_VARIANTS)] if needs_variants else []
     db_id = [f"--db-id={tasks[0].db_id}"] if database.is_dir() else []
-    print_result(f"Wrote {recipe_file} and {tasks_file}, which has {len(tasks)} example tasks.")
-    print_result("Put in your own questions and queries (a few hundred teach far more). Then:\n")
+    print_result(f"Wrote {recipe_file} and {tasks_file}, which has {len(tasks):,} tasks.")
+    print_result("Add any questions and queries of your own, which teach most. Then:\n")
     for command in (
         ["audit", source, *served, *audit_options],
         ["train", _argument(recipe_file), "--out", run],
@@ -76,15 +89,34 @@ def init(
         print_result(f"  sqlverdict {shlex.join(command)}")
 
 
-def _examples(scorer: Scorer, db: Path) -> tuple[list[Task], bool]:
-    """Tasks that pass the audit, and whether some pass only on generated rows."""
+def _generated(scorer: Scorer, count: int) -> list[dict[str, str]]:
+    from sqlverdict.tasks.generate import generate_tasks, splits
+
+    made = generate_tasks(
+        scorer, scorer.databases(), count, max_seconds=_MOST_SECONDS, progress=progress
+    )
+    if made.is_interrupted:
+        raise KeyboardInterrupt
+    if made.is_out_of_time:
+        print_note(
+            f"Note: the database is slow, so init stopped after {_MOST_SECONDS} s; "
+            "`sqlverdict generate` goes on for longer."
+        )
+    elif _FEWEST <= len(made.tasks) < count:
+        print_note(f"Note: the data gives only {len(made.tasks):,} of {count:,} tasks.")
+    held = splits.held_out_tasks(made.tasks, splits.TEST_SHARE, seed=0)
+    return [{name: one[name] for name in _COLUMNS} for one in splits.task_records(made.tasks, held)]
+
+
+def _starters(scorer: Scorer, db: Path) -> tuple[list[dict[str, str]], bool]:
+    """For a schema with next to no rows. Also whether some tasks pass only on generated rows."""
     each = [starter_tasks(scorer.schema(db_id)) for db_id in scorer.databases()[:_EXAMPLES]]
     mixed = (task for tasks in zip_longest(*each) for task in tasks if task)
     drafts = list(islice(mixed, 3 * _EXAMPLES))
     for variants in (0, _VARIANTS):
         report = audit_tasks(drafts, scorer, variants=variants, slow_s=_SLOW_S)
         if len(usable := report.usable()) >= _HELD_OUT_EVERY:
-            return usable[:_EXAMPLES], Finding.NEEDS_VARIANTS in report.counts()
+            return _rows(usable[:_EXAMPLES]), Finding.NEEDS_VARIANTS in report.counts()
     details = [detail for found in report.findings for detail in found.values()]
     raise InputError(
         f"--db {db} has no table that can be asked about{f' ({details[0]})' if details else ''}; "
@@ -104,7 +136,7 @@ def _rows(tasks: list[Task]) -> list[dict[str, str]]:
     ]
 
 
-def _recipe(database: Path, folder: Path, tokens: int) -> bytes:
+def _recipe(database: Path, folder: Path, tokens: int, taught: int) -> bytes:
     home = Path(os.path.realpath(folder))
     # Inside the folder it moves with the recipe.
     path = f"./{database.relative_to(home)}" if database.is_relative_to(home) else str(database)
@@ -112,6 +144,7 @@ def _recipe(database: Path, folder: Path, tokens: int) -> bytes:
         databases=tomli_w.dumps({"databases": [path]}).strip(),
         max_tokens=max(PromptSettings().max_tokens, 2 * tokens),
         variants=_VARIANTS,
+        epochs=math.ceil(_FEWEST_SEEN / taught),
     )
     try:
         return text.encode()

@@ -1,5 +1,7 @@
 """Writes tasks for a database: from its schema and values, from a log, and with a model."""
 
+import math
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -33,6 +35,8 @@ class Generation:
     model_counts: Counter[str] = field(default_factory=Counter)
     #: What stopped the model part of the way. The tasks are whole, and fewer are the model's.
     outage: ServiceError | None = None
+    is_out_of_time: bool = False
+    is_interrupted: bool = False
 
 
 def _unseen(label: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
@@ -48,33 +52,46 @@ def generate_tasks(
     log: QueryLog | None = None,
     log_share: float = LOG_SHARE,
     ask: Ask | None = None,
+    max_seconds: float = math.inf,
     progress: Progress = _unseen,
 ) -> Generation:
-    """Up to `count` tasks, shared evenly among the databases. A `log` is for the first."""
-    made, model = Generation(), ask and _Model(ask)
-    with progress("generating", count) as advance:
-        collections = [Collection(scorer, Database(scorer, one), seed, advance) for one in db_ids]
-        made.empty = [one.db.db_id for one in collections if not one.db.tables]
-        collections = [one for one in collections if one.db.tables]
-        writers = [ModelWriter(one, model, made.model_counts) for one in collections if model]
-        if log and collections:
-            word = writers[0].word if writers else None
-            add_logged(collections[0], log, count, round(count * log_share), word)
-        if not (log and log_share == 1):
-            for_model = int(count * MODEL_SHARE) if writers else 0
-            _share_out(collections, count - for_model)
-            for at, writer in enumerate(writers):
-                left = count - sum(len(one.tasks) for one in collections)
-                writer.write(min(left, for_model) // (len(writers) - at))
-            _share_out(collections, count)
-    if writers:
+    """Up to `count` tasks, shared evenly among the databases. A `log` is for the first.
+
+    Neither Ctrl-C nor `max_seconds` loses the tasks that were made until then.
+    """
+    made, model, deadline = Generation(), ask and _Model(ask), time.monotonic() + max_seconds
+    collections: list[Collection] = []
+    try:
+        with progress("generating", count) as advance:
+            for db in (Database(scorer, db_id) for db_id in db_ids):
+                made.empty += [db.db_id] * (not db.tables)
+                collections += [Collection(scorer, db, seed, advance, deadline)] * bool(db.tables)
+            writers = [ModelWriter(one, model, made.model_counts) for one in collections if model]
+            if log and collections:
+                word = writers[0].word if writers else None
+                add_logged(collections[0], log, count, round(count * log_share), word)
+            if not (log and log_share == 1):
+                _draw_and_write(collections, writers, count)
         with progress("rewording", sum(len(one.tasks) for one in collections)) as advance:
             for writer in writers:
                 writer.reword(advance)
+    except TimeoutError:
+        made.is_out_of_time = True
+    except KeyboardInterrupt:
+        made.is_interrupted = True
     made.tasks = [task for one in collections for task in one.tasks]
     Random(f"{seed} order").shuffle(made.tasks)
     made.outage = model.outage if model else None
     return made
+
+
+def _draw_and_write(collections: list[Collection], writers: list[ModelWriter], count: int) -> None:
+    """The model comes second, since it is shown examples. What it cannot write is drawn."""
+    _share_out(collections, count - int(count * MODEL_SHARE) * bool(writers))
+    for at, writer in enumerate(writers):
+        left = count - sum(len(one.tasks) for one in collections)
+        writer.write(left // (len(writers) - at))
+    _share_out(collections, count)
 
 
 def _share_out(collections: list[Collection], total: int) -> None:

@@ -44,9 +44,9 @@ _POSITIONS = _set("latitude longitude lat lon lng long timestamp epoch date at u
 _NOT_ADDITIVE = _set(
     "age rate ratio percent percentage average mean median rating rank ranking level grade gpa "
     "score temperature height speed max min maximum minimum highest lowest unit per discount "
-    "position place stars density expectancy limit depth elevation altitude margin"
+    "price position place stars density expectancy limit depth elevation altitude margin"
 )
-_NAMES = ("name", "title", "full name", "last name", "surname", "label", "first name")
+_NAMES = ("name", "full name", "last name", "surname", "title", "label", "first name")
 _TRUTHS = {1: 0, "1": "0", "y": "n", "yes": "no", "t": "f", "true": "false"}
 _ISO_DATE = re.compile(
     r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
@@ -140,6 +140,8 @@ def column_phrases(name: str, noun: str, others: Sequence[str]) -> tuple[str, ..
     if words[-1] in ("on", "at") and len(words) > 1:
         words = [*words[:-1], "date"]
     whole = re.sub(r"^year of (?=\w+ed$)", "year ", " ".join(words))
+    if whole == "total":  # Or its sum would be a "total total".
+        return ("amount",) if ["amount"] not in map(words_of, others) else (whole,)
     if whole == noun and ["name"] not in map(words_of, others):
         return "name", f"{noun} name"
     for prefix in (noun, noun.split()[-1]):
@@ -150,7 +152,8 @@ def column_phrases(name: str, noun: str, others: Sequence[str]) -> tuple[str, ..
 
 
 def role_of(phrase: str, cells: Sequence[Cell], is_key: bool) -> Role:
-    words, present = phrase.split(), [cell for cell in cells if cell is not None]
+    words = phrase.split()
+    present: list[Cell] = [cell for cell in cells if cell is not None]
     values = set(present)
     if not values:
         return Role.OTHER

@@ -115,7 +115,7 @@ def some_row(rng: Random, table: Table) -> int:
     return pick(rng, range(len(pick(rng, table.columns).cells)))
 
 
-def tested_column(rng: Random, table: Table, avoid: Sequence[Column] = ()) -> Column:
+def column_to_test(rng: Random, table: Table, avoid: Sequence[Column] = ()) -> Column:
     columns = [one for one in table.having(*TESTED) if len(one.values) > 1 and one not in avoid]
     pick(rng, columns)
     return rng.choices(columns, [_WEIGHTS.get(column.role, 1) for column in columns])[0]

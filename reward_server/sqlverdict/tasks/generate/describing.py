@@ -119,7 +119,7 @@ class _Select:
         """ORDER BY and GROUP BY may name a result's column, or give its position."""
         if isinstance(node, exp.Literal) and node.is_int:
             chosen = self._select.expressions[int(node.name) - 1 : int(node.name)]
-            return chosen[0].unalias() if chosen else node  # type: ignore[no-any-return]
+            return chosen[0].unalias() if chosen else node
         is_bare = isinstance(node, exp.Column) and not node.table
         return self._aliases.get(node.name.lower(), node) if is_bare else node
 

@@ -3,6 +3,8 @@
 import heapq
 import math
 import re
+import time
+import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +26,8 @@ JOIN_SHARE = 0.2
 # A shape is given up after this many draws in a row with nothing new, or this many unfit golds.
 _MOST_IDLE_DRAWS = 150
 _MOST_FAULTS = 60
-_LARGEST_BATCH = 256
+# Small, so that on a slow database a time limit is soon noticed.
+_LARGEST_BATCH = 64
 _EFFORT = {"AND": 1, "OR": 1, "WHERE": 1, "JOIN": 2, "GROUP": 2, "HAVING": 2, "ORDER": 2}
 _EFFORT |= {"CASE": 4, "SELECT": 4, "OVER": 6}
 
@@ -72,6 +75,8 @@ class Collection:
     db: Database
     seed: int
     advance: Callable[[int], None]
+    #: By `time.monotonic`.
+    deadline: float = math.inf
     tasks: list[GeneratedTask] = field(default_factory=list)
     _golds: set[str] = field(default_factory=set)
     _questions: set[str] = field(default_factory=set)
@@ -80,6 +85,10 @@ class Collection:
     _joins: int = 0
     _spent: set[str] = field(default_factory=set)
     _streams: dict[str, Random] = field(default_factory=dict)
+
+    def check_time(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise TimeoutError
 
     def is_new(self, sql: str) -> bool:
         """True only the first time."""
@@ -114,6 +123,7 @@ class Collection:
         most_rows = MOST_ROWS if origin == "schema" else None
         joining = [shape for shape in shapes if shape.always_joins]
         while (wanted := min(total - len(self.tasks), _LARGEST_BATCH)) > 0:
+            self.check_time()
             owed = math.ceil(total * JOIN_SHARE) - self._joins
             free = min(wanted, total - len(self.tasks) - owed)
             drafts = self._drafts(shapes, free) if free > 0 else self._drafts(joining, wanted)
@@ -129,7 +139,7 @@ class Collection:
 
     def _drafts(self, shapes: Sequence[Shape], count: int) -> list[tuple[str, Query]]:
         queue = [
-            ((self._kept[shape.name] + 0.5) / shape.weight, at)
+            ((self._kept[shape.name] + self._head_start(shape)) / shape.weight, at)
             for at, shape in enumerate(shapes)
             if shape.name not in self._spent
         ]
@@ -144,6 +154,12 @@ class Collection:
             else:
                 self._spent.add(shape.name)
         return drafts
+
+    def _head_start(self, shape: Shape) -> float:
+        """Without it, every small set would have the same few shapes."""
+        return (
+            zlib.crc32(f"{self.seed} {self.db.db_id} {shape.name}".encode(errors="replace")) / 2**32
+        )
 
     def _draw(self, shape: Shape) -> Query | None:
         if shape.name not in self._streams:

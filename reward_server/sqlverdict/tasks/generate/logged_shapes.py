@@ -153,7 +153,7 @@ def _mentions(*texts: str) -> re.Pattern[str]:
 
 
 def _slots(logged: LoggedQuery, db: Database) -> Iterator[_Slot]:
-    """A comment stays true only if it names the value, once, and the query means one thing by it."""
+    """A comment stays true only if it names the value once, and that value has one meaning."""
     try:
         tree = _parsed(logged.sql)
     except UnfitError:

@@ -117,6 +117,7 @@ class ModelWriter:
         return self._collection.add(shape, Query(sql, any_of(question)), origin, model_written=True)
 
     def _reply(self, texts: list[str]) -> list[str]:
+        self._collection.check_time()
         return self._ask([[{"role": "user", "content": text}] for text in texts], _TEMPERATURE)
 
     def _answerable(self, replies: list[str], golds: list[str]) -> list[str | None]:

@@ -21,7 +21,8 @@ _GOES_ON = {"UNION", "ALL", "INTERSECT", "EXCEPT", "AS", "DO", "OR", "ON", "FOR"
 _LABEL = re.compile(r"^(?:q(?:uestion|uery)?\s*\d*\s*[:.)]|\d+[.)])\s+", re.IGNORECASE)
 # What programs write: tags, times, banners and notes to oneself.
 _NOT_A_QUESTION = re.compile(
-    r"\w=\S|\d\d:\d\d:\d\d|^[\w -]{1,20}:\s*\S+(?: ms| s)?$|^(?i:todo|fixme|note|author|generated)\b"
+    r"\w=\S|\d\d:\d\d:\d\d|^[\w -]{1,20}:\s*\S+(?: ms| s)?$"
+    r"|^(?i:todo|fixme|note|author|generated)\b"
 )
 
 

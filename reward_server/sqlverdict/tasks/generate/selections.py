@@ -10,6 +10,7 @@ from sqlverdict.tasks.generate.columns import Column, Role
 from sqlverdict.tasks.generate.conditions import (
     Condition,
     UnfitError,
+    column_to_test,
     condition_on,
     degrees_of,
     equal_to,
@@ -17,7 +18,6 @@ from sqlverdict.tasks.generate.conditions import (
     mention,
     pick,
     some_row,
-    tested_column,
 )
 from sqlverdict.tasks.generate.database import Database, Path, Table
 from sqlverdict.tasks.generate.english import Wording, any_of, listed, plural, say, with_article
@@ -27,7 +27,7 @@ from sqlverdict.tasks.prompts import spell_name
 _PREDICATES = (
     (r"(?:with|having) ", "have "),
     (r"without ", "do not have "),
-    (r"(?:of|for|belonging to) (?=an? |\w+s\b)", "belong to "),
+    (r"of (?=an? )|(?:for|belonging to) ", "belong to "),
     (r"(?=born |\w{3,}ed (?:in|on|after|before|between|from|later|earlier) )", "were "),
     (r"(?!whose )", "are "),
 )
@@ -91,7 +91,8 @@ class Selection:
 
     def called(self, noun: str) -> Wording:
         def wording(rng: Random) -> str:
-            before, after = [], []
+            before: list[str] = []
+            after = []
             for one in self.conditions:
                 if one.adjective and not self.is_either and not before and rng.random() < 0.6:
                     before.append(one.adjective)
@@ -163,7 +164,7 @@ def filter_on(rng: Random, table: Table, count: int = 1) -> Selection:
     row, is_either = some_row(rng, table), count > 1 and rng.random() < 0.3
     columns: list[Column] = []
     for _ in range(count):
-        columns.append(tested_column(rng, table, () if is_either else columns))
+        columns.append(column_to_test(rng, table, () if is_either else columns))
     rows = (some_row(rng, table) if is_either else row for _ in columns)
     conditions = (condition_on(rng, *pair) for pair in zip(columns, rows, strict=True))
     return Selection(table, tuple(conditions), is_either=is_either)
@@ -188,7 +189,7 @@ def by_parent(rng: Random, db: Database) -> Selection:
     path = pick_path(rng, upward(db, table))
     parent = _some_of(rng, path[-1].end)
     phrase = say(
-        "[of|for|belonging to] {nouns}",
+        "[for|belonging to] {nouns}",
         "[of|for] {one}",
         nouns=parent.called(plural(end_noun(path))),
         one=with_article(parent.called(end_noun(path))),
@@ -211,7 +212,12 @@ def related_to(path: Path, others: Selection, is_negated: bool = False) -> Condi
     ways: tuple[str, ...] = (
         ("with no {nouns}", "without any {nouns}", "without {one}")
         if is_negated
-        else ("with {one}", "with {one}", "with [any|some] {nouns}", "[having|associated with] {one}")
+        else (
+            "with {one}",
+            "with {one}",
+            "with [any|some] {nouns}",
+            "[having|associated with] {one}",
+        )
     )
     if first.end.is_bridge and not others.table.is_people:
         ways += ("not in any {noun}" if is_negated else "[in|involved in] {one}",)

@@ -6,10 +6,10 @@ from random import Random
 from sqlverdict.tasks.generate.columns import Column, Role
 from sqlverdict.tasks.generate.conditions import (
     UnfitError,
+    column_to_test,
     condition_on,
     pick,
     some_row,
-    tested_column,
 )
 from sqlverdict.tasks.generate.database import Database, Table
 from sqlverdict.tasks.generate.english import any_of, say, with_article
@@ -44,8 +44,8 @@ _PERIODS = {"year": "%Y", "month": "%Y-%m"}
 
 def _two_kinds(rng: Random, table: Table) -> tuple[Selection, Selection]:
     """Mostly by the same column, as in "from 2014" and "from 2015"."""
-    column = tested_column(rng, table)
-    other = column if rng.random() < 0.8 else tested_column(rng, table)
+    column = column_to_test(rng, table)
+    other = column if rng.random() < 0.8 else column_to_test(rng, table)
     first, second = (
         Selection(table, (condition_on(rng, one, some_row(rng, table)),)) for one in (column, other)
     )
@@ -106,7 +106,7 @@ def _amount(rng: Random, rows: Selection) -> Expression:
 def by_period(rng: Random, rows: Selection) -> Query:
     date, value, unit = _date(rng, rows), _amount(rng, rows), rng.choice(list(_PERIODS))
     period = f"strftime('{_PERIODS[unit]}', {rows.ref(date)})"
-    words = {"v": value.words, "rows": rows.nouns, "date": date.noun, "unit": unit}
+    words = {"v": value.words, "rows": rows.nouns, "date": date.noun, "unit": any_of(unit)}
     form = " [Write|Give] the month as YYYY-MM." * (unit == "month")
     if rng.random() < 0.3:
         question = say(
@@ -201,7 +201,7 @@ def rank(rng: Random, rows: Selection) -> Query:
     check_short(rows)
     columns, key = shown(rng, rows, 1), _ranked(rng, rows)
     question = say(
-        f"{SHOW} the {{c}} of {EACH} {{row}} and its rank by {{key}}, [highest first|from the top].",
+        f"{SHOW} the {{c}} of {EACH} {{row}} and its rank by {{key}}, highest first.",
         "Rank [the|all] {rows} by {key}, highest first, and [show|give] each one's {c} and rank.",
         c=names_of(columns),
         row=rows.noun,

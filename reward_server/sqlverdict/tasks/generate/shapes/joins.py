@@ -146,8 +146,8 @@ def children_count(rng: Random, db: Database) -> Query:
     family = _family(rng, db, 0.25, is_counted=True)
     question = say(
         f"{SHOW} the {{c}} and {NUMBER_OF} {{children}} [for|of] {EACH} {{one}}. {{note}}",
-        f"For {EACH} {{one}}, [show|list|find] [the|its] {{c}} and {NUMBER_OF} {{children}}. {{note}}",
-        f"How many {{children}} does {EACH} {{one}} have? [Show|Give] [the|its] {{c}} too. {{note}}",
+        f"For {EACH} {{one}}, [show|list] [the|its] {{c}} and {NUMBER_OF} {{children}}. {{note}}",
+        f"How many {{children}} does {EACH} {{one}} have? [Show|Give] its {{c}} too. {{note}}",
         f"{SHOW} the {{one}} {{c}} and the number of {{children}} [in|for] each {{one}}. {{note}}",
         "What are the {cs} of the {many}, and how many {children} does each have? {note}",
         **family.words,
@@ -185,7 +185,7 @@ def most_children(rng: Random, db: Database) -> Query:
         ways = [
             f"{SHOW} the {{c}} of the {{one}} [with|that has] the {most} {{children}}.",
             f"What is the {{c}} of the {{one}} [with|that has] the {most} {{children}}?",
-            f"Which {{one}} has the {most} {{children}}? [Give|Show|List] [me|] the {{c}}.",
+            f"Which {{one}} has the {most} {{children}}? [Give|Give me|Show|List] the {{c}}.",
         ]
     order = f"ORDER BY count(*) DESC LIMIT {count}"
     sql = f"SELECT {family.joined.refs(family.columns)} {family.grouped} {order}"
@@ -212,7 +212,7 @@ def children_summary(rng: Random, db: Database) -> Query:
     family = _family(rng, db, 0.15)
     values = aggregates(rng, family.children)
     question = say(
-        f"For {EACH} {{one}}, [show|list|find] the {{c}} and the {{v}} of its {{children}}. {{note}}",
+        f"For {EACH} {{one}}, [show|list] the {{c}} and the {{v}} of its {{children}}. {{note}}",
         f"{SHOW} the {{c}} of {EACH} {{one}} and the {{v}} of its {{children}}. {{note}}",
         v=values.words,
         **family.words,

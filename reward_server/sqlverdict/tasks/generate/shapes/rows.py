@@ -120,12 +120,15 @@ def top(rng: Random, rows: Selection) -> Query:
     if count == 1:
         verb = "is" if len(columns) == 1 else "[is|are]"
         ways = [f"What {verb} the {{c}} of the {{best}}?", f"{SHOW} the {{c}} of the {{best}}."]
-        ways += [*ways, "Which is the {best}? [Give|Show|List] [me|] the {c}."]
+        ways += [*ways, "Which is the {best}? [Give|Give me|Show|List] the {c}."]
         ways += [f"{'Who' if rows.table.is_people else 'Which'} is the {{best}}?"] * (
             columns == [rows.table.label]
         )
     else:
-        ways = ["What are the {cs} of the {n} {best}?", f"{SHOW} the {{cs}} of the [top|] {{n}} {{best}}."]
+        ways = [
+            "What are the {cs} of the {n} {best}?",
+            f"{SHOW} the {{cs}} of the [top|] {{n}} {{best}}.",
+        ]
     question = say(
         *ways,
         c=names_of(columns),
