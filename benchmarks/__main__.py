@@ -25,6 +25,7 @@ BENCHMARKS = {
     "values": "values:run",
     "shrinking": "shrinking:run",
     "import": "importing:run",
+    "generate": "generating:run",
     "grpo-step": "grpo_step:run",
     "memory": "memory:run",
 }

@@ -1,12 +1,14 @@
-"""The wrong queries that a learner is likely to write in place of a gold."""
+"""The wrong queries that a learner is likely to write in place of a gold, by shop's rules."""
 
 import re
 from collections.abc import Iterator
 
 from data.generator.shape import IS_SALE
+from sqlverdict.tasks.generate.near_misses import Slip, near_misses
 
 _SALE = re.escape(IS_SALE)
-_RANGE = r"(\w+) BETWEEN (\d+) AND (\d+)"
+# The released samples were screened for these alone, and more would change their tasks.
+_SLIPS = (Slip.BOUNDARY, Slip.DISTINCT, Slip.DIRECTION)
 
 #: A pattern in a gold, and what the mistake puts in its place.
 _REWRITES = (
@@ -25,15 +27,8 @@ _REWRITES = (
     (r"unit_price", "(SELECT price FROM products AS listed WHERE listed.id = product_id)"),
     (r"quantity \* ", ""),
     (r"SUM\(quantity\)", "COUNT(*)"),
-    # Boundaries.
-    (r" ([<>])= ", r" \1 "),
-    (r" ([<>]) ", r" \1= "),
-    (_RANGE, r"\1 > \2 AND \1 <= \3"),
-    (_RANGE, r"\1 >= \2 AND \1 < \3"),
-    # NULLs, duplicates and direction.
+    # NULLs.
     (r"\w+ IS (NOT )?NULL", "1"),
-    (r"DISTINCT ", ""),
-    (r" DESC", ""),
 )
 
 # A common table expression hides the table of the same name.
@@ -41,6 +36,7 @@ _ONLY_SALES = f"WITH orders AS (SELECT * FROM main.orders WHERE {IS_SALE}) "
 
 
 def likely_mistakes(gold: str) -> Iterator[str]:
+    yield from near_misses(gold, _SLIPS)
     for pattern, replacement in _REWRITES:
         # One place at a time, or a boundary that matters would cover for one that does not.
         for found in re.finditer(pattern, gold):

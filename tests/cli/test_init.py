@@ -37,7 +37,8 @@ def test_the_printed_commands_work_from_a_base_install(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     database = build(tmp_path / 'it\'s "$HOME" \\.sqlite', TABLES + ROWS)
     folder = "-my $project's"
-    arguments = [sys.executable, "-c", BASE_INSTALL, "init", "--db", database.name, "--", folder]
+    arguments = [sys.executable, "-c", BASE_INSTALL, "init", "--db", database.name]
+    arguments += ["--count", "12", "--", folder]
     printed = subprocess.run(arguments, capture_output=True, text=True, check=True).stdout
     audit, train, ask = commands(printed)
     report = json.loads(run_cli(*audit, "--json").stdout)
@@ -45,7 +46,8 @@ def test_the_printed_commands_work_from_a_base_install(tmp_path, monkeypatch):
     assert (train[2:], ask[3:]) == (["--out", ask[1]], ["--db", database.name])
     data = load_recipe(train[1]).data
     assert data.databases == [str(database)]
-    assert (len(read_tasks(data.train)), len(read_tasks(data.test))) == (9, 3)
+    assert (len(read_tasks(data.train)), len(read_tasks(data.test))) == (10, 2)
+    assert all(task.record["shape"] for task in read_tasks(audit[1]))
     assert any("JOIN" in task.golds[0] for task in read_tasks(audit[1]))
 
 
@@ -63,7 +65,7 @@ def test_a_script_with_no_rows(tmp_path, capsys):
 def test_a_folder_of_databases(tmp_path, capsys):
     for name in ("a", "b"):
         build(tmp_path / f"{name}.sqlite", TABLES + ROWS)
-    init(tmp_path / "new", tmp_path)
+    init(tmp_path / "new", tmp_path, count=10)
     assert {task.db_id for task in read_tasks(tmp_path / "new/tasks.csv")} == {"a", "b"}
     assert commands(capsys.readouterr().out)[2][-1] == "--db-id=a"
 
@@ -89,4 +91,4 @@ def test_a_bad_database_leaves_nothing(tmp_path, content, words):
 
 def test_a_folder_that_cannot_be_made(library):
     with pytest.raises(InputError, match="cannot be created"):
-        init(library / "library.sqlite" / "new", library)
+        init(library / "library.sqlite" / "new", library, count=5)

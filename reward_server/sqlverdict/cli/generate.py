@@ -102,14 +102,14 @@ def generate(
             metavar="X", min=0, help="Stop after about this long, and write what there is."
         ),
     ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE.")] = False,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace FILE.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Write tasks for a database, from its schema, keys and values."""
     from sqlverdict.tasks.generate import generate_tasks, splits
     from sqlverdict.tasks.generate.query_log import read_query_log
 
-    _check_out(out, [*(db or []), *filter(None, [log])], overwrite)
+    _check_out(out, [*(db or []), *filter(None, [log])], replace)
     if math.isnan(test_share + log_share):
         raise InputError("--test-share and --log-share are numbers from 0 to 1; give one")
     logged = read_query_log(log) if log else None
@@ -154,14 +154,14 @@ def generate(
         raise KeyboardInterrupt
 
 
-def _check_out(out: Path, inputs: list[Path], overwrite: bool) -> None:
+def _check_out(out: Path, inputs: list[Path], replace: bool) -> None:
     """Before the work. A task file may have been edited by hand since it was written."""
     options.check_output("--out", out, Path(os.devnull), *inputs)
     file_content(out, [])  # fails now if the format needs an extra
     if is_stream(out):
         return
-    if out.exists() and not overwrite:
-        raise InputError(f"--out {out} exists; name another file, or add --overwrite")
+    if out.exists() and not replace:
+        raise InputError(f"--out {out} exists; name another file, or add --replace")
     check_writable(out)
 
 

@@ -136,13 +136,15 @@ class Database:
         if not counted or not (count := int(counted[0][0] or 0)):
             return None
         own = [c for c in table.columns if c.name.lower() not in foreign and not is_secret(c.name)]
-        own = [column for column in own if "BLOB" not in column.type.upper()][:_MOST_COLUMNS]
+        own = own[:_MOST_COLUMNS]
         rows = self._sample([column.name for column in own], source, count) if own else []
         words = words_of(table.name)
         noun = singular(" ".join(words[words[0] in _PREFIXES and len(words) > 1 :]))
         primary = [column.name for column in table.columns if column.primary_key]
         columns = []
         for column, cells in zip(own, zip(*rows, strict=True), strict=False):
+            if all(cell is None for cell in cells):
+                continue
             phrases = column_phrases(column.name, noun, [other.name for other in own])
             role = role_of(phrases[-1], cells, primary == [column.name])
             values = list(dict.fromkeys(filter(is_quotable, cells)))
