@@ -21,6 +21,7 @@ BENCHMARKS = {
     "audit": "audit:run",
     "variant-rates": "variants:rates",
     "variant-cost": "variants:cost",
+    "schema-only": "schema_only:run",
     "voting": "voting:run",
     "values": "values:run",
     "shrinking": "shrinking:run",

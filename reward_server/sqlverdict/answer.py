@@ -73,6 +73,10 @@ def describe_gold_failure(status: Status, detail: str) -> str:
     return f"the gold query {verb}: {detail}"
 
 
+def describe_script_failure(detail: str) -> str:
+    return f"db_sql cannot be built: {detail}"
+
+
 def says_something(rows: Iterable[Row], aggregates: bool = True) -> bool:
     """No rows, NULL and a count of 0 are what any wrong query returns. A stored 0 is not."""
     return any(cell is not None and (cell != 0 or not aggregates) for row in rows for cell in row)

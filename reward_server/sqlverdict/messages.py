@@ -14,6 +14,10 @@ from sqlverdict.answer import DEFAULT_SAMPLES, Table, printable
 
 LENGTH = struct.Struct("!Q")
 _LONGEST_DETAIL = 1000
+#: An item's `db_sql` travels as a `db_id` that starts with this, which no file's name can.
+SCRIPT_MARK = "\0db_sql\0"
+#: The least number of variants for a task that only they can judge.
+VARIANTS_NEEDED = 16
 
 
 class Start(NamedTuple):
@@ -197,6 +201,8 @@ class Ballot(NamedTuple):
     number_sum: float = 0.0
     #: How far tolerance may move `number_sum`.
     slack: float = 0.0
+    #: The database has no rows, so only variants can tell it from another query.
+    is_schema_only: bool = False
 
 
 class Agreed(NamedTuple):
@@ -281,6 +287,10 @@ def pack_replies(replies: Sequence[tuple[Any, ...]]) -> list[tuple[bool, tuple[A
 def task_of(item: Task | Case) -> tuple[object, ...]:
     """Equal for items that share a gold. It hashes and sorts, and is cheaper than a Task."""
     return item[:_TASK_FIELDS]
+
+
+def with_enough_variants(rules: Rules) -> Rules:
+    return rules._replace(variants=max(rules.variants, VARIANTS_NEEDED))
 
 
 def brief(detail: str) -> str:

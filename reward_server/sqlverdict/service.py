@@ -81,7 +81,7 @@ class Service:
                 "sql": verdict.sql,
                 "detail": verdict.detail,
             }
-            if request.variants:
+            if request.variants or verdict.variants_checked:
                 result["variants_checked"] = verdict.variants_checked
                 result["counterexample"] = verdict.counterexample
                 if protocol.is_unchecked(result):
@@ -96,7 +96,7 @@ class Service:
 
     async def vote(self, request: protocol.VoteRequest, client: Hashable) -> Json:
         questions = [
-            Question(item.db_id, [(one.text(), one.sql is None) for one in item.candidates])
+            Question(item.for_worker(), [(one.text(), one.sql is None) for one in item.candidates])
             for item in request.items
         ]
         most = max((len(question.candidates) for question in questions), default=0)
@@ -125,7 +125,7 @@ class Service:
 
     async def diff(self, request: protocol.DiffRequest, client: Hashable) -> Json:
         text, is_completion = protocol.text_of(request.sql, request.completion), request.sql is None
-        task = messages.Task(request.db_id, (request.gold_sql,))
+        task = messages.Task(request.for_worker(), (request.gold_sql,))
         case = messages.Case(*task, request.ordered, text, is_completion)
         number = request.counterexample or 0
         rules = messages.Rules(request.compare.value, request.keep_distinct, False, number)
@@ -165,6 +165,10 @@ class Service:
         schema = {"db_id": db_id, "tables": _sound(reply).tables}
         return schema if samples is None else schema | {"samples": samples}
 
+    async def describe(self, request: protocol.DescribeRequest, client: Hashable) -> Json:
+        schema = await self.schema(request.for_worker(), client, request.samples)
+        return schema | {"db_id": request.db_id or ""}
+
     async def values(self, request: protocol.ValuesRequest, client: Hashable) -> Json:
         questions = [(item.db_id, item.question) for item in request.items]
         replies = await self._value_finder.find(questions, request.max_values, client)
@@ -187,18 +191,19 @@ class Service:
 
 def _task(item: protocol.GoldItem) -> tuple[str, tuple[str, ...], str]:
     golds = item.golds()
-    return (item.db_id, (), golds) if isinstance(golds, str) else (item.db_id, golds, "")
+    database = item.db_id or item.for_worker()
+    return (database, (), golds) if isinstance(golds, str) else (database, golds, "")
 
 
 def _variant(request: protocol.VariantRequest) -> tuple[messages.Rules, list[messages.Task]]:
     rules = messages.Rules(request.compare.value, request.keep_distinct, False, request.number)
-    return rules, [messages.Task(request.db_id, (request.gold_sql,))]
+    return rules, [messages.Task(request.for_worker(), (request.gold_sql,))]
 
 
 def _query(item: protocol.ExecuteItem) -> messages.Case:
     text = protocol.text_of(item.sql, item.completion)
     # Items with one gold wait for each other and share its faults. Each query is its own here.
-    return messages.Case(item.db_id, (text,), "", None, text, item.sql is None)
+    return messages.Case(item.for_worker(), (text,), "", None, text, item.sql is None)
 
 
 def _executed(reply: messages.Executed | messages.Fault) -> Json:

@@ -85,6 +85,15 @@ class VerifierSettings(BaseSettings):
         le=1 << 30,
         description="Size of a built database. By default 4096, and 10 more per MB of script.",
     )
+    max_db_sql_mb: int = Field(
+        16,
+        ge=0,
+        le=1024,
+        description="Size of an item's `db_sql`, and of its database. 0 turns `db_sql` off.",
+    )
+    db_sql_cache_mb: int = Field(
+        64, ge=0, description="Cached databases built from `db_sql`, per worker."
+    )
     max_index_mb: int = Field(
         512, ge=1, le=1 << 20, description="Size of a database's index of text values, on disk."
     )

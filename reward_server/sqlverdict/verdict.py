@@ -29,7 +29,8 @@ class Status(_Described):
     LIMIT = "limit", "It exceeded a limit on length, rows or memory."
     GOLD_ERROR = (
         "gold_error",
-        "No gold query runs, `gold_rows` is not a table, or the database is unreadable.",
+        "No gold query runs, `gold_rows` is not a table, the database is unreadable, or `db_sql` "
+        "cannot be built or cannot judge the task.",
     )
     UNKNOWN_DB = "unknown_db", "No database has this name; `detail` suggests close ones."
 

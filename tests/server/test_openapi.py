@@ -11,7 +11,7 @@ def test_the_examples_work(sample_server):
     posts = {path: item["post"] for path, item in document["paths"].items() if "post" in item}
     frameworks = {"/openrlhf", "/slime", "/verify", "/seed_session"}
     own = {"/reward", "/vote", "/audit", "/execute", "/diff", "/variant", "/variant/tables"}
-    assert set(posts) == own | frameworks | {"/values"}
+    assert set(posts) == own | frameworks | {"/values", "/describe"}
     replies = {}
     for path, operation in posts.items():
         example = operation["requestBody"]["content"]["application/json"]["example"]

@@ -12,7 +12,7 @@ from sqlverdict.episodes.turns import only_solutions
 from sqlverdict.errors import InputError
 from sqlverdict.protocol.options import FrameworkOptions, is_gap, options_among
 from sqlverdict.protocol.problems import validated
-from sqlverdict.tasks.labels import as_item, pay_fault, read_sample
+from sqlverdict.tasks.labels import as_item, has_database, pay_fault, read_sample
 from sqlverdict.tasks.prompts import Messages
 from sqlverdict.verdict import Status
 
@@ -49,9 +49,9 @@ class SqlEnv(BaseTextEnv):  # type: ignore[misc]
         )
         self._options = self._options.model_copy(update=only_solutions(self._options.answer_in))
         self._client = client_at(url)
-        if "db_id" not in self._task:
+        if not has_database(self._task):
             self._task["db_id"] = default_database(url)
-        self._db_id = as_item(self._task, "", "SqlEnv: the row").db_id
+        self._db_id = as_item(self._task, "", "SqlEnv: the row").database()
         self.max_turns = self._settings.max_turns
         self._begin()
 

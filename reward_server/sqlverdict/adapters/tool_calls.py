@@ -7,7 +7,7 @@ from typing import NoReturn
 from sqlverdict.client.scorer import Scorer
 from sqlverdict.episodes import Episode, EpisodeSettings, arun_probes, observation_text
 from sqlverdict.errors import SqlVerdictError
-from sqlverdict.protocol import ExecuteResponse
+from sqlverdict.protocol import Database, ExecuteResponse
 
 NO_PROBES_LEFT = "Nothing was run, as no queries are left. Give your answer in solution tags."
 NOT_A_QUERY = "Error: give one SQLite query, as text, in the argument `query`."
@@ -33,7 +33,7 @@ class FailedCall:
 
 @dataclass
 class _Batch:
-    probes: list[tuple[str, str]] = field(default_factory=list)
+    probes: list[tuple[Database, str]] = field(default_factory=list)
     results: "asyncio.Task[list[ExecuteResponse]]" = field(init=False)
 
 
@@ -41,7 +41,7 @@ class _Batch:
 _open_batches: dict[tuple[object, ...], _Batch] = {}
 
 
-async def probe(scorer: Scorer, db_id: str, sql: str, settings: EpisodeSettings) -> str:
+async def probe(scorer: Scorer, db_id: Database, sql: str, settings: EpisodeSettings) -> str:
     """The query's observation. Calls that are started together go out as one batch."""
     key = (asyncio.get_running_loop(), scorer, settings)
 

@@ -145,6 +145,10 @@ class _OverHttp(Transport):
                 del column.samples[samples:]
         return schema.model_copy(update={"samples": samples})
 
+    async def describe(self, request: protocol.DescribeRequest) -> protocol.DatabaseSchema:
+        body = json.dumps(request.model_dump(exclude_none=True))
+        return await self.call("/describe", protocol.DatabaseSchema.model_validate_json, body)
+
     async def values(self, request: protocol.ValuesRequest) -> protocol.ValuesResponse:
         results = await self._in_parts("/values", request, protocol.ValuesResponse, "results")
         return protocol.ValuesResponse(results=results)
@@ -169,8 +173,9 @@ class _OverHttp(Transport):
             try:
                 part = getattr(await self.call(path, reply.model_validate_json, body), field)
             except RequestTooLargeError:
-                if len(groups) == 1 and getattr(items[indexes[0]], "gold_rows", None):
-                    # Each item repeats the rows, and there is no gold run to share.
+                first = fields["items"][indexes[0]] if len(groups) == 1 else {}
+                if first.get("gold_rows") or first.get("db_sql"):
+                    # Each item repeats the rows or the script, neither of which can change.
                     groups = [[index] for index in indexes]
                 if len(groups) <= 1:
                     raise
@@ -206,7 +211,11 @@ def group_by_prompt(items: Sequence[AnyItem]) -> list[list[int]]:
     """Indexes of the items that share a database and a gold, wherever they stand."""
     groups: dict[object, list[int]] = {}
     for index, item in enumerate(items):
-        key = (item.db_id, item.golds()) if isinstance(item, protocol.GoldItem) else index
+        key = (
+            (item.db_id, item.db_sql, item.golds())
+            if isinstance(item, protocol.GoldItem)
+            else index
+        )
         groups.setdefault(key, []).append(index)
     return [
         group[start : start + _LARGEST_GROUP]
@@ -238,11 +247,12 @@ def _queries(item: AnyItem) -> int:
 
 
 def _chars(item: AnyItem) -> int:
-    if isinstance(item, protocol.VoteItem):
-        return sum(len(candidate.text()) for candidate in item.candidates)
     if isinstance(item, protocol.ValuesItem):
         return len(item.question)
+    script = len(item.db_sql or "")
+    if isinstance(item, protocol.VoteItem):
+        return script + sum(len(candidate.text()) for candidate in item.candidates)
     if isinstance(item, protocol.ExecuteItem):
-        return len(protocol.text_of(item.sql, item.completion))
+        return script + len(protocol.text_of(item.sql, item.completion))
     rows = 0 if item.gold_rows is None else len(item.golds())
-    return rows + (len(item.candidate()) if isinstance(item, protocol.Item) else 0)
+    return script + rows + (len(item.candidate()) if isinstance(item, protocol.Item) else 0)

@@ -46,6 +46,7 @@ class Backend(Protocol):
     async def execute_batch(self, request: protocol.ExecuteBatchRequest) -> Executed: ...
     async def databases(self) -> list[str]: ...
     async def schema(self, db_id: str, samples: int | None) -> protocol.DatabaseSchema: ...
+    async def describe(self, request: protocol.DescribeRequest) -> protocol.DatabaseSchema: ...
     async def values(self, request: protocol.ValuesRequest) -> protocol.ValuesResponse: ...
 
 
@@ -99,28 +100,30 @@ class Scorer(ABC):
 
     def execute(
         self,
-        db_id: str,
+        db_id: protocol.Database | None = None,
         sql: str | None = None,
         max_rows: int = 100,
         *,
         completion: Completion | EllipsisType | None = ...,
         max_cell_chars: int | None = None,
+        db_sql: str | None = None,
     ) -> protocol.ExecuteResponse:
         """Run one query in the sandbox: `sql`, or the one that is extracted from `completion`."""
-        limits = {"max_rows": max_rows, "max_cell_chars": max_cell_chars}
-        return _wait(self._execute(db_id=db_id, sql=sql, completion=completion, **limits))
+        rest = {"max_rows": max_rows, "max_cell_chars": max_cell_chars, "db_sql": db_sql}
+        return _wait(self._execute(db_id=db_id, sql=sql, completion=completion, **rest))
 
     async def aexecute(
         self,
-        db_id: str,
+        db_id: protocol.Database | None = None,
         sql: str | None = None,
         max_rows: int = 100,
         *,
         completion: Completion | EllipsisType | None = ...,
         max_cell_chars: int | None = None,
+        db_sql: str | None = None,
     ) -> protocol.ExecuteResponse:
-        limits = {"max_rows": max_rows, "max_cell_chars": max_cell_chars}
-        pending = self._execute(db_id=db_id, sql=sql, completion=completion, **limits)
+        rest = {"max_rows": max_rows, "max_cell_chars": max_cell_chars, "db_sql": db_sql}
+        pending = self._execute(db_id=db_id, sql=sql, completion=completion, **rest)
         return await asyncio.wrap_future(pending)
 
     def execute_batch(
@@ -134,11 +137,26 @@ class Scorer(ABC):
     ) -> Executed:
         return await asyncio.wrap_future(self._execute_batch(items, max_rows, max_cell_chars))
 
-    def variant(self, db_id: str, gold_sql: str, number: int, **options: Any) -> bytes:
-        """The SQLite file of the variant that a result's `counterexample` names."""
+    def variant(
+        self,
+        db_id: protocol.Database | None = None,
+        gold_sql: str | None = None,
+        number: int = 1,
+        **options: Any,
+    ) -> bytes:
+        """The SQLite file of the variant that a result's `counterexample` names.
+
+        `options` are the other fields of `POST /variant`, such as `db_sql`.
+        """
         return _wait(self._variant(db_id=db_id, gold_sql=gold_sql, number=number, **options))
 
-    async def avariant(self, db_id: str, gold_sql: str, number: int, **options: Any) -> bytes:
+    async def avariant(
+        self,
+        db_id: protocol.Database | None = None,
+        gold_sql: str | None = None,
+        number: int = 1,
+        **options: Any,
+    ) -> bytes:
         pending = self._variant(db_id=db_id, gold_sql=gold_sql, number=number, **options)
         return await asyncio.wrap_future(pending)
 
@@ -148,12 +166,24 @@ class Scorer(ABC):
     async def adatabases(self) -> list[str]:
         return await asyncio.wrap_future(self._submit(lambda backend: backend.databases()))
 
-    def schema(self, db_id: str, samples: int | None = None) -> protocol.DatabaseSchema:
+    def schema(
+        self,
+        db_id: protocol.Database | None = None,
+        samples: int | None = None,
+        *,
+        db_sql: str | None = None,
+    ) -> protocol.DatabaseSchema:
         """Tables, keys and up to `samples` values of each column, by default 3."""
-        return _wait(self._schema(db_id, samples))
+        return _wait(self._schema(db_id, samples, db_sql))
 
-    async def aschema(self, db_id: str, samples: int | None = None) -> protocol.DatabaseSchema:
-        return await asyncio.wrap_future(self._schema(db_id, samples))
+    async def aschema(
+        self,
+        db_id: protocol.Database | None = None,
+        samples: int | None = None,
+        *,
+        db_sql: str | None = None,
+    ) -> protocol.DatabaseSchema:
+        return await asyncio.wrap_future(self._schema(db_id, samples, db_sql))
 
     def values(
         self, items: ValuesItems, max_values: int = DEFAULT_VALUES
@@ -206,7 +236,13 @@ class Scorer(ABC):
         request = validated(protocol.VoteRequest, options | {"items": items})
         return self._submit(lambda backend: backend.vote(request))
 
-    def _schema(self, db_id: str, samples: int | None) -> Future[protocol.DatabaseSchema]:
+    def _schema(
+        self, db_id: protocol.Database | None, samples: int | None, db_sql: str | None
+    ) -> Future[protocol.DatabaseSchema]:
+        if not isinstance(db_id, str) or db_sql is not None:
+            fields = _with_database(db_id=db_id, db_sql=db_sql, samples=samples)
+            request = validated(protocol.DescribeRequest, fields)
+            return self._submit(lambda backend: backend.describe(request))
         if samples is not None:
             samples = validated(protocol.SchemaOptions, {"samples": samples}).samples
         return self._submit(lambda backend: backend.schema(db_id, samples))
@@ -222,7 +258,7 @@ class Scorer(ABC):
     def _execute(self, **fields: Any) -> Future[protocol.ExecuteResponse]:
         if fields["completion"] is ...:  # None is a model that said nothing.
             del fields["completion"]
-        request = validated(protocol.ExecuteRequest, fields)
+        request = validated(protocol.ExecuteRequest, _with_database(**fields))
         return self._submit(lambda backend: backend.execute(request))
 
     def _execute_batch(self, items: ExecuteItems, rows: int, chars: int | None) -> Future[Executed]:
@@ -231,7 +267,7 @@ class Scorer(ABC):
         return self._submit(lambda backend: _execute_all(backend, request))
 
     def _variant(self, **fields: Any) -> Future[bytes]:
-        request = validated(protocol.VariantRequest, fields)
+        request = validated(protocol.VariantRequest, _with_database(**fields))
         return self._submit(lambda backend: backend.variant(request))
 
     def _submit(self, work: Callable[[Backend], Coroutine[Any, Any, T]]) -> Future[T]:
@@ -277,6 +313,10 @@ class _Portal:
             threading.Thread(target=self._stack.close, daemon=False).start()
         else:
             self._stack.close()
+
+
+def _with_database(db_id: protocol.Database | None, **fields: Any) -> dict[str, Any]:
+    return fields if db_id is None else fields | protocol.database_field(db_id)
 
 
 async def _execute_all(backend: Backend, request: protocol.ExecuteBatchRequest) -> Executed:

@@ -81,5 +81,8 @@ class _InProcess:
         describe = partial(self._service.schema, samples=samples)
         return protocol.DatabaseSchema(**await self._ask(describe, db_id))
 
+    async def describe(self, request: protocol.DescribeRequest) -> protocol.DatabaseSchema:
+        return protocol.DatabaseSchema(**await self._ask(self._service.describe, request))
+
     async def values(self, request: protocol.ValuesRequest) -> protocol.ValuesResponse:
         return protocol.ValuesResponse(**await self._ask(self._service.values, request))

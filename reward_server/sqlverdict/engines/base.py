@@ -82,6 +82,10 @@ class NoVariantsError(Exception):
 class Variants(Generic[V]):
     """Generated databases on which a lucky match fails. This base is an engine that has none."""
 
+    def are_needed(self, gold: Gold[V]) -> bool:
+        """Whether a match counts only if they confirm it, whatever the request asked for."""
+        return False
+
     def check(
         self,
         gold: Gold[V],
@@ -130,7 +134,10 @@ class Engine(ABC, Generic[V]):
 
     @abstractmethod
     def versions(self, db_id: str, with_test_suite: bool) -> tuple[V, ...]:
-        """The database as it is now, then any others of its suite. Raises UnknownDatabaseError."""
+        """The database as it is now, then any others of its suite. Raises UnknownDatabaseError.
+
+        A `db_id` that starts with `messages.SCRIPT_MARK` is an item's `db_sql`, which is SQLite's.
+        """
 
     @abstractmethod
     def is_current(self, version: V) -> bool:
@@ -141,6 +148,14 @@ class Engine(ABC, Generic[V]):
         self, version: V, sql: str, budget: Budget, phase: Phase, keep: RowFilter = iter
     ) -> Answer:
         """Run untrusted SQL within its budget. Raises QueryError for the query's own faults."""
+
+    def respelling(self, version: V) -> Callable[[str], str] | None:
+        """What makes a query fit this database, if its tables lost part of their names."""
+        return None
+
+    def is_schema_only(self, version: V) -> bool:
+        """Whether it is a `db_sql` with no rows, which is judged on variants alone."""
+        return False
 
     def reads_data(self, version: V, sql: str) -> bool:
         """False if a query that has run is known to read no table."""

@@ -75,6 +75,8 @@ class Limits:
     max_build_file_mb: int | None = None
     max_index_mb: int = 512
     max_index_s: float = 120.0
+    max_db_sql_mb: int = 16
+    db_sql_cache_mb: int = 64
 
     @property
     def for_builds(self) -> BuildLimits:
@@ -127,6 +129,8 @@ def collect(source: Iterable[Row], width: int, limits: Limits) -> tuple[list[Row
 class Phase(IntEnum):
     GOLD = 0
     CANDIDATE = 1
+    #: Building an item's `db_sql`.
+    SCRIPT = 2
 
 
 class CpuTimer:

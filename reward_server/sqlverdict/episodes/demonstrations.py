@@ -18,7 +18,7 @@ from sqlverdict.episodes.observations import UNKNOWN_VOCABULARY, Vocabulary, obs
 from sqlverdict.episodes.probes import run_probes
 from sqlverdict.episodes.settings import EpisodeSettings
 from sqlverdict.episodes.turns import PROBE, in_tag
-from sqlverdict.protocol import ExecuteResponse
+from sqlverdict.protocol import Database, ExecuteResponse
 from sqlverdict.sql.marks import quoted_exactly
 from sqlverdict.verdict import TASK_FAULTS
 
@@ -36,7 +36,7 @@ class Plan(StrEnum):
 
 @dataclass(frozen=True)
 class Lesson:
-    db_id: str
+    db_id: Database
     #: All that the model is told of this task alone: the question, and any hint.
     question: str
     gold: str
@@ -64,7 +64,7 @@ class Demonstrator:
         self._scorer, self._settings, self._vocabulary = scorer, settings, vocabulary
         self._advance = advance
         self._schema = cache(scorer.schema)
-        self._results: dict[tuple[str, str], ExecuteResponse] = {}
+        self._results: dict[tuple[Database, str], ExecuteResponse] = {}
 
     def demonstrate(
         self, lessons: Sequence[Lesson], lookup_share: float, mistake_share: float, seed: int = 0
@@ -106,7 +106,7 @@ class Demonstrator:
         return [(plan, done) for (plan, _), (_, done) in zip(plans, played, strict=True)]
 
     def replay(
-        self, db_ids: Sequence[str], scripts: Sequence[Sequence[Turn]]
+        self, db_ids: Sequence[Database], scripts: Sequence[Sequence[Turn]]
     ) -> list[tuple[Episode, Transcript]]:
         """Each script's turns, with the observations that they get, until its episode ends."""
         episodes = [Episode(db_id, self._settings, self._vocabulary) for db_id in db_ids]
@@ -122,14 +122,14 @@ class Demonstrator:
                 episode.observe(self._results[episode.db_id, sql])
         return [(one, _weighted(one, turns)) for one, turns in zip(episodes, scripts, strict=True)]
 
-    def _run(self, probes: Iterable[tuple[str, str]]) -> None:
+    def _run(self, probes: Iterable[tuple[Database, str]]) -> None:
         new = [one for one in dict.fromkeys(probes) if one not in self._results]
         for some in _in_parts(new):
             results = run_probes(self._scorer, some, self._settings)
             self._results.update(zip(some, results, strict=True))
             self._advance()
 
-    def _best(self, db_id: str, lookups: Sequence[Lookup]) -> str | None:
+    def _best(self, db_id: Database, lookups: Sequence[Lookup]) -> str | None:
         """Of those whose observation shows the whole value, the one with the fewest other rows."""
         shows = []
         for at, lookup in enumerate(lookups):
@@ -166,6 +166,6 @@ def _weighted(episode: Episode, turns: Sequence[Turn]) -> Transcript:
     return transcript
 
 
-def _in_parts(probes: list[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
+def _in_parts(probes: list[tuple[Database, str]]) -> Iterator[list[tuple[Database, str]]]:
     for start in range(0, len(probes), _PROBES_A_REQUEST):
         yield probes[start : start + _PROBES_A_REQUEST]

@@ -7,7 +7,7 @@ from sqlverdict.episodes.observations import UNKNOWN_VOCABULARY, Vocabulary, obs
 from sqlverdict.episodes.settings import EpisodeSettings
 from sqlverdict.episodes.turns import OBSERVATION, in_tag, read_turn
 from sqlverdict.errors import InputError
-from sqlverdict.protocol import ExecuteResponse
+from sqlverdict.protocol import Database, ExecuteResponse
 from sqlverdict.verdict import TASK_FAULTS
 
 _NO_ACTION = "Nothing was run. Put a query in sql tags to run it, or in solution tags to answer."
@@ -30,7 +30,7 @@ class Episode:
 
     def __init__(
         self,
-        db_id: str,
+        db_id: Database,
         settings: EpisodeSettings | None = None,
         vocabulary: Vocabulary = UNKNOWN_VOCABULARY,
     ) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from sqlverdict.answer import Answer, QueryError, RowFilter, describe_gold_failure
@@ -14,7 +15,7 @@ from sqlverdict.compare.wording import Difference
 from sqlverdict.engines.base import Engine, Gold, OnVariant, Version
 from sqlverdict.engines.limits import Budget, Limits, Phase
 from sqlverdict.judging.golds import Golds, as_spelt_in_json
-from sqlverdict.messages import Case, Rules, Verdict
+from sqlverdict.messages import Case, Rules, Verdict, with_enough_variants
 from sqlverdict.sql.extraction.extract import extract_sql
 from sqlverdict.sql.outline import outline_of
 from sqlverdict.verdict import Cause, Status
@@ -25,6 +26,10 @@ _SPARE_ROWS = 100
 _CREDIT_HORIZON = 10
 _VERDICT_BYTES = 600
 _UNCHECKED = "not checked on variants"
+
+#: Why a `db_sql` cannot judge a task.
+NOTHING_TO_COMPARE = "db_sql has no rows that answer it, and variants cannot stand in"
+ROWS_NEED_DATA = "db_sql has no rows, so gold_rows cannot be checked; give gold_sql, or add rows"
 
 _MATCH = Verdict(Status.MATCH)
 NO_SQL = Verdict(Status.NO_SQL, "the completion holds no SQL")
@@ -57,6 +62,8 @@ class Judge:
     def _against_rows(
         self, gold: Gold[Any], sql: str | None, ordered: bool, rules: Rules
     ) -> Verdict:
+        if self._engine.is_schema_only(gold.version):
+            return Verdict(Status.GOLD_ERROR, ROWS_NEED_DATA)
         if sql is None:
             return NO_SQL
         try:
@@ -92,15 +99,19 @@ class Judge:
         # Gold comes first, so that a broken task is null for every candidate of its group.
         accepted: list[list[Gold[Any]]] = []
         failures = []
+        are_needed = self._engine.variants.are_needed
         for written in case.gold_queries:
             gold_sql = as_run(written, rules)
             try:
-                accepted.append(
-                    [Gold(on, gold_sql, self._golds.answer(on, gold_sql)) for on in versions]
-                )
+                golds = [Gold(on, gold_sql, self._golds.answer(on, gold_sql)) for on in versions]
             except QueryError as error:
                 detail = describe_gold_failure(error.status, explained(error, written, rules))
                 failures.append(Verdict(Status.GOLD_ERROR, detail, error.cause))
+                continue
+            if are_needed(golds[0]) and (why := self._why_unchecked(golds[0], rules)):
+                failures.append(Verdict(Status.GOLD_ERROR, f"{NOTHING_TO_COMPARE}: {why}"))
+            else:
+                accepted.append(golds)
         if not accepted:
             return failures[0]
         if sql is None:
@@ -115,15 +126,43 @@ class Judge:
                 self._limits.check_length(sql)
             sql = as_run(sql, rules)
             for golds in sorted(accepted, key=lambda golds: golds[0].sql != sql):
-                verdict = self._on_every_database(golds, sql, budget, case.ordered, rules)
-                if verdict is _MATCH and rules.variants:
-                    verdict = self._on_variants(golds[0], sql, case.ordered, rules)
+                if are_needed(golds[0]):
+                    verdict = self._without_data(golds[0], sql, budget, case.ordered, rules)
+                else:
+                    verdict = self._on_every_database(golds, sql, budget, case.ordered, rules)
+                    if verdict is _MATCH and rules.variants:
+                        verdict = self._on_variants(golds[0], sql, case.ordered, rules)
                 if verdict.status is Status.MATCH:
                     return verdict
                 misses.append(verdict)
         except QueryError as error:
             return Verdict(error.status, explained(error, written, rules), error.cause)
         return max(misses, key=lambda miss: (miss.status is Status.COINCIDENCE, miss.overlap))
+
+    def _why_unchecked(self, gold: Gold[Any], rules: Rules) -> str | None:
+        """It builds the variants that the candidates will run on, and runs nothing there."""
+        count, budget = with_enough_variants(rules).variants, self._limits.lone_budget
+        return self._engine.variants.check(
+            gold, count, gold.sql, budget, lambda *_: None
+        ).why_unchecked
+
+    def _without_data(
+        self, gold: Gold[Any], sql: str, budget: Budget, ordered: bool | None, rules: Rules
+    ) -> Verdict:
+        """For a `db_sql` on which gold's answer says nothing, so that variants must decide."""
+        is_schema_only = self._engine.is_schema_only(gold.version)
+        if is_schema_only:
+            # Only for its errors: of no rows, `max` gives NULL and `LIMIT 1` gives no row.
+            self._fetch(gold, sql, budget, lambda rows: islice(rows, _SPARE_ROWS))
+            if not self._engine.reads_data(gold.version, sql):
+                return _CONSTANT._replace(status=Status.MISMATCH)
+        elif (miss := self._on_every_database([gold], sql, budget, ordered, rules)) is not _MATCH:
+            return miss
+        if ordered is None and (outline := outline_of(gold.sql)).limited:
+            ordered = outline.ordered  # no real result has shown that their order is right
+        verdict = self._on_variants(gold, sql, ordered, with_enough_variants(rules))
+        is_wrong = is_schema_only and verdict.status is Status.COINCIDENCE
+        return verdict._replace(status=Status.MISMATCH) if is_wrong else verdict
 
     def _on_every_database(
         self, golds: list[Gold[Any]], sql: str, budget: Budget, ordered: bool | None, rules: Rules

@@ -18,7 +18,7 @@ from sqlverdict.compare.ties import Ties
 from sqlverdict.engines.base import Gold, Version
 from sqlverdict.engines.limits import Budget, Phase
 from sqlverdict.judging.judge import Judge, as_run, explained
-from sqlverdict.messages import Agreed, Ballot, Case, Rules, Task, brief
+from sqlverdict.messages import VARIANTS_NEEDED, Agreed, Ballot, Case, Rules, Task, brief
 from sqlverdict.verdict import CompareMode, Status
 
 # Later versions mark objects that are shared, so equal rows could be written differently.
@@ -47,6 +47,8 @@ class Voter(Judge):
                 digest.update(_digest(rows, ordered=ordered) + b";")
         except QueryError as error:
             return Ballot(error.status.value, brief(explained(error, written, rules)))
+        if self._engine.is_schema_only(real):
+            return self._without_rows(Gold(real, sql, answer), ordered)
         digest.update(bytes([ordered, limited]) + str(answer.width).encode())
         text_sum, number_sum, slack = _sums(rows, loose=mode.is_loose)
         return Ballot(
@@ -62,6 +64,17 @@ class Voter(Judge):
             number_sum=number_sum,
             slack=slack,
         )
+
+    def _without_rows(self, query: Gold[Any], ordered: bool) -> Ballot:
+        """All of one kind start as one group, which variants then part."""
+        kind = "constant"
+        if self._engine.reads_data(query.version, query.sql):
+            finds_nothing = self._engine.variants.why_unchecked(query, VARIANTS_NEEDED)
+            kind = "empty" if finds_nothing else "rows"
+        # Variants have nothing to say of a constant.
+        digest = kind.encode() + _digest(query.answer.rows, ordered=False) * (kind == "constant")
+        count = len(query.answer.rows)
+        return Ballot("ok", None, kind, count, digest, ordered, is_schema_only=True)
 
     def agreed(self, versions: Sequence[Version], case: Case, rules: Rules) -> Agreed:
         """Both queries have run before. With `variants`, they have agreed on the real database."""

@@ -5,12 +5,23 @@ from sqlverdict.protocol.databases import (
     Column,
     DatabaseList,
     DatabaseSchema,
+    DescribeRequest,
     ForeignKey,
     SchemaOptions,
     Table,
 )
 from sqlverdict.protocol.diffs import DiffRequest, DiffResponse
-from sqlverdict.protocol.items import Cell, ContentPart, GoldItem, Item, Message, text_of
+from sqlverdict.protocol.items import (
+    Cell,
+    ContentPart,
+    Database,
+    GoldItem,
+    Item,
+    Message,
+    Script,
+    database_field,
+    text_of,
+)
 from sqlverdict.protocol.problems import describe_problems
 from sqlverdict.protocol.requests import (
     CLIENT_HEADER,
@@ -58,8 +69,10 @@ __all__ = [
     "Cell",
     "Column",
     "ContentPart",
+    "Database",
     "DatabaseList",
     "DatabaseSchema",
+    "DescribeRequest",
     "DiffRequest",
     "DiffResponse",
     "ExecuteBatchRequest",
@@ -78,6 +91,7 @@ __all__ = [
     "RewardRequest",
     "RewardResponse",
     "SchemaOptions",
+    "Script",
     "Table",
     "Value",
     "ValuesItem",
@@ -91,6 +105,7 @@ __all__ = [
     "VoteRequest",
     "VoteResponse",
     "VoteResult",
+    "database_field",
     "describe_problems",
     "is_unchecked",
     "text_of",

@@ -1,15 +1,29 @@
 """The served databases and their schemas."""
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from sqlverdict.answer import DEFAULT_SAMPLES
-from sqlverdict.protocol.items import Cell, StrictRequest
+from sqlverdict.protocol.items import Cell, OnDatabase, StrictRequest
 
 MOST_SAMPLES = 100
 
 
 class SchemaOptions(StrictRequest):
     samples: int = Field(DEFAULT_SAMPLES, ge=0, le=MOST_SAMPLES, strict=True)
+
+
+class DescribeRequest(OnDatabase):
+    samples: int | None = Field(
+        None,
+        ge=0,
+        le=MOST_SAMPLES,
+        strict=True,
+        description="Most sample values of a column; by default 3.",
+    )
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"db_sql": "CREATE TABLE bridge (length INTEGER)"}]}
+    )
 
 
 class DatabaseList(BaseModel):
@@ -39,7 +53,7 @@ class Table(BaseModel):
 
 
 class DatabaseSchema(BaseModel):
-    db_id: str
+    db_id: str = Field(description="Empty for a `db_sql`.")
     tables: list[Table]
     samples: int | None = Field(
         None, description="The most sample values of a column, if the request chose it."

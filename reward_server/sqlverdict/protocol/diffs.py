@@ -4,15 +4,14 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
 
-from sqlverdict.protocol.items import Cell, CompletionField, StrictRequest, settle_query
+from sqlverdict.protocol.items import Cell, CompletionField, OnDatabase, settle_query
 from sqlverdict.protocol.requests import MOST_VARIANTS
 from sqlverdict.verdict import CompareMode
 
 _LOW_STOCK = "SELECT name, stock FROM products WHERE stock"
 
 
-class DiffRequest(StrictRequest):
-    db_id: str
+class DiffRequest(OnDatabase):
     gold_sql: str
     sql: str | None = Field(None, description="The candidate, run as it is.")
     completion: CompletionField = None

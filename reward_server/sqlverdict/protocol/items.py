@@ -1,7 +1,9 @@
 """One task's gold, and one candidate for it."""
 
+import hashlib
 import json
 import math
+from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Annotated, Any, ClassVar, Self
@@ -18,6 +20,8 @@ from pydantic import (
     model_validator,
 )
 from pydantic_core import PydanticCustomError
+
+from sqlverdict.messages import SCRIPT_MARK
 
 #: Blobs travel as `x'00ff'` and infinities as `Inf` or `-Inf`, since JSON has neither.
 Cell = int | float | str | None
@@ -40,6 +44,65 @@ class StrictRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
     #: The fields that may also stand in the URL.
     url_options: ClassVar[tuple[str, ...]] = ()
+
+
+@dataclass(frozen=True)
+class Script:
+    """A `db_sql`, where Python takes a database as one value. As text it is a name for reports."""
+
+    db_sql: str
+
+    def __str__(self) -> str:
+        digest = hashlib.sha256(self.db_sql.encode(errors="surrogatepass")).hexdigest()
+        return f"db_sql-{digest[:16]}"
+
+
+#: A `db_id`, or a script in its place.
+Database = str | Script
+
+
+def database_field(database: Database) -> dict[str, Any]:
+    """As an item has it."""
+    return {"db_sql": database.db_sql} if isinstance(database, Script) else {"db_id": database}
+
+
+def _missing(model: BaseModel, field: str, other: str) -> ValidationError:
+    missing = PydanticCustomError("missing", f"Field required, or `{other}` in its place")
+    return ValidationError.from_exception_data(
+        type(model).__name__, [{"type": missing, "loc": (field,), "input": None}]
+    )
+
+
+class OnDatabase(StrictRequest):
+    """It has either `db_id` or `db_sql`."""
+
+    db_id: str | None = Field(None, description="A name from GET /databases.")
+    db_sql: str | None = Field(
+        None,
+        description="In place of `db_id`: a script that makes the database. One with no rows is "
+        "judged on variants.",
+        exclude_if=lambda script: script is None,  # An older server would refuse the field.
+    )
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.db_sql is not None or self.db_id is None:
+            self._check_database()
+        return self
+
+    def _check_database(self) -> None:
+        if self.db_sql is None:
+            raise _missing(self, "db_id", "db_sql")
+        if self.db_id and self.db_sql:
+            raise ValueError("give exactly one of `db_id` and `db_sql`")
+
+    def database(self) -> Database:
+        return self.db_id or (Script(self.db_sql) if self.db_sql else "")
+
+    def for_worker(self) -> str:
+        if self.db_sql or self.db_id is None:
+            return f"{SCRIPT_MARK}{self.db_sql}"
+        return self.db_id
 
 
 class ContentPart(BaseModel):
@@ -116,10 +179,9 @@ _GivenRows = Annotated[
 ]
 
 
-class GoldItem(StrictRequest):
+class GoldItem(OnDatabase):
     """A task's answer. It has either `gold_sql` or `gold_rows`."""
 
-    db_id: str = Field(description="A name from GET /databases.")
     gold_sql: Annotated[
         str | Annotated[list[str], Field(min_length=1)] | None,
         expecting("a query, or a list of at least one query"),
@@ -129,15 +191,15 @@ class GoldItem(StrictRequest):
     )
 
     @model_validator(mode="after")
-    def _has_one_gold(self) -> Self:
+    def _is_whole(self) -> Self:
+        """In place of the base's, since each validator costs every item a call."""
+        if self.db_sql is not None or self.db_id is None:
+            self._check_database()
         if (self.gold_sql is None) != (self.gold_rows is None):
             return self
         if self.gold_sql is not None:
             raise ValueError("give exactly one of `gold_sql` and `gold_rows`")
-        missing = PydanticCustomError("missing", "Field required, or `gold_rows` in its place")
-        raise ValidationError.from_exception_data(
-            type(self).__name__, [{"type": missing, "loc": ("gold_sql",), "input": None}]
-        )
+        raise _missing(self, "gold_sql", "gold_rows")
 
     def golds(self) -> tuple[str, ...] | str:
         """The accepted queries, or else the rows as JSON."""

@@ -35,7 +35,7 @@ LABEL_NAMES = ("label", "ground_truth", "solution", "verifier_metadata")
 # From the weakest to the strongest. A label is the nearest to its task.
 _HOLDERS = (
     *("responses_create_params", "options", "reward_options", "reward_kwargs"),
-    *("metadata", "extra_info", "reward_model", *LABEL_NAMES),
+    *("metadata", "extra_info", "reward_model", "reward_spec", *LABEL_NAMES),
 )
 _DEEPEST = 5
 _ONE_SCORE = re.compile(r"scores(?:\.(.*)|\[(.*)\])")

@@ -18,6 +18,7 @@ from sqlverdict.protocol.items import (
     CompletionField,
     GoldItem,
     Item,
+    OnDatabase,
     StrictRequest,
     expecting,
     settle_query,
@@ -152,7 +153,7 @@ class Result(BaseModel):
     sql: str | None = Field(description="The query that was judged.")
     detail: str | None = Field(description="Why it is not a match, or was not checked.")
     variants_checked: int | None = Field(
-        None, description="On how many variants it ran. Only where `variants` was asked for."
+        None, description="On how many variants it ran. Only where they were asked for or needed."
     )
     counterexample: int | None = Field(
         None, description="For a coincidence, the variant's number, which POST /variant takes."
@@ -197,8 +198,7 @@ class AuditResponse(BaseModel):
     findings: list[dict[Finding, str]] = Field(description="Per item: each finding and its detail.")
 
 
-class VariantRequest(StrictRequest):
-    db_id: str
+class VariantRequest(OnDatabase):
     gold_sql: str
     number: int = Field(1, ge=1, le=MOST_VARIANTS, strict=True, description="A `counterexample`.")
     compare: CompareMode = Field(CompareMode.FAIR, description="As in the /reward request.")
@@ -208,10 +208,9 @@ class VariantRequest(StrictRequest):
     model_config = _example(**_TASK, number=1)
 
 
-class ExecuteItem(StrictRequest):
+class ExecuteItem(OnDatabase):
     """One query to run. It has either `sql` or `completion`."""
 
-    db_id: str
     sql: str | None = Field(None, description="A query, run as it is.")
     completion: CompletionField = None
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
 
 from sqlverdict.protocol.items import (
     CompletionField,
+    OnDatabase,
     StrictRequest,
     expecting,
     settle_query,
@@ -38,10 +39,9 @@ class Candidate(StrictRequest):
         return text_of(self.sql, self.completion)
 
 
-class VoteItem(StrictRequest):
+class VoteItem(OnDatabase):
     """The answers to one question."""
 
-    db_id: str = Field(description="A name from GET /databases.")
     candidates: list[Annotated[Candidate, expecting(_CANDIDATE_FORMS)]] = Field(
         description=f"Each is {_CANDIDATE_FORMS}."
     )
@@ -63,8 +63,8 @@ def _problem_of(item: object) -> str | None:
             return f"`{name}` belongs beside `items`"
         if name not in VoteItem.model_fields:
             return f"a vote takes no {str(name)[:40]!a}"
-    if not isinstance(item.get("db_id"), str):
-        return "`db_id` must be the name of a database"
+    if not isinstance(item.get("db_id"), str) and item.get("db_sql") is None:
+        return "`db_id` must be the name of a database, or `db_sql` a script that makes one"
     return None if isinstance(item.get("candidates"), list | tuple) else "give a list of candidates"
 
 

@@ -17,6 +17,7 @@ from sqlverdict.protocol import (
     AuditResponse,
     DatabaseList,
     DatabaseSchema,
+    DescribeRequest,
     DiffRequest,
     DiffResponse,
     ExecuteBatchRequest,
@@ -171,6 +172,14 @@ def add_data_routes(app: FastAPI, service: Service, admission: Admission, metric
         """The same database as JSON: `tables`, each with a `name`, `columns` and `rows`."""
         async with admission.admit_body(request, VariantRequest) as (wanted, ticket):
             return json_reply(await service.variant_tables(wanted, ticket.client))
+
+    describe_options = access.taking(DescribeRequest, 404, 409)
+
+    @app.post("/describe", response_model=DatabaseSchema, **describe_options)
+    async def describe(request: Request) -> Response:
+        """Tables, keys and sample values, also of the database that a `db_sql` makes."""
+        async with admission.admit_body(request, DescribeRequest) as (wanted, ticket):
+            return json_reply(await service.describe(wanted, ticket.client))
 
     @app.get("/databases", response_model=DatabaseList, **access.guarded())
     async def databases(request: Request) -> Response:

@@ -23,7 +23,14 @@ from sqlverdict.server.monitoring import Metrics
 from sqlverdict.server.replies import json_reply
 from sqlverdict.server.transcript import after_prompt, without_end_marks
 from sqlverdict.service import Service
-from sqlverdict.tasks.labels import as_item, only_database, pay_fault, read_sample, report_fault
+from sqlverdict.tasks.labels import (
+    as_item,
+    has_database,
+    only_database,
+    pay_fault,
+    read_sample,
+    report_fault,
+)
 from sqlverdict.verdict import Status
 
 # NeMo Gym puts this before every path when its observability is on.
@@ -81,11 +88,15 @@ class RolloutScorer:
         is_small = ticket.bytes <= _READ_IN_LOOP_BYTES
         read = list(reading) if is_small else await asyncio.to_thread(lambda: list(reading))
         default = {}
-        if not all("db_id" in task for task, _ in read):
+        if not all(has_database(task) for task, _ in read):
             listing = await self._service.databases(ticket.client)
             default["db_id"] = only_database(listing["databases"])
         items = [
-            as_item(default | task, sample.completion(options.answer_in), sample.place)
+            as_item(
+                task if has_database(task) else default | task,
+                sample.completion(options.answer_in),
+                sample.place,
+            )
             for (task, options), sample in zip(read, samples, strict=True)
         ]
         judged: dict[int, ScoredRollout] = {}

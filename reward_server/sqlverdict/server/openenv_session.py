@@ -25,7 +25,7 @@ from sqlverdict.server.framework_routes import RolloutScorer
 from sqlverdict.server.monitoring import Metrics
 from sqlverdict.service import Json, Service
 from sqlverdict.tasks.columns import Columns
-from sqlverdict.tasks.labels import as_item, only_database, pay_fault, read_sample
+from sqlverdict.tasks.labels import as_item, has_database, only_database, pay_fault, read_sample
 from sqlverdict.tasks.prompts import Messages, PromptBuilder, PromptSettings
 from sqlverdict.tasks.records import Task, make_task
 
@@ -72,7 +72,7 @@ class Session:
         return SqlState(
             episode_id=running.episode_id,
             step_count=running.episode.turns,
-            db_id=running.episode.db_id,
+            db_id=str(running.episode.db_id),
             done=running.episode.done,
             counts=running.episode.counts(),
         ).model_dump()
@@ -114,16 +114,17 @@ class Session:
         base = self._scorer.run_options(ticket)
         asked, task, options = await _read(size, partial(_task_in, data, base))
         self._metrics.log_warnings(options.warnings())
-        if "db_id" not in task:
+        if not has_database(task):
             listing = await self._service.databases(ticket.client)
             task["db_id"] = only_database(listing["databases"])
-        db_id = as_item(task, "", "reset").db_id
-        schema = protocol.DatabaseSchema(**await self._service.schema(db_id, ticket.client))
+        database = as_item(task, "", "reset").database()
+        wanted = protocol.DescribeRequest(**protocol.database_field(database))
+        schema = protocol.DatabaseSchema(**await self._service.describe(wanted, ticket.client))
         instruction = episode_instruction(settings.max_turns)
         prompts = PromptBuilder(lambda _: schema, PromptSettings(system=instruction))
-        messages = prompts.for_task(replace(asked, db_id=db_id))
+        messages = prompts.for_task(replace(asked, db_id=str(database)))
         name = str(data.get("episode_id") or uuid.uuid4())[:_LONGEST_ID]
-        return _Running(name, task, options, Episode(db_id, settings)), messages
+        return _Running(name, task, options, Episode(database, settings)), messages
 
     async def _advance(self, before: _Running, text: str, ticket: Ticket) -> tuple[_Running, Json]:
         episode = copy.deepcopy(before.episode)

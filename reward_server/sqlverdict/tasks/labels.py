@@ -1,7 +1,7 @@
 """Other frameworks' samples as items, and what becomes of a task's fault there."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -43,6 +43,10 @@ def read_sample(
     return task, options.with_options(base, given, place)
 
 
+def has_database(task: Mapping[str, Any]) -> bool:
+    return "db_id" in task or "db_sql" in task
+
+
 def only_database(names: Sequence[str]) -> str:
     if len(names) != 1:
         raise InvalidRequestError(
@@ -74,5 +78,5 @@ def report_fault(item: Item, status: str, detail: str | None, outcome: str) -> N
 def _describe(item: Item, status: str, detail: str | None) -> str:
     # repr keeps a label's text from forging lines in the log.
     gold = item.gold_sql or "its gold_rows"
-    task = f"{gold!r:.{_SHOWN}} on {item.db_id!r:.{_SHOWN}}"
+    task = f"{gold!r:.{_SHOWN}} on {item.db_id or item.db_sql!r:.{_SHOWN}}"
     return f"the task is at fault: {status} {detail!r:.{_SHOWN}} for {task}"

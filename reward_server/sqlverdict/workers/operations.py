@@ -53,6 +53,7 @@ Versions = tuple[Version, ...]
 _TURN_S = 0.05
 _TRIES_ON_A_CHANGING_DATABASE = 3
 _COMPARING = (messages.JUDGE, messages.BALLOT, messages.AGREE, messages.DIFF)
+_AS_WRITTEN = (messages.EXTRACT, messages.EXECUTE)
 
 
 class Operations:
@@ -92,11 +93,14 @@ class Operations:
 
         def on_one_database(first: int, versions: Versions) -> list[object]:
             replies: list[object] = []
+            respell = self._engine.respelling(versions[0])
             for index in range(first, len(items)):
                 item = items[index]
                 if item.db_id != items[first].db_id or (replies and time.monotonic() > turn_ends):
                     break
                 self._timer.begin_item(index)
+                if respell and operation not in _AS_WRITTEN:
+                    item = _respelt(item, respell, getattr(options, "answer_in", None))
                 try:
                     replies.append(handle(versions, item, options))
                 except (DatabaseError, GivenRowsError) as error:
@@ -157,6 +161,8 @@ class Operations:
             return Executed(str(NO_SQL.status), detail=NO_SQL.detail)
         extracted = printable(sql) if case.is_completion else None
         budget = self._limits.lone_budget
+        if respell := self._engine.respelling(versions[0]):
+            sql = respell(sql)
 
         def keep(rows: Iterator[Row]) -> Iterator[Row]:
             rows = islice(rows, max_rows + 1)
@@ -191,6 +197,16 @@ class Operations:
 
 def _extracted(_versions: Versions, case: Case, rules: Rules) -> messages.Extracted:
     return messages.Extracted(extract_sql(case.text, rules.answer_in))
+
+
+def _respelt(
+    item: Task | Case, respell: Callable[[str], str], answer_in: str | None
+) -> Task | Case:
+    item = item._replace(gold_queries=tuple(map(respell, item.gold_queries)))
+    if isinstance(item, Task):
+        return item
+    sql = extract_sql(item.text, answer_in) if item.is_completion else item.text
+    return item if sql is None else item._replace(text=respell(sql), is_completion=False)
 
 
 def _cut(row: Row, most: int) -> Row:

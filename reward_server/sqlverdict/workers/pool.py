@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from sqlverdict.answer import OUT_OF_TIME, describe_gold_failure
+from sqlverdict.answer import OUT_OF_TIME, describe_gold_failure, describe_script_failure
 from sqlverdict.engines.limits import MEGABYTE, NO_ITEM, Limits, Phase
 from sqlverdict.engines.shortages import CURED_BY_RESTART, describe, shortage_of
 from sqlverdict.errors import ServiceError
@@ -215,6 +215,11 @@ class Pool:
             log.warning("a worker ended with status %d; its work will be redone", status)
             if deaths >= _DEATHS_TO_GIVE_UP:
                 job.fail(ServiceError("workers keep being killed; is the server out of memory?"))
+            return
+        if phase is Phase.SCRIPT:
+            script = job.items[culprit].db_id
+            for index in job.withdraw(lambda index: job.items[index].db_id == script):
+                job.answer(index, Fault(Status.GOLD_ERROR.value, describe_script_failure(detail)))
             return
         if phase is Phase.GOLD:
             verdict, detail = Status.GOLD_ERROR, describe_gold_failure(verdict, detail)

@@ -80,10 +80,12 @@ async def vote(
     for poll, matches in (await agreeing(pairs, rules._replace(variants=0))).items():
         poll.form_groups(matches)
         await asyncio.sleep(0)
-    for _ in range(_MOST_ROUNDS_ON_VARIANTS if rules.variants else 0):
-        pairs = {poll: poll.pairs_on_variants() for poll in polls if poll.unparted}
-        for poll, matches in (await agreeing(pairs, rules)).items():
-            poll.part(matches)
+    for is_schema_only, options in ((False, rules), (True, messages.with_enough_variants(rules))):
+        own = [poll for poll in polls if poll.is_schema_only == is_schema_only]
+        for _ in range(_MOST_ROUNDS_ON_VARIANTS if own and options.variants else 0):
+            pairs = {poll: poll.pairs_on_variants() for poll in own if poll.unparted}
+            for poll, matches in (await agreeing(pairs, options)).items():
+                poll.part(matches)
     return [poll.result() for poll in polls]
 
 
@@ -108,6 +110,7 @@ class _Poll:
         self.unparted: list[list[str]] = []
         self._parted: list[list[str]] = []
         self._fault: Fault | None = None
+        self.is_schema_only = False
         self.note_faults(read)
 
     def note_faults(self, replies: Iterable[Any]) -> None:
@@ -122,6 +125,7 @@ class _Poll:
         self.note_faults(own)
         self._ballots = dict(zip(self._copies, map(_as_ballot, own), strict=True))
         ran = [sql for sql, ballot in self._ballots.items() if ballot.status == "ok"]
+        self.is_schema_only = any(self._ballots[sql].is_schema_only for sql in ran)
         by_digest: dict[bytes, list[str]] = {}
         for sql in sorted(ran, key=self._preference):
             by_digest.setdefault(self._ballots[sql].digest, []).append(sql)
@@ -131,6 +135,9 @@ class _Poll:
     def pairs_to_compare(self, *, loose: bool) -> Iterator[Pair]:
         """Each result with the stronger ones that it could match, or that could match it."""
         proxies, ballots = list(self._alike), self._ballots
+        if self.is_schema_only:
+            self._skipped = {sql: set() for sql in proxies}
+            return
         for at, sql in enumerate(proxies):
             stronger, rivals = iter(proxies[:at]), 0
             for other in stronger:
@@ -175,7 +182,9 @@ class _Poll:
                 self.unparted.append([sql for sql in rest if sql in differs])
 
     def result(self) -> Json:
-        ranked = [] if self._fault else sorted(self._parted + self.unparted, key=self._strength)
+        # With no rows, those that variants had no round for are not known to agree at all.
+        left = [[sql] for sql in chain(*self.unparted)] if self.is_schema_only else self.unparted
+        ranked = [] if self._fault else sorted(self._parted + left, key=self._strength)
         group_of = {sql: at for at, group in enumerate(ranked) for sql in group}
         groups = list(map(self._describe, ranked))
         candidates = []

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
+from weakref import WeakValueDictionary
 
 import apsw
 from cachetools import TTLCache
@@ -38,7 +39,7 @@ _LOCK_POLL_S = 0.02
 _LOCK_MEMORY_S = 30.0
 _stayed_locked: TTLCache[str, bool] = TTLCache(4096, _LOCK_MEMORY_S)
 
-_DENIED_FUNCTIONS = {
+DENIED_FUNCTIONS = {
     "random": "random() would make the verdict a matter of luck",
     "randomblob": "randomblob() would make the verdict a matter of luck",
     "load_extension": "load_extension() is not allowed",
@@ -83,6 +84,34 @@ class Snapshot(NamedTuple):
         except OSError as error:
             raise_if_shortage(error)
             return False
+
+
+class InMemory(Snapshot):
+    """The Version of a `db_sql`. `path` is the script's hash, and `state` whether it has rows."""
+
+    __slots__ = ()
+
+    @property
+    def name(self) -> str:
+        return "db_sql"
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.state[0])
+
+    def is_current(self) -> bool:
+        return True
+
+
+class MemoryFile:
+    """While it lives, its version can be opened. Caches keep the version, and so not the bytes."""
+
+    def __init__(self, version: InMemory, content: bytes) -> None:
+        self.version, self.content = version, content
+        _memory_files[version.path] = self
+
+
+_memory_files: WeakValueDictionary[str, MemoryFile] = WeakValueDictionary()
 
 
 def take_snapshot(path: Path) -> Snapshot:
@@ -149,9 +178,9 @@ class Authorizer:
                 self.saw_recursion = True
             return 0  # SQLITE_OK; this runs for every column of every query
         if action == apsw.SQLITE_FUNCTION:
-            if second not in _DENIED_FUNCTIONS:
+            if second not in DENIED_FUNCTIONS:
                 return apsw.SQLITE_OK
-            self.refusal = _DENIED_FUNCTIONS[second]
+            self.refusal = DENIED_FUNCTIONS[second]
         elif action == apsw.SQLITE_PRAGMA and first in _MODULE_PRAGMAS and second is None:
             return apsw.SQLITE_OK
         else:
@@ -168,7 +197,10 @@ def open_read_only(snapshot: Snapshot, limits: Limits) -> apsw.Connection:
     uri = f"file:{quote(os.fsencode(snapshot.real_path))}?{mode}"
     try:
         # A reused statement carries its step count over.
-        connection = _connect(uri, _READ_ONLY, Clock.NAME, limits, statement_cache=0)
+        if isinstance(snapshot, InMemory):
+            connection = open_in_memory(_memory_files[snapshot.path].content, 0, limits)
+        else:
+            connection = _connect(uri, _READ_ONLY, Clock.NAME, limits, statement_cache=0)
         connection.set_busy_handler(partial(_wait_for_lock, snapshot.real_path))
         connection.execute("PRAGMA query_only = ON")
         _connect_virtual_tables(connection)

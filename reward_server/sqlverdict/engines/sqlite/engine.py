@@ -1,7 +1,7 @@
 """SQLite files and scripts as an Engine."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from cachetools import LRUCache
@@ -12,11 +12,13 @@ from sqlverdict.engines.base import Contents, Engine, Relation, TextSource
 from sqlverdict.engines.limits import Budget, CpuTimer, Limits, Phase
 from sqlverdict.engines.sqlite import schema, texts
 from sqlverdict.engines.sqlite.catalog import Catalog
-from sqlverdict.engines.sqlite.connection import Snapshot, take_snapshot
+from sqlverdict.engines.sqlite.connection import InMemory, Snapshot, take_snapshot
+from sqlverdict.engines.sqlite.item_scripts import ItemScripts
 from sqlverdict.engines.sqlite.sandbox import Sandbox
 from sqlverdict.engines.sqlite.scripts import Builds, Faults, NoCacheError
 from sqlverdict.engines.sqlite.variants.check import SqliteVariants
 from sqlverdict.errors import ServiceError
+from sqlverdict.messages import SCRIPT_MARK
 
 
 class SqliteEngine(Engine[Snapshot]):
@@ -35,6 +37,7 @@ class SqliteEngine(Engine[Snapshot]):
         builds = Builds(limits.for_builds, script_faults)
         self._catalog = Catalog(roots, follow_symlinks=limits.follow_symlinks, builds=builds)
         self._sandbox = Sandbox(limits, timer)
+        self._item_scripts = ItemScripts(limits, timer)
         self._snapshots: LRUCache[str, Snapshot] = LRUCache(4096)
         self.variants = SqliteVariants(self._sandbox, limits, shared)
 
@@ -50,6 +53,8 @@ class SqliteEngine(Engine[Snapshot]):
             or (main.has_journal and not self._sandbox.is_open(main))  # nothing watched for commits
             or not self.is_current(main)
         ):
+            if db_id.startswith(SCRIPT_MARK):
+                return (self._item_scripts.version(db_id.removeprefix(SCRIPT_MARK)),)
             self._snapshots.pop(db_id, None)
             found = self._catalog.find(db_id)
             self._timer.disarm()
@@ -76,6 +81,12 @@ class SqliteEngine(Engine[Snapshot]):
     ) -> Answer:
         return self._sandbox.run(version, sql, budget, phase, keep)
 
+    def respelling(self, version: Snapshot) -> Callable[[str], str] | None:
+        return self._item_scripts.respelling() if type(version) is InMemory else None
+
+    def is_schema_only(self, version: Snapshot) -> bool:
+        return type(version) is InMemory and not version.has_rows
+
     def reads_data(self, version: Snapshot, sql: str) -> bool:
         return self._sandbox.opens_a_table(version, sql)
 
@@ -86,6 +97,8 @@ class SqliteEngine(Engine[Snapshot]):
         return schema.describe_tables(version, self._sandbox, self._limits, samples)
 
     def identity(self, version: Snapshot) -> tuple[object, object] | None:
+        if isinstance(version, InMemory):
+            return super().identity(version)  # an index is a file
         # Without the device, whose number can change when a container or the machine restarts.
         return None if version.nonce else (version.real_path, version.state[1:])
 

@@ -13,6 +13,8 @@ from sqlverdict.errors import DatabaseError
 from sqlverdict.judging.audit import coercions, row_choice, typos
 from sqlverdict.judging.audit.trial import Trial
 from sqlverdict.judging.golds import Golds
+from sqlverdict.judging.judge import NOTHING_TO_COMPARE, ROWS_NEED_DATA
+from sqlverdict.messages import VARIANTS_NEEDED
 from sqlverdict.sql.outline import outline_of
 from sqlverdict.verdict import Finding, Status
 
@@ -45,24 +47,33 @@ class Auditor:
     def inspect(self, version: Version, queries: Sequence[str]) -> dict[Finding, str]:
         """Any accepted gold pays, so a weakness of one is a weakness of the task."""
         findings: dict[Finding, str] = {}
-        failures = []
+        failures: list[tuple[str, bool]] = []
         for sql in queries:
             try:
                 gold = Gold(version, sql, self.golds.answer(version, sql))
             except QueryError as error:
-                failures.append(error)
+                detail = describe_gold_failure(error.status, error.detail)
+                failures.append((detail, error.status is Status.TIMEOUT))
+                continue
+            if self.engine.variants.are_needed(gold):
+                count = max(self.variant_count, VARIANTS_NEEDED)
+                if why := self.engine.variants.why_unchecked(gold, count):
+                    failures.append((f"{NOTHING_TO_COMPARE}: {why}", False))
+                else:
+                    findings = _cured(self._weaknesses(gold)) | findings
                 continue
             findings = self._with_variants(gold, self._weaknesses(gold)) | findings
         if failures:
-            first = failures[0]
-            detail = describe_gold_failure(first.status, first.detail)
+            detail, is_slow = failures[0]
             if len(failures) == len(queries):
-                slow = {Finding.GOLD_TOO_SLOW: detail} if first.status is Status.TIMEOUT else {}
+                slow = {Finding.GOLD_TOO_SLOW: detail} if is_slow else {}
                 return {Finding.GOLD_ERROR: detail} | slow
             findings[Finding.BROKEN_ALTERNATIVE] = detail
         return _with_advice(findings)
 
     def inspect_rows(self, version: Version, rows_json: str) -> dict[Finding, str]:
+        if self.engine.is_schema_only(version):
+            return {Finding.GOLD_ERROR: ROWS_NEED_DATA}
         found = self._emptiness(version, self.golds.given(version, rows_json), "gold_rows has")
         if self.variant_count:
             found[Finding.UNCHECKED] = f"{_UNCHECKED}: gold_rows has no query to run on them"
@@ -118,11 +129,15 @@ class Auditor:
             return found
         if why := self.engine.variants.why_unchecked(gold, self.variant_count):
             return found | {Finding.UNCHECKED: f"{_UNCHECKED}: {why}"}
-        curable = [detail for kind, detail in found.items() if kind in _SAY_NOTHING]
-        others = {kind: detail for kind, detail in found.items() if kind not in _SAY_NOTHING}
-        if not curable:
-            return found
-        return others | {Finding.NEEDS_VARIANTS: f"{curable[0]}, but variants tell answers apart"}
+        return _cured(found)
+
+
+def _cured(found: dict[Finding, str]) -> dict[Finding, str]:
+    curable = [detail for kind, detail in found.items() if kind in _SAY_NOTHING]
+    others = {kind: detail for kind, detail in found.items() if kind not in _SAY_NOTHING}
+    if not curable:
+        return found
+    return others | {Finding.NEEDS_VARIANTS: f"{curable[0]}, but variants tell answers apart"}
 
 
 def _with_advice(found: dict[Finding, str]) -> dict[Finding, str]:

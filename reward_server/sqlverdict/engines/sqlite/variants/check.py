@@ -14,7 +14,7 @@ from sqlverdict.compare.ties import find_ties
 from sqlverdict.compare.wording import show_rows
 from sqlverdict.engines.base import Gold, NoVariantsError, OnVariant, Outcome, Variants
 from sqlverdict.engines.limits import Budget, Limits, Phase
-from sqlverdict.engines.sqlite.connection import Snapshot
+from sqlverdict.engines.sqlite.connection import InMemory, Snapshot
 from sqlverdict.engines.sqlite.sandbox import Sandbox
 from sqlverdict.engines.sqlite.variants import store
 from sqlverdict.engines.sqlite.variants.images import Image, Viewer
@@ -46,6 +46,13 @@ class SqliteVariants(Variants[Snapshot]):
         self._viewer = Viewer(sandbox, limits)
         self._serial = itertools.count()
 
+    def are_needed(self, gold: Gold[Snapshot]) -> bool:
+        """For a `db_sql` on which any wrong query could give gold's answer."""
+        version = gold.version
+        return type(version) is InMemory and not (
+            version.has_rows and says_something(gold.answer.rows)
+        )
+
     def check(
         self,
         gold: Gold[Snapshot],
@@ -55,6 +62,8 @@ class SqliteVariants(Variants[Snapshot]):
         difference: Callable[[OnVariant, Answer], str | None],
     ) -> Outcome:
         built = self._store.of(gold, count)
+        if self.are_needed(gold):
+            built = built._replace(real_count=None)
         to_run = () if sql == gold.sql else self._on_each(built, budget)
         sql = single_query(sql)
         for checked, (variant, run) in enumerate(to_run, start=1):
@@ -145,7 +154,7 @@ def _is_tolerated(built: store.Built, gold: list[Row], sql: str, got: Answer, ru
         return not _with_values(gold + got.rows)
     with contextlib.suppress(QueryError):
         return (
-            _leaves_out_blanks_or_repeats(gold, got.rows)
+            (built.real_count is not None and _leaves_out_blanks_or_repeats(gold, got.rows))
             or _is_cut(built, gold, sql, got, run)
             or (built.ranks and _takes_one_of_a_tie(gold, sql, got.rows, run))
         )
@@ -173,6 +182,8 @@ def _is_cut(built: store.Built, gold: list[Row], sql: str, got: Answer, run: Run
     if not (outline := outline_of(sql)).limited:
         return False
     if not outline.ordered:
+        if built.real_count is None:
+            return False
         # A cap that the real result stays under chooses no rows, so it can hide no mistake.
         is_a_cap = built.real_count < len(got.rows) < len(gold) and not outline.offset_query
         uncut = run(outline.uncut or sql).rows if is_a_cap else []

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from sqlverdict.answer import Row
@@ -58,7 +58,9 @@ class TableProfile:
 
 
 class Profile:
-    def __init__(self, layout: Layout, fetch: Fetch) -> None:
+    def __init__(self, layout: Layout, fetch: Fetch, *, guesses_keys: bool = False) -> None:
+        """`guesses_keys` is for tables with neither a key nor rows that could show one."""
+        self._guesses_keys = guesses_keys
         self.layout = layout
         self.fetch = fetch
         self.size_bytes = sum(_OBJECT_BYTES * (2 + len(t.columns)) for t in layout.tables.values())
@@ -78,6 +80,8 @@ class Profile:
         if name not in self._tables:
             table = self.layout.tables[name]
             sample = take_sample(table, self.fetch)
+            if self._guesses_keys and not (sample.size or table.unique):
+                sample = replace(sample, unique=_guessed_key(name, table))
             self._tables[name] = TableProfile(table, sample, *self._forms(table, sample))
             cells = [cell for values in (*sample.rows, *sample.values.values()) for cell in values]
             texts = sum(len(cell) for cell in cells if isinstance(cell, str | bytes))
@@ -184,17 +188,25 @@ class Profile:
         return all(parent.scale.point(value) is not None for value in own)
 
 
+def _named_after(table: str, key: str) -> list[str]:
+    stems = (table, table[:-1], re.sub("ies$", "y", table), table.removesuffix("es"))
+    return [f"{stem}{gap}{key}" for stem in dict.fromkeys(stems) for gap in ("_", "")]
+
+
+def _guessed_key(name: str, table: Table) -> list[tuple[str, ...]]:
+    """`id`, or else a column such as `order_id` or `order_code` in `orders`."""
+    names = ["id", *_named_after(name, "id"), *_named_after(name, "code")]
+    keys: list[tuple[str, ...]] = [(column,) for column in names if column in table.columns]
+    return keys[:1]
+
+
 def _guessed_links(layout: Layout) -> defaultdict[str, list[Link]]:
     """Columns named after another table's key, such as `customer_id` or `eye_colour_id`."""
     keys: dict[str, Place] = {}
     for name, table in layout.tables.items():
         if len(table.primary_key) == 1:
             (key,) = table.primary_key
-            stems = dict.fromkeys(
-                (name, name[:-1], re.sub("ies$", "y", name), name.removesuffix("es"))
-            )
-            spellings = [f"{stem}{gap}{key}" for stem in stems for gap in ("_", "")]
-            keys |= dict.fromkeys(spellings + [key] * (key != "id"), Place(name, key))
+            keys |= dict.fromkeys(_named_after(name, key) + [key] * (key != "id"), Place(name, key))
     links = defaultdict(list)
     for name, table in layout.tables.items():
         for column in table.columns:

@@ -12,7 +12,7 @@ from sqlverdict.compare.ties import Ties
 from sqlverdict.engines.base import Gold, NoVariantsError
 from sqlverdict.engines.limits import MEGABYTE, Budget, Limits, Phase
 from sqlverdict.engines.shortages import MACHINE_FAULTS
-from sqlverdict.engines.sqlite.connection import Snapshot
+from sqlverdict.engines.sqlite.connection import InMemory, Snapshot
 from sqlverdict.engines.sqlite.heap import raise_if_starved
 from sqlverdict.engines.sqlite.sandbox import Sandbox
 from sqlverdict.engines.sqlite.schema import trusted_connection
@@ -105,8 +105,8 @@ class Built(NamedTuple):
     ranks: bool = False
     #: Gold's result where no table has a row.
     of_nothing: list[Row] | None = None
-    #: How many rows gold returns on the real database.
-    real_count: int = 0
+    #: How many rows gold returns on the real database. None where that vouches for nothing.
+    real_count: int | None = 0
 
 
 class VariantStore:
@@ -190,7 +190,7 @@ class VariantStore:
             return self._sandbox.run(snapshot, sql, budget, Phase.GOLD).rows
 
         with trusted_connection(snapshot, self._limits) as connection:
-            return Profile(read_layout(connection), fetch)
+            return Profile(read_layout(connection), fetch, guesses_keys=type(snapshot) is InMemory)
 
 
 def why_unchecked(variants: Iterable[Variant], real: Answer, aggregates: bool) -> str | None:
