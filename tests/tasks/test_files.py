@@ -55,8 +55,8 @@ def test_however_it_was_saved(tmp_path, content, name):
         (LINES + "7\n", "line 3: expected an object"),
         (LINES.replace('"question": "Which?", ', ""), "line 2: `question` is missing"),
         (
-            LINES.replace("gold_sql", "answer"),
-            "line 1: expected a query.*has db_id, question, answer",
+            LINES.replace("gold_sql", "Antwort"),
+            "line 1: expected a query.*has db_id, question, Antwort",
         ),
         (LINES.replace("false", '"maybe"'), "line 2: `ordered` is 'maybe'"),
         (LINES.replace('"note"', '"gold_sql"'), "'gold_sql' stands twice"),

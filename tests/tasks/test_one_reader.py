@@ -27,6 +27,9 @@ QUERY = Task("library", "", (UP,)), [1, 1, 0]
 IN_ORDER = Task("library", "", (UP,), ordered=True), [1, 0, 0]
 EITHER = Task("library", "", (UP, OTHER)), [1, 1, 1]
 GIVEN_ROWS = Task("library", "", (), gold_rows=((1,), (2,))), [1, 1, 0]
+SCRIPT, OWN = "CREATE TABLE own (n); INSERT INTO own VALUES (1), (2)", "SELECT n FROM own"
+ON_SCRIPT = Task("", "", (OWN,)).with_script(SCRIPT), [1, 1, 0]
+NAMED_SCRIPT = Task("library", "", (OWN,), db_sql=SCRIPT), [1, 1, 0]
 
 RECORDS = {
     "plain": (DB | {"gold_sql": UP}, QUERY),
@@ -42,6 +45,16 @@ RECORDS = {
     "nested": ({"db_id": "gone", "verifier_metadata": DB | {"sql": UP}}, QUERY),
     "nested beside a schema": ({"database": {"t": ["x"]}, "label": DB | {"sql": UP}}, QUERY),
     "nested in text": ({"solution": json.dumps(json.dumps(DB | {"gt_sql": UP}))}, QUERY),
+    "verl": ({"reward_model": {"ground_truth": UP}, "extra_info": DB}, QUERY),
+    "verl with a task": ({"reward_model": {"ground_truth": DB | {"sql": UP}}}, QUERY),
+    "skyrl": (DB | {"reward_spec": {"method": "rule", "ground_truth": UP}}, QUERY),
+    "script": ({"db_sql": SCRIPT, "gold_sql": OWN}, ON_SCRIPT),
+    "script over a name": (DB | {"db_sql": SCRIPT, "gold_sql": OWN}, NAMED_SCRIPT),
+    "script in a label": ({"label": {"db_sql": SCRIPT, "sql": OWN}}, ON_SCRIPT),
+    "script in extras": ({"sql": OWN, "extra_info": {"db_sql": SCRIPT}}, ON_SCRIPT),
+    "gretel": ({"sql_context": SCRIPT, "sql": OWN}, ON_SCRIPT),
+    "script of any name": ({"Tabellen": f"```sql\n{SCRIPT}\n```", "sql": OWN}, ON_SCRIPT),
+    "name over a schema": (DB | {"schema": SCRIPT, "sql": UP}, QUERY),
     "reply": (DB | {"output": f"So:\n```sql\n{UP}\n```", "label": "easy"}, QUERY),
     "label over reply": (DB | {"output": OTHER, "ground_truth": UP}, QUERY),
     "nested label over reply": (DB | {"output": OTHER, "label": {"sql": UP}}, QUERY),

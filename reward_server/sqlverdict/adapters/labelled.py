@@ -6,7 +6,7 @@ from functools import cache
 from sqlverdict.client import Client
 from sqlverdict.protocol import Item, Result
 from sqlverdict.protocol.options import FrameworkOptions, options_among
-from sqlverdict.tasks.labels import as_item, only_database, read_sample
+from sqlverdict.tasks.labels import as_item, has_database, only_database, read_sample
 
 
 def judge_each(
@@ -21,7 +21,7 @@ def judge_each(
     for at, (label, completion) in enumerate(zip(labels, completions, strict=True)):
         place = "the label" if len(labels) == 1 else f"row {at}"
         task, own = read_sample(label, shared, options, place)
-        if "db_id" not in task:
+        if not has_database(task):
             task["db_id"] = default_database(url)
         items.append(as_item(task, completion, place))
         chosen.append(own)

@@ -16,7 +16,7 @@ from sqlverdict.verdict import Status
 _VERL_KEYWORDS = ("reward_router_address", "reward_model_tokenizer")
 # The end of `SqlTool`'s reply, and of any tool's in a chat template of the Hermes kind.
 _ENDS_OF_A_REPLY = ("</observation>", "</tool_response>")
-_BESIDE_LABEL = frozenset(map(plain_name, (*FIELDS["db_id"], "ordered")))
+_BESIDE_LABEL = frozenset(map(plain_name, (*FIELDS["db_id"], "db_sql", "ordered")))
 
 
 def compute_score(
@@ -30,7 +30,7 @@ def compute_score(
 ) -> dict[str, float | str]:
     """Pays one sample. `url` and the reward options come from verl's `reward_kwargs`.
 
-    `ground_truth` is the label; `db_id`, `ordered` and a sample's own options may also stand in
+    `ground_truth` is the label; the database, `ordered` and a sample's options may also stand in
     `extra_info`. An outage raises, and so does a task's fault unless `task_fault_reward` is set.
     """
     chosen = FrameworkOptions.load(
@@ -41,7 +41,7 @@ def compute_score(
         for name, value in (extra_info or {}).items()
         if plain_name(str(name)) in _BESIDE_LABEL
     }
-    label = beside | {"label": ground_truth}
+    label = beside | {"label": ground_truth, "extra_info": extra_info}
     ((item, result, own),) = judge_each(url, [label], [solution_str], chosen, extra_info)
     score = result.reward
     if score is None:

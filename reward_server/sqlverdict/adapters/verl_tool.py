@@ -14,6 +14,7 @@ from sqlverdict.client.client import DEFAULT_URL
 from sqlverdict.episodes import EpisodeSettings
 from sqlverdict.episodes.turns import OBSERVATION, in_tag
 from sqlverdict.errors import InputError, InvalidRequestError, SqlVerdictError
+from sqlverdict.protocol import Database, Script
 from sqlverdict.protocol.problems import validated
 
 _SCHEMA = {
@@ -35,7 +36,7 @@ class SqlTool(BaseTool):  # type: ignore[misc]
     """Runs a model's query on a sqlverdict server. `compute_episode_score` is its reward.
 
     `config` may have `url` and the fields of `EpisodeSettings`. A row names its database in
-    `extra_info.tools_kwargs.sql.create_kwargs.db_id`.
+    `extra_info.tools_kwargs.sql.create_kwargs.db_id`, or gives `db_sql` there.
     """
 
     def __init__(self, config: Mapping[str, Any], tool_schema: Any = None) -> None:
@@ -53,7 +54,9 @@ class SqlTool(BaseTool):  # type: ignore[misc]
         **_: Any,
     ) -> tuple[str, Any]:
         instance_id = instance_id or uuid.uuid4().hex
-        self._databases[instance_id] = (create_kwargs or {}).get("db_id")
+        given = create_kwargs or {}
+        script = given.get("db_sql")
+        self._databases[instance_id] = Script(str(script)) if script else given.get("db_id")
         return instance_id, ToolResponse()
 
     async def execute(
@@ -74,9 +77,9 @@ class SqlTool(BaseTool):  # type: ignore[misc]
     async def release(self, instance_id: str, **_: Any) -> None:
         self._databases.pop(instance_id, None)
 
-    async def _db(self, instance_id: str) -> str:
+    async def _db(self, instance_id: str) -> Database:
         if db_id := self._databases[instance_id]:
-            return str(db_id)
+            return db_id if isinstance(db_id, Script) else str(db_id)
         try:
             return await asyncio.to_thread(default_database, self._url)
         except InvalidRequestError:

@@ -42,8 +42,11 @@ def audit(
     """Find the tasks that would teach nothing or the wrong thing."""
     options.check_task_output(out, tasks_file, *(db or []))
     tasks = read_tasks(tasks_file, options.parse_columns(columns), need_questions=False)
-    with options.open_scorer(db, server) as scorer, progress("auditing", len(tasks)) as advance:
-        tasks = with_database(tasks, scorer.databases())
+    with (
+        options.open_scorer(db, server, tasks) as scorer,
+        progress("auditing", len(tasks)) as advance,
+    ):
+        tasks = with_database(tasks, scorer.databases(), scorer.schema)
         report = audit_tasks(tasks, scorer, advance=advance, slow_s=slow_s, variants=variants)
     usable, counts = report.usable(), report.counts()
     shown = {kind: _examples(report, kind, examples) for kind in counts}

@@ -17,7 +17,7 @@ from sqlverdict.evaluation.accuracy import (
     shown_ks,
 )
 from sqlverdict.evaluation.failures import failures
-from sqlverdict.evaluation.records import outcomes
+from sqlverdict.evaluation.records import group_of, outcomes
 from sqlverdict.protocol import is_unchecked
 
 _GROUPS = {"database": "db_id", "difficulty": "difficulty"}
@@ -113,7 +113,7 @@ def _print_groups(name: str, field: str, records: Records, *, any_left_out: bool
         return
     commonest: dict[str, tuple[int, str]] = {}
     for group in failures(records):
-        for part, count in Counter(str(r.get(field) or "(none)") for r in group.records).items():
+        for part, count in Counter(group_of(r, field) or "(none)" for r in group.records).items():
             if count > commonest.get(part, (0, ""))[0]:
                 commonest[part] = count, f"{group.title} ({count:,})"
     print_result("")

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,9 @@ from sqlverdict.evaluation.record_file import check_writable, is_stream
 from sqlverdict.evaluation.submission import SubmissionFormat
 from sqlverdict.protocol.requests import check_answer_in
 from sqlverdict.tasks.columns import FIELDS
+from sqlverdict.tasks.databases import brings_databases
 from sqlverdict.tasks.files import file_content, local_path
+from sqlverdict.tasks.records import Task
 from sqlverdict.verdict import CompareMode
 
 Databases = Annotated[
@@ -109,9 +112,11 @@ def note_samples(cure: str = "give --db PATH or --server URL") -> None:
     print_note(f"Note: using the bundled sample database `shop`. For your own, {cure}.")
 
 
-def open_scorer(databases: list[Path] | None, server: str | None) -> Scorer:
+def open_scorer(
+    databases: list[Path] | None, server: str | None, tasks: Sequence[Task] = ()
+) -> Scorer:
     if server is None:
-        if not databases:
+        if not databases and not brings_databases(tasks):
             note_samples()
         return sqlverdict.Verifier(databases)
     if databases:

@@ -21,6 +21,7 @@ from sqlverdict.evaluation.records import (
     verdict_fields,
 )
 from sqlverdict.evaluation.submission import write_submission
+from sqlverdict.protocol import database_field
 from sqlverdict.tasks.files import read_tasks, with_database
 from sqlverdict.tasks.predictions import Prediction, read_samples
 from sqlverdict.tasks.records import Task
@@ -78,8 +79,8 @@ def score(
     published = compare in (CompareMode.BIRD, CompareMode.SPIDER)
     given = {"compare": compare.value, "variants": variants, "keep_distinct": keep_distinct}
     rule = {name: value for name, value in given.items() if value}
-    with options.open_scorer(db, server) as scorer, RecordFile(out) as file:
-        tasks = with_database(tasks, scorer.databases())
+    with options.open_scorer(db, server, tasks) as scorer, RecordFile(out) as file:
+        tasks = with_database(tasks, scorer.databases(), scorer.schema)
         samples = read_samples(
             predictions_file, tasks, cut_at_tab=published, column=prediction_column
         )
@@ -121,7 +122,7 @@ def _judge(
     items = [task.item(**one.candidate) for _, task, some in step for one in some]
     results = iter(scorer.reward(items, explain=True, **rule).results)
     ballots = [
-        {"db_id": task.db_id, "candidates": [one.candidate for one in some]}
+        database_field(task.database) | {"candidates": [one.candidate for one in some]}
         for _, task, some in step
     ]
     votes = scorer.vote(ballots, **rule).results if vote else None

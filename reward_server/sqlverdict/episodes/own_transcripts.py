@@ -9,6 +9,7 @@ from sqlverdict.episodes.turns import PROBE, read_turn
 from sqlverdict.errors import InputError
 from sqlverdict.protocol.items import AUTHORS
 from sqlverdict.protocol.options import is_gap
+from sqlverdict.tasks.chats import content_of, role_of
 from sqlverdict.tasks.columns import as_lists, is_empty_list
 from sqlverdict.tasks.formats.text import fields_of, parsed_cell
 from sqlverdict.tasks.records import Task
@@ -24,8 +25,7 @@ _EXPECTED = (
 def own_turns(task: Task) -> list[Turn] | None:
     """None if the task has no transcript."""
     fields = fields_of(dict(task.record))
-    # A chat of a single answer is no episode, so these names count only with a probe in them.
-    chats = [name for name in _CHATS if PROBE in str(fields.get(name))]
+    chats = [name for name in _CHATS if _is_episode(fields.get(name))]
     for name in ("transcript", *chats):
         if not (is_gap(given := fields.get(name)) or is_empty_list(given)):
             break
@@ -58,19 +58,25 @@ def own_turns(task: Task) -> list[Turn] | None:
     return turns
 
 
+def _is_episode(chat: object) -> bool:
+    """A prompt may explain the probe's tag, and a single answer may stand in it."""
+    messages = as_lists(parsed_cell(chat))
+    if isinstance(messages, list):
+        own = [one for one in messages if not isinstance(one, Mapping) or role_of(one) in AUTHORS]
+        return PROBE in str(own[:-1])
+    return PROBE in str(chat)
+
+
 def _turn(where: str, message: Any) -> Turn | None:
     if isinstance(message, str):
         is_observation = message.lstrip().startswith("<observation>")
         return None if is_observation else Turn(printable(message))
     if not isinstance(message, Mapping):
         raise InputError(f"{where}: {_EXPECTED}")
-    # ShareGPT's names too.
-    role = str(message.get("role") or message.get("from")).lower()
+    role = role_of(message)
     if role in _OTHERS:
         return None
-    content = message.get("content", message.get("value"))
-    if isinstance(content, list) and all(isinstance(part, Mapping) for part in content):
-        content = "".join(str(part.get("text") or "") for part in content)
+    content = content_of(message)
     if message.get("tool_calls"):
         raise InputError(f"{where} has `tool_calls`: write each query between <sql> and </sql>")
     if role not in (*AUTHORS, "gpt") or not isinstance(content, str):

@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlverdict.evaluation.episode_figures import episode_figures
 from sqlverdict.evaluation.intervals import mean_interval, pass_at_k, wilson
-from sqlverdict.evaluation.records import LEFT_OUT, Outcome, outcomes
+from sqlverdict.evaluation.records import LEFT_OUT, Outcome, group_of, outcomes
 from sqlverdict.protocol import is_unchecked
 
 #: docs/figures.md lists its keys. One that an earlier release saved has only the first few.
@@ -76,7 +76,7 @@ def measure_by(field: str, records: Records) -> dict[str, Score]:
     """By `db_id` or by `difficulty`. Empty if no record has a value there."""
     groups: defaultdict[str, list[Mapping[str, Any]]] = defaultdict(list)
     for record in records:
-        groups[str(record.get(field) or "")].append(record)
+        groups[group_of(record, field)].append(record)
     if not any(groups):
         return {}
     known = _EASIEST_FIRST if field == "difficulty" else ()

@@ -12,7 +12,7 @@ from sqlverdict.evaluation.generator import (
     Reply,
     check_sampling,
 )
-from sqlverdict.protocol import ExecuteResponse
+from sqlverdict.protocol import Database, ExecuteResponse
 from sqlverdict.tasks.prompts import Messages
 
 #: Runs a batch, as `run_probes` does. What it raises ends the loop, unseen by the model.
@@ -22,7 +22,7 @@ CUT_SHORT = (Ending.CUT_OFF, Ending.OUT_OF_CONTEXT)
 
 def play(
     conversations: Conversations,
-    db_ids: Sequence[str | None],
+    db_ids: Sequence[Database | None],
     settings: EpisodeSettings,
     execute: Execute,
     n: int = 1,
@@ -67,7 +67,7 @@ def play(
 def stream_episodes(
     generator: Generator,
     prompts: Sequence[Messages],
-    db_ids: Sequence[str | None],
+    db_ids: Sequence[Database | None],
     settings: EpisodeSettings,
     execute: Execute,
     n: int = 1,
@@ -77,7 +77,7 @@ def stream_episodes(
     """As `Generator.stream`. Each reply's text is its episode's solution, or empty."""
     check_sampling(n, temperature)
     # Neighbours share a schema, which a local model then reads once.
-    order = sorted(range(len(prompts)), key=lambda at: db_ids[at] or "")
+    order = sorted(range(len(prompts)), key=lambda at: str(db_ids[at] or ""))
     rows = [prompts[at] for at in order for _ in range(n)]
     if not rows:
         return

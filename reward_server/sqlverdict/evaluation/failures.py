@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sqlverdict.episodes import Ending
-from sqlverdict.evaluation.records import TOO_LONG, outcomes
+from sqlverdict.evaluation.records import TOO_LONG, group_of, outcomes
 from sqlverdict.verdict import Cause, Status
 
 _CUT_OFF = "cut_off"
@@ -58,7 +58,7 @@ class Failures:
         return [tasks[at * len(tasks) // count].samples[0] for at in range(count)]
 
     def count_by(self, field: str) -> dict[str, int]:
-        return dict(Counter(str(r[field]) for r in self.records if r.get(field)).most_common())
+        return dict(Counter(group_of(r, field) for r in self.records if r.get(field)).most_common())
 
     def as_json(self, examples: int) -> dict[str, Any]:
         return {

@@ -4,6 +4,7 @@ Only `status` is required. `index` is the task's position in its file; records t
 samples of one task, and the one that won their vote has `voted`.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -33,6 +34,11 @@ def task_id(index: int, task: Task) -> str | int:
     fields = fields_of(dict(task.record))
     own = fields.get("question_id", fields.get("id", ""))
     return index if own == "" else own if type(own) is int else str(own).strip()
+
+
+def group_of(record: Mapping[str, Any], field: str) -> str:
+    """Tasks with their own schemas count as one database, or each would have a line."""
+    return re.sub(r"^db_sql-[0-9a-f]{16}$", "db_sql", str(record.get(field) or ""))
 
 
 def task_fields(index: int, task: Task) -> Record:

@@ -64,7 +64,7 @@ def _mark_duplicates(
     rivals = []
     for index in sorted(range(len(tasks)), key=lambda at: not NOTES.issuperset(findings[at])):
         task = tasks[index]
-        key = (task.db_id, task.wording(), plain_wording(task.evidence or ""), task.system)
+        key = (task.database, task.wording(), plain_wording(task.evidence or ""), task.system)
         first = first_asked.setdefault(key, index)
         if first != index and task.question:
             findings[index][Finding.DUPLICATE] = f"same question as {tasks[first].source}"

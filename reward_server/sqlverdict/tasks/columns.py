@@ -11,15 +11,17 @@ from sqlverdict.protocol.options import LABEL_NAMES, is_gap
 #: Each field's usual names. The first that a record fills is used: Spider's `sql` is a parse
 #: tree that stands beside its `query`.
 FIELDS = {
-    "question": ("question",),
+    "question": ("question", "sql_prompt"),
+    "prompt": ("prompt", "messages", "conversations", "input_seq"),
     "gold_sql": ("gold_sql", "gt_sql", "query", "sql"),
     "gold_rows": ("gold_rows",),
-    "label": LABEL_NAMES,
+    "label": (*LABEL_NAMES, "reward_model", "reward_spec"),
     "db_id": ("db_id", "db", "database", "db_name"),
+    "db_sql": ("db_sql",),
     "ordered": ("ordered",),
     "evidence": ("evidence", "external_knowledge"),
     "reasoning": ("reasoning", "cot"),
-    "difficulty": ("difficulty",),
+    "difficulty": ("difficulty", "sql_complexity"),
     "split": ("split",),
     "instruction": ("instruction",),
     "input": ("input",),
@@ -28,7 +30,7 @@ FIELDS = {
 }
 GOLD_FIELDS = frozenset({"gold_sql", "gold_rows", "label", "output"})
 
-_MAY_BE_LISTS = ("gold_sql", "evidence", "reasoning")
+_MAY_BE_LISTS = ("gold_sql", "evidence", "reasoning", "prompt")
 _NOT_A_LETTER = re.compile(r"[\s_\-\ufeff\u200b]+")
 _NAMES_SHOWN = 12
 
@@ -84,8 +86,9 @@ class Columns:
         taken = set(map(plain_name, self.mapped.values()))
         # Nor is another way to give the same thing preferred to the one that the user chose.
         unused = set(GOLD_FIELDS if self.mapped.keys() & GOLD_FIELDS else ())
-        unused |= {"question"} if self.mapped.keys() & {"instruction", "input"} else set()
-        unused |= {"instruction", "input"} if "question" in self.mapped else set()
+        unused |= {"question"} if self.mapped.keys() & {"instruction", "input", "prompt"} else set()
+        unused |= {"instruction", "input"} if self.mapped.keys() & {"question", "prompt"} else set()
+        unused |= {"prompt"} if self.mapped.keys() & {"question", "instruction", "input"} else set()
         #: For each name, usual or plain, the fields that it can fill and its rank in each.
         self._uses: dict[str, list[tuple[str, int]]] = {}
         for field, usual in FIELDS.items():

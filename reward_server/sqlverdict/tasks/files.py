@@ -7,46 +7,39 @@ import hashlib
 import logging
 import os
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from sqlverdict.errors import InputError
 from sqlverdict.files import atomic_write, make_folder
-from sqlverdict.protocol.options import is_gap
 from sqlverdict.tasks.columns import (
-    GOLD_FIELDS,
     Columns,
-    as_lists,
-    how_to_map,
-    is_empty_list,
-    list_names,
 )
+from sqlverdict.tasks.databases import with_database as with_database
+from sqlverdict.tasks.doubts import warn_of_doubts as warn_of_doubts
 from sqlverdict.tasks.formats.hub import HUB, find_data_set, open_data_set
 from sqlverdict.tasks.formats.hub import is_hub_name as is_hub_name  # released under this module
 from sqlverdict.tasks.formats.parquet import PARQUET_MARK, parquet_bytes, parquet_records
 from sqlverdict.tasks.formats.tables import find_header, guess_header, table_records, table_text
 from sqlverdict.tasks.formats.text import (
     as_json,
-    as_text,
     decode_text,
     json_records,
     looks_like_json,
     read_bytes,
     without_fence,
 )
-from sqlverdict.tasks.records import Task, as_prose, is_query, make_task
+from sqlverdict.tasks.records import Task, is_query, make_task
 
 log = logging.getLogger(__name__)
 
 _Records = list[tuple[str, Any]]
-# A first line that goes on to a second cell with a query in it.
-_WHOLE_ROW = re.compile(r"[^\n]*[,;\t|]select [^\n]*\n", re.IGNORECASE)
+# An id before the query. A query may hold tabs too, even after its first word.
+_NUMBERED = re.compile(r"(?!(?:select|with|values)\b)(\w[\w.:#/-]*) *\t\s*(.+)", re.IGNORECASE)
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 SPLITS = ("train", "validation", "test")
@@ -68,7 +61,7 @@ def read_tasks(
     `:CONFIG:SPLIT`. `default_split` is taken where it has several and none is named.
     `FILE:train` and `FILE:test` are the two parts of one file.
     `columns` goes from our field to the file's column. A task with no `db_id` gets `default_db`,
-    or else `""` until `with_database` fills it.
+    or else `""` until `with_database` fills it, unless a column holds its own schema.
     """
     names = Columns(columns)
     source, _, split = str(path).rpartition(":")
@@ -82,7 +75,7 @@ def read_tasks(
     warn_of_doubts(tasks, names)
     if is_part:
         tasks = take_split(tasks, split, names, str(path))
-    return with_database(tasks, [default_db]) if default_db else tasks
+    return [replace(t, db_id=default_db) if default_db and not t.db_id else t for t in tasks]
 
 
 def local_path(source: Path | str) -> Path:
@@ -90,24 +83,6 @@ def local_path(source: Path | str) -> Path:
     text = str(source).removeprefix(HUB)
     paths = [text.rsplit(":", cuts)[0] for cuts in range(3)]
     return Path(next(filter(os.path.exists, paths), text))
-
-
-def with_database(tasks: Iterable[Task], db_ids: Collection[str]) -> list[Task]:
-    """The tasks, with the only database there is in those that name none."""
-    tasks = list(tasks)
-    lacking = next((task for task in tasks if not task.db_id), None)
-    if lacking is None:
-        return tasks
-    if len(db_ids) != 1:
-        served = (
-            f"are {len(db_ids)} databases ({list_names(db_ids)})" if db_ids else "is no database"
-        )
-        raise InputError(
-            f"{lacking.source}: the task has no `db_id`, and there {served}; give only its "
-            f"database (--db, or data.databases in a recipe), add a db_id, or {how_to_map('db_id')}"
-        )
-    (db_id,) = db_ids
-    return [task if task.db_id else replace(task, db_id=db_id) for task in tasks]
 
 
 def _source_records(
@@ -150,60 +125,15 @@ def _gold_lines(path: Path, text: str) -> Iterator[tuple[str, dict[str, str]]]:
                 f"{path}, line {number}: not a task; expected JSON, JSON Lines, a table with a "
                 "header, or a gold file with a query, a tab and a database name on each line"
             )
-        yield f"{path}, line {number}", {"db_id": db_id.strip(), "gold_sql": sql}
-
-
-def warn_of_doubts(tasks: Sequence[Task], columns: Columns) -> None:
-    """What can be read, but may not be what was meant."""
-    completed = {task.instruction for task in tasks if task.question != task.instruction}
-    doubts = {
-        "`input` is empty, though other rows give one with this instruction; is the question "
-        "missing?": [t for t in tasks if t.question == t.instruction and t.question in completed],
-        "the gold has accents as separate characters, which match only text that is stored so; "
-        "retype them unless the database has them too": [
-            t for t in tasks if not unicodedata.is_normalized("NFC", as_text(t.gold_field()))
-        ],
-        f"the label is taken for the gold, but is no query; {how_to_map('gold_sql')}": [
-            t
-            for t in tasks
-            if t.golds
-            and columns.fields_among(t.record) & GOLD_FIELDS == {"label"}
-            and not is_query(t.golds)
-        ],
-        "the question holds what looks like a whole row; if a quote opens it by mistake, the next "
-        "row is lost in it": [t for t in tasks if _WHOLE_ROW.match(t.question)],
-        "`question` is used and `instruction` is not; to have it the other way, use --column "
-        "instruction=instruction (data.columns in a recipe)": [
-            t
-            for t in tasks
-            if t.instruction is None and columns.pick(t.source, t.record).get("instruction")
-        ],
-    }
-    doubts |= _unread_prose(tasks, columns)
-    for doubt, found in doubts.items():
-        if found:
-            more = f" (and {len(found) - 1:,} more)" if len(found) > 1 else ""
-            log.warning("%s%s: %s", found[0].source, more, doubt)
-
-
-def _unread_prose(tasks: Sequence[Task], columns: Columns) -> dict[str, list[Task]]:
-    """Hints and reasoning that a record has and its task has not."""
-    doubts: dict[str, list[Task]] = {}
-    fields_of = cache(lambda name: columns.fields_among([name]) & {"evidence", "reasoning"})
-    for task in tasks:
-        for name, value in task.record.items():
-            for field in fields_of(name):
-                read, prose = getattr(task, field), as_prose(as_lists(value))
-                if (
-                    is_gap(value)
-                    or is_empty_list(value)
-                    or (read and read == (prose or str(value)))
-                ):
-                    continue
-                why = f"another column is the {field}" if prose else "it is not text"
-                doubt = f"{name!r:.60} is not read, as {why}; {how_to_map(field)}"
-                doubts.setdefault(doubt, []).append(task)
-    return doubts
+        if is_query(db_id) and not is_query(sql):
+            raise InputError(
+                f"{path}, line {number}: the query comes last; write the query, a tab and the "
+                "database's name, or add a header that names the columns"
+            )
+        record = {"db_id": db_id.strip(), "gold_sql": sql}
+        if numbered := _NUMBERED.fullmatch(sql):
+            record = {"id": numbered[1], **record, "gold_sql": numbered[2]}
+        yield f"{path}, line {number}", record
 
 
 def write_tasks(path: Path, tasks: Iterable[Task]) -> None:

@@ -19,7 +19,7 @@ _SHOWN = 120
 
 
 def read_label(label: object, place: str) -> dict[str, Any]:
-    """The label's task, as the fields of an `Item`. `db_id` may be absent."""
+    """The label's task, as the fields of an `Item`. The database may be absent."""
     try:
         return reward_fields(place, as_record(place, label))
     except NoGoldError as error:

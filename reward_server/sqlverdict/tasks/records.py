@@ -5,35 +5,48 @@ through `reward_fields`. `read_record` gives those as a `Task`, and `make_task` 
 """
 
 import json
-import math
 import re
 import unicodedata
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from sqlverdict.errors import InputError
-from sqlverdict.protocol.items import Cell, as_cell
+from sqlverdict.protocol.items import Database, Script, database_field
 from sqlverdict.protocol.options import as_truth, is_gap
+from sqlverdict.tasks.chats import Chat, read_chat
 from sqlverdict.tasks.columns import GOLD_FIELDS, Columns, as_lists, list_names, plain_name
 from sqlverdict.tasks.formats.benchmarks import spider_hardness
 from sqlverdict.tasks.formats.text import as_text, fields_of, parsed_cell
-
-Rows = tuple[tuple[Cell, ...], ...]
+from sqlverdict.tasks.golds import (
+    Rows,
+    alternatives,
+    check_rows,
+    holds_statement,
+    read_cell,
+    read_queries,
+    read_rows,
+)
+from sqlverdict.tasks.golds import is_query as is_query  # released under this module
+from sqlverdict.tasks.own_schemas import as_script, own_script, statements_in
 
 _USUAL_COLUMNS = Columns(cure=lambda _: "rename one")
-_DEEPEST_LABEL = 4
+_DEEPEST_LABEL = 5
+# Where verl and its kin keep what has no column of its own.
+_EXTRAS = ("extra_info", "metadata")
+_OF_A_TASK = ("db_id", "db_sql", "ordered")
+# In a framework's sample these may be the very answer that is to be judged, so only files use them.
+_REPLIES = ("answer", "response", "completion", "output_seq", "messages", "conversations")
 # What Alpaca's own generator writes for an empty `input`.
 _NO_INPUT = re.compile(r"<no ?input>", re.IGNORECASE)
-_ROWS_EXAMPLE = (
-    'expected a JSON list of rows, such as [["Ada", 3], ["Bo", null]], or [[42]] for one value'
-)
 
 
 @dataclass(frozen=True)
 class Task:
+    #: Beside `db_sql` it is only a name for reports.
     db_id: str
     question: str
     #: The accepted queries. SFT teaches the first. Empty where the task has `gold_rows`.
@@ -50,18 +63,32 @@ class Task:
     gold_rows: Rows | None = None
     #: The task's own system message.
     system: str | None = None
-    #: An Alpaca row's `instruction`, which `question` starts with. It may be a whole prompt.
+    #: An Alpaca row's `instruction` or a chat's question, which `question` starts with. It may
+    #: be a whole prompt.
     instruction: str | None = None
     #: Where its file lies. BIRD's column descriptions are looked for there.
     folder: Path | None = field(default=None, compare=False, repr=False)
     #: The steps that lead to the query. SFT teaches them before it, and no prompt shows them.
     reasoning: str | None = None
+    #: A script that makes the task's own database.
+    db_sql: str | None = None
+    #: The statements in the prompt of a task that names no database, for `with_database`.
+    shown_sql: str | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def database(self) -> Database:
+        """As `schema`, `execute` and `Episode` take it."""
+        return Script(self.db_sql) if self.db_sql else self.db_id
+
+    def with_script(self, script: str) -> "Task":
+        return replace(self, db_id=self.db_id or str(Script(script)), db_sql=script)
 
     def gold(self) -> dict[str, Any]:
         """An `/audit` item for this task."""
+        database = database_field(self.database)
         if self.gold_rows is not None:
-            return {"db_id": self.db_id, "gold_rows": [list(row) for row in self.gold_rows]}
-        return {"db_id": self.db_id, "gold_sql": list(self.golds)}
+            return database | {"gold_rows": [list(row) for row in self.gold_rows]}
+        return database | {"gold_sql": list(self.golds)}
 
     def item(self, **candidate: object) -> dict[str, Any]:
         """A `/reward` item for this task; pass `sql=` or `completion=`."""
@@ -92,28 +119,44 @@ class NoGoldError(InputError):
 
 def read_record(source: str, record: Mapping[str, Any], columns: Columns = _USUAL_COLUMNS) -> Task:
     """A task with no question. `db_id` is `""` where none is named."""
-    fields = reward_fields(source, record, columns)
+    fields = _task_fields(source, record, columns)
     gold, rows = fields.get("gold_sql", ()), fields.get("gold_rows")
     if rows is not None:
-        rows = tuple(tuple(_cell(source, value) for value in row) for row in rows)
+        rows = tuple(tuple(read_cell(source, value) for value in row) for row in rows)
     golds = (gold,) if isinstance(gold, str) else tuple(gold)
     db_id, ordered = fields.get("db_id", ""), fields.get("ordered")
-    return Task(db_id, "", golds, ordered, source=source, record=record, gold_rows=rows)
+    task = Task(db_id, "", golds, ordered, source=source, record=record, gold_rows=rows)
+    return task.with_script(fields["db_sql"]) if "db_sql" in fields else task
 
 
 def reward_fields(
     source: str, record: Mapping[str, Any], columns: Columns = _USUAL_COLUMNS
 ) -> dict[str, Any]:
-    """The gold, and `db_id` and `ordered` if given, as an `Item` has them. No other field is read.
+    """The gold, and the database and `ordered` if given, as an `Item` has them.
 
     A record with no gold of its own may hold a label, whose fields win over the record's.
     `source` is the record's place, for messages. Frameworks pay for this on every sample.
     """
+    task = _task_fields(source, record, columns)
+    if "db_sql" in task:
+        task.pop("db_id", None)
+    return task
+
+
+def database_in(source: str, record: Mapping[str, Any], columns: Columns) -> Database:
+    """Even of a record whose gold has a name that is not known here. Empty if it has none."""
+    with suppress(NoGoldError):
+        return read_record(source, record, columns).database
+    return read_record(source, {**record, "gold_sql": ""}, columns).database
+
+
+def _task_fields(source: str, record: Mapping[str, Any], columns: Columns) -> dict[str, Any]:
     task: dict[str, Any] = {}
-    fields, cure = record, columns.cure
+    fields, cure, levels = record, columns.cure, []
     for _ in range(_DEEPEST_LABEL):
         found = columns.find(fields)
-        for name in ("db_id", "ordered"):
+        levels.append((fields, columns))
+        for name in _OF_A_TASK:
             if name in found:
                 task[name] = columns.value(source, fields, name, found[name])
         kind = _gold_kind(fields, found, columns)
@@ -122,13 +165,17 @@ def reward_fields(
             break
         fields, columns = as_record(source, gold), _USUAL_COLUMNS
     # Only now, since a label may have replaced a field that means something else in the record.
+    if "db_id" not in task and "db_sql" not in task:
+        task = _database_elsewhere(source, levels) | task
+    if "db_sql" in task:
+        task["db_sql"] = as_script(task["db_sql"]) or _text(source, "db_sql", task["db_sql"])
     if "db_id" in task:
         task["db_id"] = _text(source, "db_id", task["db_id"])
     if "ordered" in task:
         task["ordered"] = _ordered(source, task["ordered"])
     if kind == "gold_rows":
-        return task | {"gold_rows": _rows(source, found[kind][0], gold)}
-    queries = _queries(source, gold, kind == "output") if kind else _blank(fields, columns)
+        return task | {"gold_rows": read_rows(source, found[kind][0], gold)}
+    queries = read_queries(source, gold, kind == "output") if kind else _blank(fields, columns)
     if queries is not None and kind != "label":
         return task | {"gold_sql": queries}
     raise NoGoldError(
@@ -137,6 +184,26 @@ def reward_fields(
         f"fill it in, or {cure('gold_sql')}",
         tuple(name for name, value in fields.items() if not is_gap(value)),
     )
+
+
+def _database_elsewhere(
+    source: str, levels: list[tuple[Mapping[str, Any], Columns]]
+) -> dict[str, Any]:
+    """Among the extras of the record or its labels, or else in a column that is a schema."""
+    extras = [(one, _USUAL_COLUMNS) for fields, _ in levels for one in _extras(fields)]
+    for fields, columns in reversed(extras):
+        found = columns.find(fields)
+        if "db_id" in found or "db_sql" in found:
+            return {n: columns.value(source, fields, n, found[n]) for n in _OF_A_TASK if n in found}
+    for fields, columns in (*reversed(levels), *extras):
+        if script := own_script(source, fields, columns):
+            return {"db_sql": script}
+    return {}
+
+
+def _extras(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    given = (parsed_cell(record[name]) for name in _EXTRAS if name in record)
+    return [extra for extra in given if isinstance(extra, Mapping)]
 
 
 def as_record(source: str, label: object) -> Mapping[str, Any]:
@@ -165,9 +232,15 @@ def make_task(
     def text(name: str) -> str | None:
         return _text(source, name, fields.get(name))
 
-    question, instruction = text("question"), None
+    question, instruction, chat = "", None, Chat()
+    if _is_chat(fields.get("question")):  # a column of chats that was given as the question's
+        fields["prompt"] = fields.pop("question")
+    else:
+        question = text("question") or ""
     present = columns.fields_among(record)
     is_alpaca = _is_alpaca(present, fields)
+    if is_alpaca and "prompt" in fields:
+        is_alpaca = "instruction" in fields or "input" in fields
     if is_alpaca and not need_question and "gold_sql" in present:
         # Where only the gold is needed, another program's `input` must not stand in the way.
         is_alpaca = not any(
@@ -178,24 +251,66 @@ def make_task(
         question = f"{instruction}\n{'' if _NO_INPUT.fullmatch(given) else given}".strip()
         if parsed_cell(others.get("history")):
             raise InputError(f"{source}: it has a `history`, but a task is one turn; remove it")
+    elif not question and "prompt" in fields:
+        # Where only the gold is needed, a prompt of another form must not stand in the way.
+        with suppress(*[InputError] * (not need_question)):
+            chat = read_chat(f"{source}: the prompt", fields["prompt"])
+            question = instruction = chat.question
     if need_question and not question:
         raise InputError(
             f"{source}: `question` is missing or empty; the record has {list_names(record)}; "
             f"fill it in, or {columns.cure('question')}"
         )
-    task = read_record(source, record, columns)
-    _check_rows(source, task.gold_rows or ())
+    task = _with_gold(source, record, columns)
+    check_rows(source, task.gold_rows or ())
+    # Elsewhere, a column of this name is as likely to say which system wrote the query.
+    has_system = is_alpaca or chat.question or "system" in columns.mapped
+    system = chat.system or (text("system") if has_system else None)
+    if not task.db_id:
+        if shown := statements_in(f"{system or ''}\n\n{question}"):
+            task, instruction = replace(task, shown_sql=shown), instruction or question
+        elif script := own_script(source, record, columns, in_prose=True):
+            task = task.with_script(script)
+    # In the sets that carry their own schemas, two queries are two halves of one answer.
+    if len(task.golds) == 1 and not (task.db_sql or task.shown_sql):
+        task = replace(task, golds=alternatives(task.golds[0]))
     return replace(
         task,
-        question=question or "",
+        question=question,
         evidence=as_prose(fields.get("evidence")) or text("evidence"),
         reasoning=as_prose(fields.get("reasoning")),
         difficulty=text("difficulty") or spider_hardness(parsed_cell(others.get("sql"))),
-        # Elsewhere, a column of this name is as likely to say which system wrote the query.
-        system=text("system") if is_alpaca or "system" in columns.mapped else None,
+        system=system,
         instruction=instruction,
         folder=folder,
     )
+
+
+def _with_gold(source: str, record: dict[str, Any], columns: Columns) -> Task:
+    """A record with no column for its gold may have a reply that holds one."""
+    try:
+        return read_record(source, record, columns)
+    except NoGoldError:
+        if (
+            columns.fields_among(record) & (GOLD_FIELDS - {"label"})
+            or columns.mapped.keys() & GOLD_FIELDS
+        ):
+            raise
+        fields = fields_of(record)
+        for name in (name for name in _REPLIES if not is_gap(fields.get(name))):
+            reply = fields[name]
+            if _is_chat(reply):
+                reply = read_chat(f"{source}: `{name}`", reply).reply
+            # A set may also have rows that write. Those are tasks at fault, and no bad file.
+            if not is_gap(reply) and holds_statement(reply):
+                task = read_record(source, record | {"output": reply}, columns)
+                return replace(task, record=record)
+        raise
+
+
+def _is_chat(value: object) -> bool:
+    messages = as_lists(parsed_cell(value))
+    return isinstance(messages, list) and any(isinstance(one, Mapping) for one in messages)
 
 
 def as_prose(value: object) -> str | None:
@@ -253,95 +368,7 @@ def _holds_gold(label: object) -> bool:
     return isinstance(fields, Mapping) and not GOLD_FIELDS.isdisjoint(_USUAL_COLUMNS.find(fields))
 
 
-def is_query(value: object) -> bool:
-    """Unlike "Select the oldest singer", or a class's name in `label`."""
-    from sqlverdict.sql.extraction.bare_sql import has_english, is_sentence, starts_as_sql
-
-    value = as_lists(parsed_cell(value))
-    first = value[0] if isinstance(value, list) and value else value
-    text = first.strip() if isinstance(first, str) else ""
-    if not starts_as_sql(text):
-        return text.startswith("```")
-    return text[:4].isupper() or not (is_sentence(text) or has_english(text))
-
-
 def _blank(record: Mapping[str, Any], columns: Columns) -> str | None:
     """An empty query is one task's fault, which the audit reports, and stops no other task."""
     blank = (name for name, value in record.items() if isinstance(value, str) and is_gap(value))
     return None if columns.fields_among(blank).isdisjoint({"gold_sql", "output"}) else ""
-
-
-def _queries(source: str, given: object, is_reply: bool) -> str | list[str] | None:
-    """None where `given` is of another type."""
-    if isinstance(given, str) and given[0].isalpha() and not is_reply:
-        return given
-    gold = parsed_cell(given)
-    if is_reply and isinstance(gold, dict):
-        gold = as_text(gold)  # a reply of {"sql": ...}
-    if isinstance(gold, str) and gold.lstrip().startswith(("['", '["')):
-        raise InputError(
-            f'{source}: the list of queries is not JSON; write ["SELECT 1", "SELECT 2"]'
-        )
-    golds: list[Any] = gold if isinstance(gold, list) else [gold]
-    if not golds or not all(isinstance(sql, str) for sql in golds):
-        return None
-    golds = [_query_in(sql) if is_reply or sql.lstrip().startswith("```") else sql for sql in golds]
-    return golds if isinstance(gold, list) else golds[0]
-
-
-def _query_in(reply: str) -> str:
-    """A reply may have reasoning, a fence or a remark round its query. A bare one stays whole."""
-    from sqlverdict.sql.extraction.bare_sql import (
-        starts_as_sql,
-        up_to_end_of_turn,
-        without_closing_remark,
-    )
-    from sqlverdict.sql.extraction.extract import extract_sql
-
-    if starts_as_sql(reply) and "```" not in reply:
-        return without_closing_remark(up_to_end_of_turn(reply))
-    return extract_sql(reply) or reply
-
-
-def _rows(source: str, column: str, given: object) -> list[list[Any]]:
-    # A typed column holds rows of mixed values only as JSON text.
-    rows = parsed_cell(given)
-    if isinstance(rows, str):
-        raise InputError(f"{source}: {column!r:.60} holds text that is not JSON; {_ROWS_EXAMPLE}")
-    if isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows):
-        names = rows[0].keys()
-        if all(row.keys() == names for row in rows):
-            rows = [[row[name] for name in names] for row in rows]
-    if isinstance(rows, list):
-        rows = [row if isinstance(row, list) else as_lists(row) for row in rows]
-        if all(isinstance(row, list) for row in rows):
-            return rows
-    raise InputError(f"{source}: `gold_rows` is {as_text(rows)[:60]}; {_ROWS_EXAMPLE}")
-
-
-def _cell(source: str, value: Any) -> Any:
-    """As `/reward` reads it, in a form that JSON can hold. A list stays, as the task's fault."""
-    try:
-        cell = as_cell(value)
-    except ValueError:
-        raise _bad_cell(source, value) from None
-    if isinstance(cell, float) and math.isinf(cell):
-        return "Inf" if cell > 0 else "-Inf"
-    return value if isinstance(cell, list) else cell
-
-
-def _check_rows(source: str, rows: Rows) -> None:
-    """In a batch that is being paid, each of these is a `gold_error` of that task alone."""
-    if not all(rows):
-        raise InputError(f"{source}: `gold_rows` is {as_text(rows)[:60]}; {_ROWS_EXAMPLE}")
-    if len(set(map(len, rows))) > 1:
-        raise InputError(f"{source}: the rows of `gold_rows` differ in length; make them equal")
-    for cell in (cell for row in rows for cell in row if not isinstance(cell, Cell)):
-        raise _bad_cell(source, cell)
-
-
-def _bad_cell(source: str, value: object) -> InputError:
-    return InputError(
-        f"{source}: `gold_rows` holds {str(value)[:60]}, which is not text, a number or null; "
-        "write it as the query would return it"
-    )

@@ -22,8 +22,10 @@ from sqlverdict.evaluation.records import TOO_LONG
 from sqlverdict.evaluation.submission import write_submission
 from sqlverdict.protocol import MOST_VARIANTS
 from sqlverdict.samples import ENGLISH_SPLITS
+from sqlverdict.tasks.databases import brings_databases
 from sqlverdict.tasks.files import local_path
 from sqlverdict.tasks.prompts import FindLimit, PromptSettings
+from sqlverdict.tasks.records import Task
 from sqlverdict.verdict import CompareMode
 from sqlverdict_train.cli import model_setup, startup
 from sqlverdict_train.config import FOLDER, SAMPLES
@@ -139,8 +141,8 @@ def evaluate(
         read = about.read(source, "test", mapped | options.parse_columns(columns))
         if about.needs_server and source.startswith(SAMPLES) and not (databases or server):
             databases = model_setup.Setup().databases(None, None)
-        elif about.needs_server:
-            databases = setup.databases(databases, server, {task.db_id for task in read})
+        elif about.needs_server and (databases or not _needs_no_database(read, setup)):
+            databases = setup.databases(databases, server, {t.db_id for t in read if not t.db_sql})
         options.check_task_output(out, source, *(databases or []))
         options.check_submission(submission, submission_format, out, source, *(databases or []))
         max_tasks = max_tasks or _max_tasks(overrides, trained)
@@ -271,6 +273,12 @@ def _source(
     if data.test.startswith(FOLDER) and not local_path(source).exists():
         raise InputError(f"the run's test set {source} is not there: give TASKS after the model")
     return source, dict(data.columns)
+
+
+def _needs_no_database(tasks: Sequence[Task], setup: model_setup.Setup) -> bool:
+    """Whole prompts may show the run's own database, which is then the one to judge them on."""
+    has_paths = bool(setup.data and setup.data.databases)
+    return brings_databases(tasks) and (not has_paths or all(task.db_sql for task in tasks))
 
 
 def _max_tasks(overrides: Sequence[str] | None, trained: TrainedWith) -> int:

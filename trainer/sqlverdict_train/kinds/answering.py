@@ -8,11 +8,11 @@ from sqlverdict import Client
 from sqlverdict.episodes import Probe, run_probes
 from sqlverdict.evaluation.episodes import Execute, stream_episodes
 from sqlverdict.evaluation.generator import Answered, Generator, Reply
-from sqlverdict.protocol import ExecuteResponse
+from sqlverdict.protocol import Database, ExecuteResponse
 from sqlverdict.tasks.prompts import Messages
 from sqlverdict_train.config import EpisodeTable
 from sqlverdict_train.kinds import SQL, kind_of
-from sqlverdict_train.kinds.base import Example, required
+from sqlverdict_train.kinds.base import Example, database_in, required
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Answering:
     def stream_prompts(
         self,
         prompts: Sequence[Messages],
-        db_ids: Sequence[str | None],
+        db_ids: Sequence[Database | None],
         n: int,
         temperature: float,
         label: str,
@@ -53,6 +53,6 @@ class Answering:
         )
 
 
-def database_of(example: Example) -> str | None:
+def database_of(example: Example) -> Database | None:
     """What the model may query. A task of another kind has none, and gets a single turn."""
-    return example["db_id"] if kind_of(example) == SQL.name else None
+    return database_in(example) if kind_of(example) == SQL.name else None

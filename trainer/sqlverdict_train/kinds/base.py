@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Generic, Literal, NotRequired, TypedDict, Type
 from sqlverdict import Client
 from sqlverdict.episodes import episode_instruction
 from sqlverdict.errors import InputError
+from sqlverdict.protocol import Database, Script
 from sqlverdict.tasks.files import local_path
 from sqlverdict.tasks.prompts import FindLimit, Messages, PromptBuilder, PromptSettings, TokenLimit
 from sqlverdict.tasks.records import Task
@@ -42,6 +43,8 @@ class Example(TypedDict):
     question: str
     #: Empty for a task that has no database.
     db_id: str
+    #: A script that makes the task's own database, which `db_id` then only names.
+    db_sql: NotRequired[str | None]
     #: Only in a held-out set: the task's position in its source, and its `labels`.
     index: NotRequired[int]
     id: NotRequired[str | int]
@@ -256,6 +259,11 @@ class TaskKind(ABC, Generic[TaskT, ExampleT]):
     ) -> ShownAnswer:
         """The model's answer, or of several the one that most agree with. `options` are those of
         `judge`."""
+
+
+def database_in(row: Mapping[str, Any]) -> Database:
+    """Of an example, a record or an item."""
+    return Script(row["db_sql"]) if row.get("db_sql") else str(row["db_id"])
 
 
 def required(client: Client | None) -> Client:

@@ -12,11 +12,12 @@ from sqlverdict.episodes import SOLUTION, Vocabulary
 from sqlverdict.episodes.demonstrations import Demonstrator, Lesson, Plan, Transcript, Turn
 from sqlverdict.episodes.own_transcripts import own_turns
 from sqlverdict.errors import InputError
+from sqlverdict.protocol import Database, database_field
 from sqlverdict.tasks.prompts import Messages
 from sqlverdict.tasks.records import Task
 from sqlverdict.verdict import Status
 from sqlverdict_train.config import Recipe
-from sqlverdict_train.kinds.base import Example, required
+from sqlverdict_train.kinds.base import Example, database_in, required
 from sqlverdict_train.progress import advanced, working_on
 
 log = logging.getLogger(__name__)
@@ -58,7 +59,8 @@ class Teacher:
         table = self.recipe.episodes
         demonstrator = Demonstrator(required(self.client), table, self.vocabulary, advanced)
         with working_on(f"Making the transcripts of {name}"):
-            found = self._own(demonstrator, {at: s for at, s in sources.items() if s["turns"]})
+            own = {at: source for at, source in sources.items() if source["turns"]}
+            found = self._own(demonstrator, own, [database_in(examples[at]) for at in own])
             counts: Counter[str] = Counter({"own": len(found)})
             lessons = {
                 at: _lesson(examples[at], source["asked"], answer)
@@ -80,7 +82,9 @@ class Teacher:
             for at, one in enumerate(examples)
         ]
 
-    def _own(self, demonstrator: Demonstrator, sources: dict[int, Any]) -> dict[int, Transcript]:
+    def _own(
+        self, demonstrator: Demonstrator, sources: dict[int, Any], databases: list[Database]
+    ) -> dict[int, Transcript]:
         scripts = [[Turn(*turn) for turn in source["turns"]] for source in sources.values()]
         most = self.recipe.episodes.max_turns
         for source, turns in zip(sources.values(), scripts, strict=True):
@@ -90,9 +94,12 @@ class Teacher:
                     f"episodes.max_turns is {most}: raise that to {max(map(len, scripts))}"
                 )
         items = [source["item"] for source in sources.values()]
-        played = demonstrator.replay([item["db_id"] or self._only() for item in items], scripts)
+        played = demonstrator.replay(databases, scripts)
         judged = [
-            item | {"db_id": episode.db_id, "completion": episode.solution}
+            item
+            | {"db_id": None}
+            | database_field(episode.db_id)
+            | {"completion": episode.solution}
             for item, (episode, _) in zip(items, played, strict=True)
         ]
         rule = self.recipe.reward.for_reward() | {"answer_in": SOLUTION}
@@ -112,11 +119,9 @@ class Teacher:
             )
         return right
 
-    def _only(self) -> str:
-        """A task may name no database where the server has just one."""
-        return required(self.client).databases()[0]
-
 
 def _lesson(example: Any, asked: str, answer: Messages) -> Lesson:
     prompt = "\n".join(message["content"] for message in example["prompt"])
-    return Lesson(example["db_id"], asked, example["gold_sql"][0], answer[-1]["content"], prompt)
+    return Lesson(
+        database_in(example), asked, example["gold_sql"][0], answer[-1]["content"], prompt
+    )

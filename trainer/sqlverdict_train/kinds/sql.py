@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from sqlverdict import Client
 from sqlverdict.answer import printable
 from sqlverdict.errors import InputError
 from sqlverdict.evaluation.records import task_fields, verdict_fields
-from sqlverdict.protocol import ExecuteResponse
+from sqlverdict.protocol import ExecuteResponse, database_field
 from sqlverdict.samples import sample_tasks
 from sqlverdict.sql.extraction.extract import extract_sql
 from sqlverdict.tasks.audit import AuditReport, audit_tasks
@@ -36,6 +37,7 @@ _T = TypeVar("_T")
 # Each reply is a sign of progress, and this many still keep a large server busy.
 _TASKS_A_REQUEST = 128
 _FAULTS = (Finding.UNKNOWN_DB, Finding.GOLD_ERROR)
+_QUALIFIED_TABLE = re.compile(r"\b(?:FROM|JOIN)\s+[^\s.(]+\.", re.IGNORECASE)
 
 
 class SqlExample(base.Example):
@@ -62,7 +64,12 @@ class _TrainingTask(Task):
 class SqlKind(base.TaskKind[Task, SqlExample]):
     name = "sql"
     table = "data"
-    blank: ClassVar[Mapping[str, object]] = {"gold_sql": [], "ordered": None, "gold_rows": None}
+    blank: ClassVar[Mapping[str, object]] = {
+        "gold_sql": [],
+        "ordered": None,
+        "gold_rows": None,
+        "db_sql": None,
+    }
     accuracy_title = "Execution accuracy"
     needs_server = True
     progress_metric = "sql/match"
@@ -106,7 +113,7 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
         kept = report.usable() if keep == "usable" else report.runnable()
         mixed = {task.golds for task, _ in report.examples(Finding.BROKEN_ALTERNATIVE)}
         kept = [_broken_golds_last(t, client) if t.golds in mixed else t for t in kept]
-        return kept, _finding_counts(report)
+        return _without_qualifiers(kept, client), _finding_counts(report)
 
     def faults(
         self, name: str, tasks: Sequence[Task], client: Client | None
@@ -131,10 +138,8 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
         options: Mapping[str, Any],
     ) -> list[int | None]:
         items = [
-            {
-                "db_id": some[0]["db_id"],
-                "candidates": [{"completion": r["completion"]} for r in some],
-            }
+            database_field(base.database_in(some[0]))
+            | {"candidates": [{"completion": r["completion"]} for r in some]}
             for some in tasks
         ]
         return [one.winner for one in base.required(client).vote(items, **options).results]
@@ -158,6 +163,7 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
             prompt=context.builder.for_task(task),
             question=printable(task.question),
             db_id=task.db_id,
+            db_sql=task.db_sql,
             gold_sql=list(task.golds),
             ordered=task.ordered,
             gold_rows=None if task.gold_rows is None else json.dumps(task.gold_rows),
@@ -301,7 +307,7 @@ def _audited(
     name: str, tasks: Sequence[Task], client: Client, keep: base.Keep, variants: int
 ) -> AuditReport:
     if not all(task.db_id for task in tasks):
-        tasks = with_database(tasks, client.databases())
+        tasks = with_database(tasks, client.databases(), client.schema)
     with working_on(f"Checking the {len(tasks)} tasks of {name}"):
         report = audit_tasks(
             tasks, client, advance=lambda _: advanced(), step=_TASKS_A_REQUEST, variants=variants
@@ -338,16 +344,32 @@ def _name_faults(name: str, report: AuditReport, keep: base.Keep) -> None:
 def _broken_golds_last(task: Task, client: Client) -> Task:
     """SFT teaches the first gold, so that one has to run."""
     advanced()
-    found = client.audit([{"db_id": task.db_id, "gold_sql": sql} for sql in task.golds])
+    found = client.audit([task.gold() | {"gold_sql": sql} for sql in task.golds])
     broken = {sql: Finding.GOLD_ERROR in of for sql, of in zip(task.golds, found, strict=True)}
     return replace(task, golds=tuple(sorted(task.golds, key=broken.__getitem__)))
+
+
+def _without_qualifiers(tasks: list[Task], client: Client) -> list[Task]:
+    """A prompt shows `sales.orders` as `orders`, so SFT must not teach the guess `sales`."""
+    tasks = list(tasks)
+    chosen = [
+        at
+        for at, task in enumerate(tasks)
+        if task.db_sql and not task.shown_sql and _QUALIFIED_TABLE.search("".join(task.golds[:1]))
+    ]
+    for some in _in_parts(chosen):
+        results = client.reward([tasks[at].item(sql=tasks[at].golds[0]) for at in some]).results
+        for at, result in zip(some, results, strict=True):
+            first, *others = tasks[at].golds
+            tasks[at] = replace(tasks[at], golds=(result.sql or first, *others))
+    return tasks
 
 
 def _item(example: SqlExample, completion: str) -> dict[str, Any]:
     rows = example.get("gold_rows")
     gold = {"gold_sql": example["gold_sql"]} if rows is None else {"gold_rows": json.loads(rows)}
     return {
-        "db_id": example["db_id"],
+        **database_field(base.database_in(example)),
         **gold,
         "ordered": example["ordered"],
         "completion": completion,

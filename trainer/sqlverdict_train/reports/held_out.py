@@ -11,7 +11,7 @@ from sqlverdict.evaluation.accuracy import Score, describe_interval, measure_by,
 from sqlverdict.evaluation.episode_figures import describe_episodes, episode_figures
 from sqlverdict.evaluation.failures import Failures, failures
 from sqlverdict.evaluation.paired import Comparison
-from sqlverdict.evaluation.records import LEFT_OUT, TOO_LONG, outcomes
+from sqlverdict.evaluation.records import LEFT_OUT, TOO_LONG, group_of, outcomes
 from sqlverdict_train.kinds import kind_of
 from sqlverdict_train.reports.control import describe_outcome
 from sqlverdict_train.reports.reading import Reader, Record, number, table
@@ -143,7 +143,7 @@ class HeldOutSet:
                 yield title, ([title, *_HEADERS[:3], "failures"], [r[:4] + r[6:] for r in rows])
 
     def _causes(self, model: str, key: str, name: str) -> str:
-        own = [one for one in self.records[model] if str(one.get(key) or "(none)") == name]
+        own = [one for one in self.records[model] if (group_of(one, key) or "(none)") == name]
         return ", ".join(f"{group.title} {len(group.records):,}" for group in failures(own))
 
     @property

@@ -24,7 +24,14 @@ TRL_ARGUMENTS = frozenset(
     {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
 )
 # These keep one form, whatever the task file calls them and however it writes them.
-_NEVER_REPLACED = TRL_ARGUMENTS | {"question", "db_id", "gold_sql", "gold_rows", "ordered"}
+_NEVER_REPLACED = TRL_ARGUMENTS | {
+    "question",
+    "db_id",
+    "db_sql",
+    "gold_sql",
+    "gold_rows",
+    "ordered",
+}
 _BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _EXPECTED = "return a list with a number or None for each completion"
 

@@ -16,9 +16,10 @@ from sqlverdict.client.client import DEFAULT_URL
 from sqlverdict.episodes import EpisodeSettings
 from sqlverdict.episodes.turns import only_solutions
 from sqlverdict.errors import InputError, SqlVerdictError
+from sqlverdict.protocol import Database
 from sqlverdict.protocol.problems import validated
 from sqlverdict.tasks.columns import Columns
-from sqlverdict.tasks.records import NoGoldError, reward_fields
+from sqlverdict.tasks.records import database_in
 from sqlverdict_train.rewards.completions import Completion, LogExtra, LogMetric, text_of
 from sqlverdict_train.rewards.sql import SqlReward
 
@@ -59,18 +60,14 @@ class SqlEnvironment:
         self._settings = validated(EpisodeSettings, settings, "SqlEnvironment: bad setting ")
         # Rollouts share a batch of probes only if they share the client.
         self._client = client_at(client) if isinstance(client, str) else client
-        self._db_id = ""
+        self._db_id: Database = ""
         self._probes = 0
         self._failure: SqlVerdictError | None = None
 
     def reset(self, /, **row: Any) -> None:
         """Begin an episode on the row's database."""
         self._probes, self._failure = 0, None
-        try:
-            db_id = reward_fields("SqlEnvironment: a row", row, _COLUMNS).get("db_id")
-        except NoGoldError:  # The reward may know the gold's column by another name.
-            db_id = row.get("db_id")
-        self._db_id = db_id or self._only_database()
+        self._db_id = database_in("SqlEnvironment: a row", row, _COLUMNS) or self._only_database()
 
     async def sql(self, query: str) -> str:
         """Run a read-only SQLite query and see its first rows. When you know the answer, reply

@@ -24,6 +24,7 @@ _ARGUMENTS = {
     "gold_sql": "gold_column",
     "gold_rows": "rows_column",
     "ordered": "ordered_column",
+    "db_sql": "script_column",
 }
 _MOST_WARNINGS = 20
 
@@ -54,6 +55,7 @@ class SqlReward:
         gold_column: str = "gold_sql",
         rows_column: str = "gold_rows",
         ordered_column: str = "ordered",
+        script_column: str = "db_sql",
         name: str = "sql",
         fill_nulls: bool = True,
         on_task_fault: Literal["warn", "raise"] = "warn",
@@ -70,7 +72,7 @@ class SqlReward:
         for message in self._options.warnings():
             warnings.warn(message, RankingWarning, stacklevel=2)
         self.client = Client(client) if isinstance(client, str) else client or Client()
-        names = (db_column, gold_column, rows_column, ordered_column)
+        names = (db_column, gold_column, rows_column, ordered_column, script_column)
         self._columns = dict(zip(_ARGUMENTS, names, strict=True))
         renamed = {field: name for field, name in self._columns.items() if name != field}
         if renamed.keys() & GOLD_FIELDS:  # Naming one of the two leaves the other in use.
@@ -120,7 +122,7 @@ class SqlReward:
         return _neutralise_nulls(rewards, groups)
 
     def _tell_of_fault(self, task: Task, result: Result) -> None:
-        which = f"db_id {task.db_id!r:.100}"
+        which = f"db_sql {task.db_sql!r:.100}" if task.db_sql else f"db_id {task.db_id!r:.100}"
         if result.status is Status.UNKNOWN_DB:
             cure = "Correct the db_id, or give the server that database with --db"
         else:
@@ -167,8 +169,12 @@ class SqlReward:
             if plain_name(name) not in hidden and self._reader.fields_among([name]):
                 known[name] = as_lists(values)
         present = self._reader.fields_among(known)
-        if "db_id" in self._reader.mapped.keys() - present:
-            raise self._no_column("db_id", columns)
+        for field in {"db_id", "db_sql"} & (self._reader.mapped.keys() - present):
+            raise self._no_column(field, columns)
+        if "db_id" not in known or any(map(is_gap, known["db_id"])):
+            # The database may stand among verl's extras, or be a schema in a column of any name.
+            spelt = hidden | {"completionids"}
+            known |= {n: as_lists(v) for n, v in columns.items() if plain_name(n) not in spelt}
         if present.isdisjoint(GOLD_FIELDS):
             raise self._no_column("gold_sql", columns)
         rows, _ = split_rows(known, count)

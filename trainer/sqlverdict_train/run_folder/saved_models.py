@@ -137,7 +137,9 @@ def _db_ids(run: RunFolder) -> list[str]:
 
 @cache  # Every checkpoint asks, and the file holds every prompt.
 def _db_ids_in(tasks: Path, _written: int) -> frozenset[str]:
-    return frozenset(row["db_id"] for row in read_jsonl(tasks) if row.get("db_id"))
+    """Tasks with their own schemas all count as `db_sql`."""
+    rows = (row for row in read_jsonl(tasks) if row.get("db_id"))
+    return frozenset("db_sql" if row.get("db_sql") else row["db_id"] for row in rows)
 
 
 def save_settings(model_folder: Path, recipe: Recipe) -> None:

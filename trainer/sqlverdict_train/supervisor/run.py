@@ -288,7 +288,7 @@ def _check_databases(folder: RunFolder, client: Client | None) -> None:
     if client is None:
         return
     examples = (example for name in set_names(folder.recipe) for example in folder.examples(name))
-    needed = {example["db_id"] for example in examples if example["db_id"]}
+    needed = {one["db_id"] for one in examples if one["db_id"] and not one.get("db_sql")}
     if missing := sorted(needed.difference(client.databases())):
         raise InputError(
             f"the server at {client.url} lacks {len(missing)} of this run's databases, such as "

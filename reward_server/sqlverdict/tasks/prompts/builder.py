@@ -4,13 +4,14 @@ import inspect
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from sqlverdict.answer import printable
 from sqlverdict.client.scorer import Scorer
 from sqlverdict.errors import InputError
-from sqlverdict.protocol import MOST_SAMPLES, DatabaseSchema
+from sqlverdict.protocol import MOST_SAMPLES, Database, DatabaseSchema
 from sqlverdict.protocol.values import Value, ValuesResponse, ValuesResult
 from sqlverdict.tasks.formats.benchmarks import find_descriptions, read_descriptions
 from sqlverdict.tasks.prompts.schema_text import SchemaText, describe_values
@@ -22,7 +23,7 @@ from sqlverdict.tasks.prompts.settings import (
     with_values_slot,
 )
 from sqlverdict.tasks.prompts.shrinking import Shrinker, TokenLimit
-from sqlverdict.tasks.prompts.whole_prompts import holds_schema
+from sqlverdict.tasks.prompts.whole_prompts import creates_tables, holds_schema
 from sqlverdict.tasks.records import Task
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,8 @@ log = logging.getLogger(__name__)
 #: The sample values of a column that a server gives unless it is asked for more.
 DEFAULT_SAMPLES = 3
 _QUESTIONS_A_REQUEST = 128
+# Tasks with their own schemas may have a million.
+_SCHEMAS_KEPT = 4096
 
 #: Given the whole prompt, so that a tokenizer is loaded only if that may be too long.
 FindLimit = Callable[[Messages], TokenLimit | None]
@@ -38,6 +41,8 @@ FindValues = Callable[..., ValuesResponse]
 
 class PromptBuilder:
     """Builds chat prompts, fetching each schema once. `fetch_schema` is usually `Client.schema`.
+
+    For a task with `db_sql` it is given a `Script`. Such a prompt has no `question_values`.
 
     `databases` are the paths of `--db` or `data.databases`, where there are any: BIRD's column
     descriptions are looked for there, and then beside each task's file.
@@ -49,7 +54,7 @@ class PromptBuilder:
 
     def __init__(
         self,
-        fetch_schema: Callable[[str], DatabaseSchema],
+        fetch_schema: Callable[[Any], DatabaseSchema],
         settings: PromptSettings | None = None,
         databases: Sequence[Path] = (),
         *,
@@ -61,13 +66,14 @@ class PromptBuilder:
         self._instruction = instruction
         self._settings = settings = settings or PromptSettings()
         check_amounts(settings)
-        self._schema = cache(_with_samples(fetch_schema, settings.sample_values))
+        kept = lru_cache(_SCHEMAS_KEPT)
+        self._schema = kept(_with_samples(fetch_schema, settings.sample_values))
         self._databases, self._warn = databases, warn
         self._incomplete: set[str] = set()
         self._find_values = find_values or _values_beside(fetch_schema, settings)
         self._values: dict[tuple[str, str], list[Value]] = {}
         self._limit = limit if settings.shrink else None
-        self._text, self._shrinker = cache(self._describe), cache(Shrinker)
+        self._text, self._shrinker = kept(self._describe), kept(Shrinker)
         self._with_values = with_values_slot(settings.template)
         self._slots = slots_of(settings.template)
 
@@ -92,9 +98,9 @@ class PromptBuilder:
             shown = {"schema": schema, "values": describe_values(values)}
             return self._chat(task, fill(template, slots | shown))
 
-        text = self._text(task.db_id, task.folder)
+        text = self._text(task.database, task.folder)
         self.fetch_values([task])
-        values = self._values.get(_asked(task), [])
+        values = [] if task.db_sql else self._values.get(_asked(task), [])
         whole = write(text.whole, values)
         limit = self._limit(whole) if callable(self._limit) else self._limit
         if limit is None or limit.admits(whole):
@@ -107,7 +113,7 @@ class PromptBuilder:
         """Look up many tasks' values in few requests, where `for_task` would make one for each."""
         if not (most := self._settings.question_values) or not self._find_values:
             return
-        asked = {_asked(task) for task in tasks if not self._is_whole_prompt(task)}
+        asked = {_asked(task) for task in tasks if not (task.db_sql or self._is_whole_prompt(task))}
         # By database, so that the server is done with one index before it needs the next.
         wanted = sorted(one for one in asked if one not in self._values)
         for start in range(0, len(wanted), _QUESTIONS_A_REQUEST):
@@ -140,15 +146,16 @@ class PromptBuilder:
         if self._settings.wrap != "auto":
             return self._settings.wrap == "never"
         if task.instruction is None:
-            return False
+            return creates_tables(task.question)
         parts = (task.instruction, task.question.removeprefix(task.instruction), task.system or "")
-        return any(holds_schema(part, self._schema(task.db_id)) for part in parts)
+        return any(holds_schema(part, self._schema(task.database)) for part in parts)
 
-    def _describe(self, db_id: str, beside: Path | None) -> SchemaText:
+    def _describe(self, db_id: Database, beside: Path | None) -> SchemaText:
         schema, detail, descriptions = self._schema(db_id), self._settings.descriptions, None
         if "schema" not in self._slots:  # Then it has nothing to shrink, either.
             schema = schema.model_copy(update={"tables": []})
-        if detail != "none" and (folder := find_descriptions(db_id, self._databases, beside)):
+        name = db_id if isinstance(db_id, str) else ""
+        if detail != "none" and (folder := find_descriptions(name, self._databases, beside)):
             descriptions = read_descriptions(folder, with_values=detail == "full")
         return SchemaText(schema, self._settings, descriptions)
 
@@ -170,7 +177,7 @@ def _asked(task: Task) -> tuple[str, str]:
 
 def _with_samples(
     fetch: Callable[..., DatabaseSchema], samples: int
-) -> Callable[[str], DatabaseSchema]:
+) -> Callable[[Database], DatabaseSchema]:
     """A function of the user's that takes only a name decides for itself how many it gives."""
     with suppress(TypeError, ValueError):
         if samples > DEFAULT_SAMPLES:

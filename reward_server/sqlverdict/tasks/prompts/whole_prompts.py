@@ -21,6 +21,10 @@ _LINE_START = r"^(?:[^\n:：]{0,30}[:：]|[^\w\n]*(?:\w+ )?)[^\w\n]*"
 _MANY_COLUMNS = 12
 
 
+def creates_tables(text: str) -> bool:
+    return bool(_CREATE_TABLE.search(text.casefold()))
+
+
 def holds_schema(text: str, schema: DatabaseSchema) -> bool:
     """Whether the text lays out tables, in any style. A question only mentions a few names."""
     text = text.casefold()
