@@ -53,7 +53,7 @@ def test_audit_and_score(tasks, tmp_path, capsys):
     printed = capsys.readouterr()
     assert printed.out.startswith("4 of 5 tasks are usable.")
     assert "bundled sample" not in printed.err
-    write_records(answers, [row | {"response": [row["sql"]] * 2 + ["SELECT 0"]} for row in ROWS])
+    write_records(answers, [row | {"sql": [row["sql"]] * 2 + ["SELECT 0"]} for row in ROWS])
     score(str(usable), answers, as_json=True)
     figures = json.loads(capsys.readouterr().out)
     assert (figures["accuracy"], figures["vote_accuracy"]) == (pytest.approx(2 / 3), 1)

@@ -21,7 +21,7 @@ from sqlverdict.tasks.chats import Chat, read_chat
 from sqlverdict.tasks.columns import GOLD_FIELDS, Columns, as_lists, list_names, plain_name
 from sqlverdict.tasks.formats.benchmarks import spider_hardness
 from sqlverdict.tasks.formats.text import as_text, fields_of, parsed_cell
-from sqlverdict.tasks.golds import (
+from sqlverdict.tasks.gold_cells import (
     Rows,
     alternatives,
     check_rows,
@@ -30,7 +30,7 @@ from sqlverdict.tasks.golds import (
     read_queries,
     read_rows,
 )
-from sqlverdict.tasks.golds import is_query as is_query  # released under this module
+from sqlverdict.tasks.gold_cells import is_query as is_query  # released under this module
 from sqlverdict.tasks.own_schemas import as_script, own_script, statements_in
 
 _USUAL_COLUMNS = Columns(cure=lambda _: "rename one")
