@@ -26,6 +26,7 @@ _OPENS_SCRIPT = re.compile(
     r"|INSERT\s+INTO\s|PRAGMA\s|BEGIN(?:\s+TRANSACTION)?\s*;|USE\s+\S+\s*;|SET\s+NAMES\s",
     re.IGNORECASE,
 )
+_LONGEST_VIEW = 20_000
 _BRACKET = re.compile(rf"{QUOTED}|{COMMENT}|([()])")
 _NEXT_ROW = re.compile(r"\s*,\s*(?=\()")
 
@@ -47,6 +48,9 @@ def schema_columns(
     found = {}
     for name, value in record.items():
         plain = plain_name(str(name))
+        # A framework pays for this on every sample that names no database.
+        if isinstance(value, str) and plain not in SCHEMA_NAMES and "table" not in value.lower():
+            continue
         if not (text := as_script(value)) or plain in _ANSWER_NAMES:
             continue
         is_usual = plain in SCHEMA_NAMES
@@ -88,8 +92,10 @@ def _statements(text: str) -> Iterator[str]:
     end = 0
     while found := _STATEMENT.search(text, end):
         if found["view"]:
-            paragraph_end = text.find("\n\n", found.end())
-            end = statement_end(text[:paragraph_end] if paragraph_end > 0 else text, found.end())
+            view = text[found.end() : found.end() + _LONGEST_VIEW].partition("\n\n")[0]
+            end = found.end() + statement_end(view, 0)
+            if end - found.end() == _LONGEST_VIEW:
+                continue  # half a view might still run
         else:
             end = _after_brackets(text, found.end())
             while more := _NEXT_ROW.match(text, end):

@@ -165,7 +165,8 @@ def _task_fields(source: str, record: Mapping[str, Any], columns: Columns) -> di
             break
         fields, columns = as_record(source, gold), _USUAL_COLUMNS
     # Only now, since a label may have replaced a field that means something else in the record.
-    if "db_id" not in task and "db_sql" not in task:
+    is_bare = len(record) == len(levels) == 1  # a query and nothing else
+    if not (is_bare or "db_id" in task or "db_sql" in task):
         task = _database_elsewhere(source, levels) | task
     if "db_sql" in task:
         task["db_sql"] = as_script(task["db_sql"]) or _text(source, "db_sql", task["db_sql"])
