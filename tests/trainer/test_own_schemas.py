@@ -11,6 +11,7 @@ from sqlverdict.cli.audit import audit
 from sqlverdict.cli.score import score
 from sqlverdict.tasks.files import write_records
 from sqlverdict_train.cli.evaluate import evaluate
+from sqlverdict_train.rewards import SqlReward
 from sqlverdict_train.rewards.environment import SqlEnvironment
 from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.storage import read_jsonl
@@ -126,3 +127,14 @@ def test_sft_and_grpo(tiny, command, tasks, tmp_path):
     assert again.returncode == 0, again.stderr
     assert (json.loads(again.stdout)["total"], json.loads(again.stdout)["scored"]) == (5, 4)
     assert json.loads(again.stdout)["accuracy"] > 0
+
+
+def test_sql_reward_takes_a_schema_over_a_name_if_told(client):
+    columns = {
+        "db_id": ["shop"],
+        "context": [SCHEMAS[1]],
+        "answer": ["SELECT sum(id) FROM products"],
+    }
+    named = SqlReward(client, gold_column="answer")
+    own = SqlReward(client, gold_column="answer", script_column="context")
+    assert (named(["SELECT 15"], **columns), own(["SELECT 15"], **columns)) == ([0], [1])
