@@ -33,7 +33,7 @@ def test_whole_shapes_can_be_held_out(run):
     assert 9 <= sum(one["split"] == "test" for one in records) <= 12
     records, _ = run(count=60, hold_out=["top"])
     assert {one["shape"] for one in records if one["split"] == "test"} == {"top"}
-    with pytest.raises(InputError, match=r"--hold-out tpo: no task has this shape.*top"):
+    with pytest.raises(InputError, match=r"--hold-out tpo: there is no such shape.*top"):
         run(count=60, hold_out=["tpo"])
 
 
@@ -62,6 +62,13 @@ def test_other_databases_make_up_for_a_small_or_an_empty_one(run, tmp_path):
     assert "no table of b has a row" in printed.err
     with pytest.raises(InputError, match="give a database with rows"):
         run(db=[tmp_path / "db"], db_id=["b"])
+
+
+def test_an_excluded_column_is_in_no_task(run):
+    assert "salary" in json.dumps(run(count=40)[0])
+    assert "salary" not in json.dumps(run(count=40, exclude=["SALARY"])[0])
+    with pytest.raises(InputError, match=r"--exclude salry: .* nearest are salary"):
+        run(exclude=["salry"])
 
 
 def test_nothing_is_replaced_unasked(tmp_path, firm_file):

@@ -66,10 +66,13 @@ def test_the_model_words_a_logged_query_and_leaves_a_comment_alone(run, model, t
     assert marks == {"Who is far?": True, "Head count": False}
 
 
-def test_an_outage_loses_no_task(run, model, tmp_path):
+@pytest.mark.parametrize(("status", "kind"), [(503, ServiceError), (400, InputError)])
+def test_a_failure_loses_no_task(run, model, tmp_path, status, kind):
     with (
-        mock_chat(lambda request: model(request) if request.number < 3 else error(503)) as server,
-        pytest.raises(ServiceError, match="503"),
+        mock_chat(
+            lambda request: model(request) if request.number < 3 else error(status)
+        ) as server,
+        pytest.raises(kind, match=str(status)),
     ):
         run(count=12, base_url=server.url, deadline_s=0.2)
     assert len(read_tasks(tmp_path / "tasks.jsonl")) == 12
@@ -89,6 +92,8 @@ def test_a_server_with_several_models_needs_a_name(run):
         ("Run SELECT a FROM t.", None),
         ("<think>Never ending", None),
         ("?", None),
+        ("SELECT 1", None),
+        ("select name from products where stock < 40", None),
     ],
 )
 def test_the_question_in_a_reply(reply, question):

@@ -9,6 +9,7 @@ import sqlglot
 from sqlverdict import InputError
 from sqlverdict.tasks.generate import generate_tasks
 from sqlverdict.tasks.generate.conditions import UnfitError
+from sqlverdict.tasks.generate.database import Database
 from sqlverdict.tasks.generate.describing import describe
 from sqlverdict.tasks.generate.query_log import read_query_log
 
@@ -56,6 +57,7 @@ def test_the_shared_log(run, shared):
     [
         f"-- Which one?\n{ONE};\n{TWO};",
         f"-- Which one?\n{ONE}\n{TWO}",
+        f"-- Which one?\n{ONE}\nGO\n{TWO} -- really?\n;",
         f"-- Which one?\r\n{ONE};;\r\n\r\n{TWO}\r\n".encode("utf-16"),
         f"\ufeff-- Weekly report\n\n/* Which\n * one? */ {ONE}; {TWO}",
         f"{ONE}; -- Which one?\n{TWO}",
@@ -95,6 +97,9 @@ def test_no_part_of_a_write_is_taken_for_a_query(log_of):
     ("text", "words"),
     [
         ("", "holds no SELECT"),
+        ("\x1b[1mSELECT 1;", "colour codes"),
+        ("SELECT 'O\\'Neil';\nSELECT 'O\\'Hara';", "line 1: SQLite has no"),
+        ("SELECT 1\nSELECT max(2\nSELECT 3", "line 2: a bracket"),
         ("2024-01-01 10:00 LOG: statement: SELECT 1", "remove any times"),
         ("SELECT 1;\nSELECT 'a;\nSELECT 2;", "line 2: a quote is never closed"),
     ],
@@ -142,40 +147,74 @@ def test_each_statement_that_gives_no_task_is_counted(tasks_of):
 
 
 @pytest.mark.parametrize(
-    ("sql", "phrases"),
+    ("comment", "question"),
     [
-        (
-            "SELECT count(*) FROM cars WHERE NOT make IN ('a', 'b')",
-            ["number of cars", "not one of"],
-        ),
-        ("SELECT a FROM t WHERE b IS NOT NULL AND c != 1", ["the b is not", "the c is not 1"]),
-        ("SELECT a FROM t WHERE b NOT LIKE 'x%'", ["not text that starts with 'x'"]),
-        (
-            "SELECT c.name, sum(o.total) s FROM clients c JOIN orders o ON o.c = c.id "
-            "GROUP BY 1 HAVING s > 5 ORDER BY s DESC LIMIT 3",
-            ["clients with their orders", "client name", "order total in descending", "first 3"],
-        ),
-        ("SELECT a FROM t WHERE strftime('%Y', sold) = '2024'", ["year of the sold is 2024"]),
-        ("SELECT a FROM t WHERE b > (SELECT avg(b) FROM t)", ["(the ", " b of "]),
+        ("-- Staff with zip=5 and\n-- an age", "Staff with zip=5 and an age"),
+        ("-- Staff ages\n-- Note that some left", "Staff ages Note that some left"),
+        ("-- SELECT zip FROM staff;\n-- How old?", "How old?"),
+        ("# Select ages from everyone", "Select ages from everyone"),
+        ("-- Query 3\n-- 12 rows returned\n-- Executed in 12 ms", None),
+        ("-- name: GetAge :one", None),
+        ("-- AND age > 5", None),
+        ("-- slow, fix this", None),
     ],
 )
-def test_a_query_is_put_into_words(sql, phrases):
-    question = describe(sqlglot.parse_one(sql, dialect="sqlite"))(Random(0))
-    assert [phrase for phrase in phrases if phrase not in question] == [], question
+def test_which_comments_are_questions(log_of, comment, question):
+    assert log_of(f"{comment}\nSELECT age FROM staff").queries[0].comment == question
+
+
+def test_a_named_parameter_has_one_value(tasks_of):
+    tasks, _ = tasks_of(
+        "SELECT age FROM staff WHERE age = :a UNION SELECT 1 FROM staff WHERE age < :a"
+    )
+    assert tasks
+    assert all(re.search(r"= (\d+) .* < \1$", task.gold_sql) for task in tasks)
+
+
+@pytest.fixture(scope="module")
+def described(firm):
+    db = Database(firm, "firm")
+    return lambda sql: describe(sqlglot.parse_one(sql, dialect="sqlite"), db)(Random(0))
+
+
+@pytest.mark.parametrize(
+    ("sql", "phrases"),
+    [
+        ("SELECT count(*) FROM line WHERE NOT note IN ('a', 'b')", ["number of lines", "not one"]),
+        ("SELECT age FROM staff WHERE zip IS NOT NULL AND age != 1", ["zip is not", "is not 1"]),
+        ("SELECT age FROM staff WHERE gender NOT LIKE 'x%'", ["not text that starts with 'x'"]),
+        (
+            "SELECT r.name, sum(s.salary) t FROM regions r JOIN staff s ON s.region_id = r.id "
+            "GROUP BY 1 HAVING t > 5 ORDER BY t DESC LIMIT 3",
+            ["staff with their regions,", "region name", "salary in descending", "first 3"],
+        ),
+        ("SELECT count(*) FROM staff JOIN `order` USING (staff_no)", ["number of orders with"]),
+        ("SELECT age FROM staff JOIN regions ON age = id", ["(matching staff age to region id)"]),
+        ("SELECT tax FROM `order` WHERE strftime('%Y', placed_on) = '2024'", ["year of the"]),
+        ("SELECT sum(quantity * unit_price) FROM line", ["total (quantity times unit price)"]),
+        ("SELECT age FROM staff WHERE zip = 1 AND age = 2 OR age = 3", ["(the zip", "2) or"]),
+        ("SELECT age FROM staff WHERE age > (SELECT avg(age) FROM staff)", ["(the ", " age of "]),
+    ],
+)
+def test_a_query_is_put_into_words(described, sql, phrases):
+    assert [phrase for phrase in phrases if phrase not in described(sql)] == [], described(sql)
 
 
 @pytest.mark.parametrize(
     "sql",
     [
-        "SELECT a FROM t LIMIT 1 OFFSET 2",
-        "SELECT a FROM t JOIN u ON t.a = u.a AND u.b = 1",
-        "SELECT a FROM t, u",
-        "SELECT a FROM t WHERE NOT (a = 1 AND b = 2)",
-        "SELECT sum(DISTINCT a) FROM t",
-        "SELECT a FROM t WHERE a > (SELECT avg(a) FROM t u WHERE u.b = t.b)",
-        "WITH x AS (SELECT 1 a) SELECT a FROM x",
+        "SELECT age FROM staff LIMIT 1 OFFSET 2",
+        "SELECT age FROM staff ORDER BY age NULLS LAST",
+        "SELECT age FROM staff JOIN regions ON id = region_id AND age = 1",
+        "SELECT age FROM staff, regions",
+        "SELECT age FROM staff WHERE NOT (age = 1 AND zip = 2)",
+        'SELECT age FROM staff WHERE gender = "F"',
+        "SELECT sum(DISTINCT age) FROM staff",
+        "SELECT DISTINCT count(*) FROM staff GROUP BY age",
+        "SELECT age FROM staff s WHERE age > (SELECT avg(age) FROM staff u WHERE u.zip = s.zip)",
+        "WITH staff AS (SELECT 1 age) SELECT age FROM staff",
     ],
 )
-def test_no_clause_is_left_out_of_a_question(sql):
+def test_no_clause_is_left_out_of_a_question(described, sql):
     with pytest.raises(UnfitError):
-        describe(sqlglot.parse_one(sql, dialect="sqlite"))
+        described(sql)

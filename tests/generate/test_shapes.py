@@ -177,6 +177,27 @@ def test_keys_that_would_mislead_are_not_followed(tmp_path):
         assert ("home team" if "home_team_id" in task.gold_sql else "away team") in task.question
 
 
+def test_codes_blank_names_and_rare_nulls(tmp_path):
+    script = """
+        CREATE TABLE stores (name); INSERT INTO stores VALUES ('a');
+        CREATE TABLE t ("", part, piece, store, plz, goals, pin, colour, PRIMARY KEY (part, piece));
+        WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 9000)
+        INSERT INTO t SELECT i, i / 9, i % 9, i % 7, i * 7 % 90, i % 5, i, nullif(i, 7) % 3 FROM n;
+    """
+    with Verifier(build(tmp_path / "odd.sqlite", script), workers=1) as verifier:
+        columns = Database(verifier, "odd").tables[1].columns
+    assert [one.name for one in columns] == ["part", "piece", "store", "plz", "goals", "colour"]
+    assert [one.name for one in columns if one.is_quantity] == ["goals"]
+    assert None not in columns[-1].cells
+    assert [one.name for one in columns if one.has_nulls] == ["colour"]
+
+
+def test_a_question_says_that_a_join_leaves_rows_out(firm_tasks):
+    each = [task for task in firm_tasks if task.shape in ("children_count", "children_aggregate")]
+    assert each
+    assert all(task.question.endswith("those with none.") for task in each)
+
+
 def test_a_large_table_is_sampled_throughout(tmp_path):
     script = """
         CREATE TABLE t AS WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n LIMIT 9000)
@@ -203,6 +224,11 @@ def test_a_large_table_is_sampled_throughout(tmp_path):
         ("created date", [1700000000, 1700000500], Role.OTHER),
         ("created date", ["2024-01-31 10:00:00", None], Role.DATE),
         ("created date", ["31/01/2024", "01/02/2024"], Role.OTHER),
+        ("created by", [4, 9, 4], Role.ID),
+        ("signup", [1700000000, 1700000500], Role.OTHER),
+        ("period", [202301, 202307], Role.OTHER),
+        ("seen", ["2023-01-05T10:00:00Z"], Role.DATE),
+        ("seen", ["2023-01-05T10:00:00+02:00"], Role.OTHER),
         ("weight", [1.5, "", 3], Role.OTHER),
         ("active", ["Y", "N"], Role.FLAG),
         ("sex", ["F", "M"], Role.CATEGORY),

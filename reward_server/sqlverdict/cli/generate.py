@@ -4,7 +4,10 @@ import json
 import math
 import os
 from collections import Counter
+from collections.abc import Sequence
+from difflib import get_close_matches
 from enum import StrEnum
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,6 +20,7 @@ from sqlverdict.errors import InputError
 from sqlverdict.evaluation.record_file import check_writable, is_stream
 from sqlverdict.tasks.columns import list_names
 from sqlverdict.tasks.files import file_content, write_records
+from sqlverdict.tasks.prompts import Messages
 
 if TYPE_CHECKING:
     from sqlverdict.tasks.generate import Generation
@@ -48,6 +52,10 @@ def generate(
         int, typer.Option(metavar="N", min=1, max=MOST_TASKS, help="Tasks, over all databases.")
     ] = 1000,
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same tasks.")] = 0,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Leave out every column of this name. Repeatable."),
+    ] = None,
     phrasings: Annotated[
         int,
         typer.Option(metavar="N", min=1, max=4, help="Write each training task in N wordings."),
@@ -110,12 +118,14 @@ def generate(
     from sqlverdict.tasks.generate.query_log import read_query_log
 
     _check_out(out, [*(db or []), *filter(None, [log])], replace)
-    if math.isnan(test_share + log_share):
-        raise InputError("--test-share and --log-share are numbers from 0 to 1; give one")
+    if math.isnan(test_share + log_share + (max_seconds or 0)):
+        raise InputError("--test-share, --log-share and --max-seconds take numbers; nan is none")
+    splits.check_shapes(hold_out or ())
     logged = read_query_log(log) if log else None
     ask = _model(base_url, model, extra_body, max_new_tokens, concurrency, deadline_s, seed)
     with options.open_scorer(db, server) as scorer:
         db_ids = _chosen(scorer, db_id, is_logged=bool(log))
+        _check_excluded(scorer, db_ids, exclude or [])
         made = generate_tasks(
             scorer,
             db_ids,
@@ -123,6 +133,7 @@ def generate(
             seed=seed,
             log=logged,
             log_share=log_share,
+            exclude=exclude or (),
             ask=ask,
             max_seconds=math.inf if max_seconds is None else max_seconds,
             progress=progress,
@@ -139,9 +150,9 @@ def generate(
             + ("check that the log is for this database" if log else "give a database with rows")
         )
     if hold_out or split_by is SplitBy.SHAPE:
-        splits.check_shapes(hold_out or (), {task.shape for task in tasks})
         shapes = set(hold_out or splits.held_out_shapes(tasks, test_share, seed))
         held = [task.shape in shapes for task in tasks]
+        shapes &= {task.shape for task in tasks}
         print_note(f"Held out these shapes: {', '.join(sorted(shapes)) or 'none'}.")
     else:
         held = splits.held_out_tasks(tasks, test_share, seed)
@@ -195,10 +206,15 @@ def _model(
         seed=seed,
         extra_body=extra,
     )
-    return lambda prompts, temperature: [
-        "" if reply.cut_off else reply.text
-        for (reply,) in generator.replies(prompts, 1, temperature)
-    ]
+    warn = cache(print_note)
+
+    def ask(prompts: Sequence[Messages], temperature: float) -> list[str]:
+        replies = [reply for (reply,) in generator.replies(prompts, 1, temperature)]
+        if any(reply.cut_off for reply in replies):
+            warn("Warning: some replies were cut off, and are not used; raise --max-new-tokens.")
+        return ["" if reply.cut_off else reply.text for reply in replies]
+
+    return ask
 
 
 def _chosen(scorer: Scorer, names: list[str] | None, is_logged: bool) -> list[str]:
@@ -211,6 +227,16 @@ def _chosen(scorer: Scorer, names: list[str] | None, is_logged: bool) -> list[st
     return db_ids
 
 
+def _check_excluded(scorer: Scorer, db_ids: list[str], names: list[str]) -> None:
+    """A slip in a name would let out what was meant to stay in."""
+    tables = (table for db_id in db_ids if names for table in scorer.schema(db_id).tables)
+    known = {column.name.lower() for table in tables for column in table.columns}
+    for name in names:
+        if name.lower() not in known:
+            close = ", ".join(get_close_matches(name.lower(), known, cutoff=0))
+            raise InputError(f"--exclude {name}: no column has this name; the nearest are {close}")
+
+
 def _print_notes(made: "Generation", log: "QueryLog | None", count: int) -> None:
     from sqlverdict.tasks.generate.drawing import JOIN_SHARE
 
@@ -219,6 +245,10 @@ def _print_notes(made: "Generation", log: "QueryLog | None", count: int) -> None
     for why, skipped in log.skipped.most_common() if log else ():
         line = log.first_lines[why] if log else 0
         print_note(f"Log: skipped {skipped:,} that {why}, the first on line {line}.")
+    if log:
+        print_note(
+            f"Log: {sum(task.is_users for task in made.tasks):,} questions are its comments."
+        )
     if made.model_counts:
         print_note(f"Model: {', '.join(f'{n:,} {what}' for what, n in made.model_counts.items())}.")
     if made.tasks and (made.is_out_of_time or made.is_interrupted):
@@ -231,8 +261,8 @@ def _print_notes(made: "Generation", log: "QueryLog | None", count: int) -> None
         )
     if sum(task.has_join for task in made.tasks) < JOIN_SHARE * len(made.tasks) and not log:
         print_note(
-            "Note: few tasks have a join. Tables are joined along foreign keys, which "
-            "`sqlverdict import --foreign-key` can declare."
+            "Note: few tasks have a join. That takes a foreign key between two different tables; "
+            "if one is missing, `sqlverdict import --foreign-key` can declare it."
         )
 
 

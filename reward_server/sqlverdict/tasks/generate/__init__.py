@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from random import Random
 
 from sqlverdict.client.scorer import Scorer
-from sqlverdict.errors import ServiceError
+from sqlverdict.errors import SqlVerdictError
 from sqlverdict.tasks.generate.database import Database
 from sqlverdict.tasks.generate.drawing import Collection, GeneratedTask
 from sqlverdict.tasks.generate.logged_shapes import add_logged
@@ -34,7 +34,7 @@ class Generation:
     #: What became of the model's replies.
     model_counts: Counter[str] = field(default_factory=Counter)
     #: What stopped the model part of the way. The tasks are whole, and fewer are the model's.
-    outage: ServiceError | None = None
+    outage: SqlVerdictError | None = None
     is_out_of_time: bool = False
     is_interrupted: bool = False
 
@@ -51,6 +51,7 @@ def generate_tasks(
     seed: int = 0,
     log: QueryLog | None = None,
     log_share: float = LOG_SHARE,
+    exclude: Sequence[str] = (),
     ask: Ask | None = None,
     max_seconds: float = math.inf,
     progress: Progress = _unseen,
@@ -63,7 +64,7 @@ def generate_tasks(
     collections: list[Collection] = []
     try:
         with progress("generating", count) as advance:
-            for db in (Database(scorer, db_id) for db_id in db_ids):
+            for db in (Database(scorer, db_id, exclude) for db_id in db_ids):
                 made.empty += [db.db_id] * (not db.tables)
                 collections += [Collection(scorer, db, seed, advance, deadline)] * bool(db.tables)
             writers = [ModelWriter(one, model, made.model_counts) for one in collections if model]
@@ -110,17 +111,17 @@ def _share_out(collections: list[Collection], total: int) -> None:
 
 
 class _Model:
-    """After an outage it answers nothing, so that what it has written is not lost."""
+    """After a failure it answers nothing, so that what it has written is not lost."""
 
     def __init__(self, ask: Ask) -> None:
         self._ask, self._has_answered = ask, False
-        self.outage: ServiceError | None = None
+        self.outage: SqlVerdictError | None = None
 
     def __call__(self, prompts: Sequence[list[dict[str, str]]], temperature: float) -> list[str]:
         if prompts and not self.outage:
             try:
                 replies = self._ask(prompts, temperature)
-            except ServiceError as error:
+            except SqlVerdictError as error:
                 if not self._has_answered:
                     raise
                 self.outage = error

@@ -8,7 +8,14 @@ from enum import Enum, auto
 from itertools import pairwise
 
 from sqlverdict.protocol import Cell
-from sqlverdict.tasks.generate.english import Wording, any_of, plural, singular, words_of
+from sqlverdict.tasks.generate.english import (
+    Wording,
+    any_of,
+    plural,
+    singular,
+    with_article,
+    words_of,
+)
 
 #: A longer value is never written into a question.
 LONGEST_VALUE = 60
@@ -32,9 +39,12 @@ def _set(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-_ID_ENDINGS = _set("id key pk fk sk uuid guid ref no number code idx index seq")
+_ID_ENDINGS = _set("id key pk fk sk uuid guid ref no number code idx index seq by via")
 _ID_WORDS = _set("zip zipcode postal postcode phone fax mobile ssn isbn sku ean upc iban barcode")
-_SECRETS = _set("password passwd pwd secret token hash salt ssn cvv iban apikey")
+_SECRET = re.compile(
+    r"\b(pass(word|wd|code|phrase)|pwd|secret|token|hash|salt|ssn|cvv|iban|otp|(api|private) ?key"
+    r"|card (number|no)|credit card)\b|^(user )?(pass|pw|pin)( code)?$"
+)
 _KINDS = _set("type kind category class status state group genre tier gender sex brand segment")
 _PLACES = _set("country city state region county district province continent nationality location")
 _PLACES |= _set("citizenship hometown town origin")
@@ -46,14 +56,21 @@ _NOT_ADDITIVE = _set(
     "score temperature height speed max min maximum minimum highest lowest unit per discount "
     "price position place stars density expectancy limit depth elevation altitude margin"
 )
+_ADDITIVE = _set(
+    "amount total sum count quantity number cost fee salary wage pay paid bonus revenue profit "
+    "income budget spent balance tax value worth gross net stock volume weight length duration "
+    "distance size area capacity population attendance enrollment freight payment charge credit"
+)
 _NAMES = ("name", "full name", "last name", "surname", "title", "label", "first name")
 _TRUTHS = {1: 0, "1": "0", "y": "n", "yes": "no", "t": "f", "true": "false"}
 _ISO_DATE = re.compile(
-    r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?"
+    r"\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])([ T]\d\d:\d\d(:\d\d(\.\d+)?)?Z?)?"
 )
 _YEAR = re.compile(r"1[5-9]\d\d|2[01]\d\d")
 # Dates and amounts in other notations: their text sorts wrongly.
-_NO_LETTERS = re.compile(r"[\W\d_]+")
+_NO_LETTERS = re.compile(r"[\W\d_]+|\d{4}-\d\d-\d\dT.*")
+# A month as 202301, a day as 20230131, or seconds or milliseconds since 1970.
+_MOMENT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])([0-3]\d)?|1\d{9}(\d{3})?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +101,23 @@ class Column:
 
     @property
     def is_additive(self) -> bool:
-        return self.role is Role.MEASURE and _NOT_ADDITIVE.isdisjoint(self.words)
+        return self.is_quantity and _NOT_ADDITIVE.isdisjoint(self.words)
+
+    @property
+    def is_quantity(self) -> bool:
+        """Whether it has an average. Whole numbers under an unknown name may be codes."""
+        has_fractions = any(isinstance(one, float) and one % 1 for one in self.values)
+        return self.role is Role.MEASURE and (has_fractions or _names_an_amount(self.words))
+
+    @property
+    def a_noun(self) -> Wording:
+        return (
+            self.noun if singular(self.phrases[0]) != self.phrases[0] else with_article(self.noun)
+        )
+
+    @property
+    def is_name(self) -> bool:
+        return self.words[-1] in _NAMES
 
     @property
     def is_place(self) -> bool:
@@ -112,8 +145,13 @@ class Column:
 
 def is_secret(name: str) -> bool:
     """Its values must not reach a task file or a model."""
-    words = words_of(name)
-    return not _SECRETS.isdisjoint(words) or not _SECRETS.isdisjoint(["".join(words)])
+    return bool(_SECRET.search(" ".join(words_of(name))))
+
+
+def _names_an_amount(words: list[str]) -> bool:
+    """Such as a budget, or goals."""
+    is_plural = singular(words[-1]) != words[-1] or singular(words[0]) != words[0]
+    return is_plural or not (_ADDITIVE | _NOT_ADDITIVE).isdisjoint(map(singular, words))
 
 
 def is_true(value: Cell) -> bool:
@@ -166,7 +204,7 @@ def role_of(phrase: str, cells: Sequence[Cell], is_key: bool) -> Role:
     if is_yearly and not _YEAR_WORDS.isdisjoint(words) and words[-1] not in _ID_ENDINGS:
         return Role.YEAR
     is_coded = words[-1] in _ID_ENDINGS or not _ID_WORDS.isdisjoint(words)
-    if is_key and (is_numeric or is_coded):
+    if is_key and (is_numeric or is_coded) and words[-1] not in _CODED:
         return Role.ID
     if _is_flag(words, values):
         return Role.FLAG
@@ -195,6 +233,8 @@ def _role_of_numbers(words: list[str], cells: list[Cell], is_yearly: bool) -> Ro
         return (
             Role.YEAR if len(set(numbers)) > 2 and _NOT_ADDITIVE.isdisjoint(words) else Role.OTHER
         )
+    if not _names_an_amount(words) and all(_MOMENT.fullmatch(str(one)) for one in numbers):
+        return Role.OTHER
     is_position = words[-1] in _POSITIONS or words[-1] == "year" or words[0] == "date"
     return Role.OTHER if is_position else Role.MEASURE
 

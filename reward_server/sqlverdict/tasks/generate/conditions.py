@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from sqlverdict.protocol import Cell
 from sqlverdict.tasks.generate.columns import Column, Role, is_quotable, is_true
 from sqlverdict.tasks.generate.database import Table
-from sqlverdict.tasks.generate.english import Wording, any_of, listed, say, with_article
+from sqlverdict.tasks.generate.english import Wording, any_of, listed, say
 from sqlverdict.tasks.prompts import spell_value
 
 T = TypeVar("T")
@@ -69,6 +69,7 @@ _DEGREES = {
         ("date of birth", "birth date", "birthdate", "birthday", "birth year"), _BIRTHS
     ),
 }
+_PARTICIPLE = re.compile(r"\w{3,}ed|born|built|made|sold|paid")
 _SEXES = {"f": "female", "female": "female", "m": "male", "male": "male"}
 COMPARISONS = {
     ">": "[more than|greater than|above|over|higher than|larger than] {v}",
@@ -139,7 +140,7 @@ def _being(column: Column, state: Wording, *others: str, **slots: Wording | str)
     """`state` is such as "above 5"."""
     plain = ("whose {c} is {state}", "with [{c}|{a_c}] {state}")
     noun = column.noun
-    return say(*plain, *others, c=noun, a_c=with_article(noun), state=state, **slots)
+    return say(*plain, *others, c=noun, a_c=column.a_noun, state=state, **slots)
 
 
 def _presence(column: Column, is_there: bool) -> Condition:
@@ -182,7 +183,7 @@ def _unequal(rng: Random, column: Column, value: Cell) -> Condition:
         "with {a_c} other than {v}",
         *["not from {v}"] * column.is_place,
     ]
-    phrase = say(*ways, c=column.noun, a_c=with_article(column.noun), v=mention(other))
+    phrase = say(*ways, c=column.noun, a_c=column.a_noun, v=mention(other))
     return _test(column, f"!= {literal(other)}", phrase)
 
 
@@ -246,7 +247,7 @@ def _between(rng: Random, column: Column, value: Cell) -> Condition:
 def _when(column: Column, state: Wording) -> Wording:
     if column.phrases[0] in ("year", "date"):
         return _being(column, state, "{state}", "{state}")
-    if verb := next((word for word in column.words if re.fullmatch(r"\w{3,}ed", word)), None):
+    if verb := next(filter(_PARTICIPLE.fullmatch, column.words), None):
         return _being(column, state, *["{verb} {state}"] * 3, verb=verb)
     return _being(column, state, *["born {state}"] * 3 * (degrees_of(column) is _BIRTHS))
 

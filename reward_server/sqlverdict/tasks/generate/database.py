@@ -4,7 +4,7 @@ It is read through a Scorer, so within the sandbox's limits and from a server as
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -100,26 +100,47 @@ Path = tuple[Step, ...]
 
 
 class Database:
-    def __init__(self, scorer: Scorer, db_id: str) -> None:
+    """Secrets, the columns that `exclude` names and any with a blank name are not in its schema."""
+
+    def __init__(self, scorer: Scorer, db_id: str, exclude: Collection[str] = ()) -> None:
         self.db_id, self._scorer = db_id, scorer
+        self._excluded = {name.lower() for name in exclude}
         self.schema = scorer.schema(db_id)
+        self._widths = {table.name: len(table.columns) for table in self.schema.tables}
+        for table in self.schema.tables:
+            table.columns = [one for one in table.columns if not self.withholds(one.name)]
         keys = list(_foreign_keys(self.schema.tables))
         self._steps: defaultdict[Table, list[Step]] = defaultdict(list)
         self._uses = Counter(c.name.lower() for table in self.schema.tables for c in table.columns)
         self.values = cache(self._values)
         self.paths = cache(self._paths)
+        self._referenced = {(k.table.lower(), c.lower()) for _, k, _ in keys for c in k.references}
+        self._nouns = {_noun(table.name) for table in self.schema.tables}
         keys = [key for key in keys if self._holds(*key)]
         read = (
             self._table(
                 table, {c.lower() for child, key, _ in keys if child is table for c in key.columns}
             )
             for table in self.schema.tables
-            if table.kind != "virtual"
+            if table.kind != "virtual" and table.name.strip()
         )
         self.tables = [table for table in read if table]
         self._link([(child, key) for child, key, _ in keys])
         #: What a question can be about.
         self.subjects = [table for table in self.tables if not table.is_bridge] or self.tables
+
+    def withholds(self, column: str) -> bool:
+        return not column.strip() or is_secret(column) or column.lower() in self._excluded
+
+    def sole_key(self, one: tuple[str, str], other: tuple[str, str]) -> Step | None:
+        """From the child, if these columns of these tables are the only key between them."""
+        ends = {(table.lower(), column.lower()) for table, column in (one, other)}
+        for step in (step for steps in self._steps.values() for step in steps):
+            if step.is_up and not step.role and len(step.pairs) == 1:
+                names = (step.start.name, step.end.name), step.pairs[0]
+                if ends == {(t.lower(), c.lower()) for t, c in zip(*names, strict=True)}:
+                    return step
+        return None
 
     def _rows(self, sql: str, most: int) -> list[list[Cell]]:
         """Empty if the query fails."""
@@ -135,29 +156,34 @@ class Database:
         counted = self._rows(f"SELECT count(*) {source}", 1)
         if not counted or not (count := int(counted[0][0] or 0)):
             return None
-        own = [c for c in table.columns if c.name.lower() not in foreign and not is_secret(c.name)]
-        own = own[:_MOST_COLUMNS]
+        own = [c for c in table.columns if c.name.lower() not in foreign][:_MOST_COLUMNS]
         rows = self._sample([column.name for column in own], source, count) if own else []
-        words = words_of(table.name)
-        noun = singular(" ".join(words[words[0] in _PREFIXES and len(words) > 1 :]))
+        words, noun = words_of(table.name), _noun(table.name)
         primary = [column.name for column in table.columns if column.primary_key]
         columns = []
         for column, cells in zip(own, zip(*rows, strict=True), strict=False):
             if all(cell is None for cell in cells):
                 continue
             phrases = column_phrases(column.name, noun, [other.name for other in own])
-            role = role_of(phrases[-1], cells, primary == [column.name])
+            is_key = (
+                column.primary_key or (table.name.lower(), column.name.lower()) in self._referenced
+            )
+            # A number in a column `store` is a store's.
+            role = role_of(phrases[-1], cells, is_key or phrases[-1] in self._nouns)
             values = list(dict.fromkeys(filter(is_quotable, cells)))
-            is_unique = len(set(cells)) == len(cells)
+            has_nulls, is_unique = None in cells, len(set(cells)) == len(cells)
+            if len(cells) < count and not has_nulls:  # The sample proves neither.
+                name = spell_name(column.name)
+                distinct = f"count(DISTINCT {name})" if is_unique else "0"
+                counts = self._rows(f"SELECT count({name}), {distinct} {source}", 1) or [[0, 0]]
+                has_nulls, is_unique = counts[0][0] != count, counts[0][1] == count
             columns.append(
-                Column(
-                    table.name, column.name, role, phrases, cells, values, None in cells, is_unique
-                )
+                Column(table.name, column.name, role, phrases, cells, values, has_nulls, is_unique)
             )
         key = next((column for column in columns if primary == [column.name]), None)
         is_verb = words[0] in ("has", "is") or not {"in", "to", "by"}.isdisjoint(words[1:-1])
         is_bridge = len(foreign) > 1 and (is_verb or all(c.role is Role.ID for c in columns))
-        is_open = len(columns) + len(foreign) == len(table.columns)
+        is_open = len(columns) + len(foreign) == self._widths[table.name]
         own_names = frozenset(c.name for c in own if self._uses[c.name.lower()] == 1)
         return Table(table.name, noun, count, columns, key, is_bridge, is_open, own_names)
 
@@ -226,6 +252,11 @@ class Database:
         return [path for path in found if not path[-1].end.is_bridge or len(path) == 1][
             :_MOST_PATHS
         ]
+
+
+def _noun(table: str) -> str:
+    words = words_of(table)
+    return singular(" ".join(words[words[0] in _PREFIXES and len(words) > 1 :]))
 
 
 def _follows(last: Step, step: Step) -> bool:

@@ -5,11 +5,13 @@ the whole query indescribable.
 """
 
 import re
+from collections.abc import Iterable
 
 from sqlglot import exp
 
 from sqlverdict.judging.audit.names import Node
 from sqlverdict.tasks.generate.conditions import COMPARISONS, UnfitError, mention
+from sqlverdict.tasks.generate.database import Database
 from sqlverdict.tasks.generate.english import (
     Wording,
     any_of,
@@ -49,20 +51,22 @@ _SETS: dict[type, str] = {
 }
 
 
-def describe(query: Node) -> Wording:
+def describe(query: Node, db: Database) -> Wording:
     """Raises UnfitError."""
-    return say(f"{SHOW} {{answer}}.", answer=_answer(query))
+    return say(f"{SHOW} {{answer}}.", answer=_answer(query, db))
 
 
-def _answer(query: Node) -> Wording:
+def _answer(query: Node, db: Database) -> Wording:
     if isinstance(query, exp.Subquery) and _only(query, "this", "alias"):
-        return _answer(query.this)
+        return _answer(query.this, db)
     if type(query) in _SETS and _only(query, "this", "expression", "distinct"):
         joint = _SETS[type(query)] + ("" if query.args.get("distinct") else ", keeping repeats,")
-        return say(f"{{a}}, {joint} {{b}}", a=_answer(query.this), b=_answer(query.expression))
+        return say(
+            f"{{a}}, {joint} {{b}}", a=_answer(query.this, db), b=_answer(query.expression, db)
+        )
     if not isinstance(query, exp.Select) or not _only(query, *_CLAUSES):
         raise UnfitError
-    return _Select(query).words()
+    return _Select(query, db).words()
 
 
 def _only(node: Node, *parts: str) -> bool:
@@ -70,8 +74,8 @@ def _only(node: Node, *parts: str) -> bool:
 
 
 class _Select:
-    def __init__(self, select: exp.Select) -> None:
-        self._select = select
+    def __init__(self, select: exp.Select, db: Database) -> None:
+        self._select, self._db = select, db
         joins = select.args.get("joins") or []
         sources = [part.this for part in (select.args.get("from_"), *joins) if part]
         if not sources or not all(isinstance(source, exp.Table) for source in sources):
@@ -80,9 +84,10 @@ class _Select:
             source.alias_or_name.lower(): singular(" ".join(words_of(source.name)))
             for source in sources
         }
-        if len(set(self._nouns.values())) < len(sources) or not all(map(_is_on_keys, joins)):
+        self._tables = {source.alias_or_name.lower(): source.name.lower() for source in sources}
+        if len(set(self._nouns.values())) < len(sources):
             raise UnfitError
-        self._are_optional = [join.side == "LEFT" for join in joins]
+        self._joins: list[exp.Join] = joins
         self._aliases = {one.alias.lower(): one.this for one in select.expressions if one.alias}
 
     def words(self) -> Wording:
@@ -94,6 +99,8 @@ class _Select:
         different = "[different|distinct]" if args.get("distinct") else ""
         parts = [say(f"the {different} {{shown}} of [the|all] {{rows}}", shown=shown, rows=rows)]
         if [one.unalias().sql() for one in self._select.expressions] == ["COUNT(*)"]:
+            if different:
+                raise UnfitError
             parts = [say("the number of {rows}", rows=rows)]
         if group := args.get("group"):
             keys = listed([self._value(self._resolved(key)) for key in group.expressions])
@@ -107,13 +114,47 @@ class _Select:
             parts.append(say("[only|just] the first {n}", n=self._value(limit.expression)))
         return lambda rng: ", ".join(part(rng) for part in parts)
 
+    def _place(self, column: Node, among: Iterable[str] = ()) -> tuple[str, str]:
+        """Its table and name. An outer query's column has none, nor has text in double quotes."""
+        aliases = [column.text("table").lower()] if column.text("table") else among or self._tables
+        tables = {self._tables.get(alias) for alias in aliases}
+        for table in self._db.schema.tables:
+            names = {one.name.lower() for one in table.columns}
+            if table.name.lower() in tables and column.name.lower() in names:
+                return table.name.lower(), column.name
+        raise UnfitError
+
+    def _ends(self, at: int, join: exp.Join) -> tuple[tuple[str, str], tuple[str, str]]:
+        """The two columns that a join equates. Any other test in it would be lost."""
+        on, using, aliases = join.args.get("on"), join.args.get("using") or (), list(self._tables)
+        if join.side not in ("", "LEFT") or join.method:
+            raise UnfitError
+        if len(using) == 1:
+            return self._place(using[0], aliases[: at + 1]), self._place(
+                using[0], [aliases[at + 1]]
+            )
+        if isinstance(on, exp.EQ) and all(isinstance(s, exp.Column) for s in on.iter_expressions()):
+            return self._place(on.this), self._place(on.expression)
+        raise UnfitError
+
     def _rows(self) -> Wording:
-        first, *others = map(plural, self._nouns.values())
-        theirs = [
-            f"{noun}, if any," if is_optional else noun
-            for noun, is_optional in zip(others, self._are_optional, strict=True)
-        ]
-        return say("{a} with their {b}", a=first, b=listed(theirs)) if others else any_of(first)
+        """The table whose rows a join gives comes first, since it is those that are counted."""
+        nouns = {self._tables[alias]: plural(noun) for alias, noun in self._nouns.items()}
+        parents, notes = set(), []
+        for at, join in enumerate(self._joins):
+            ends = self._ends(at, join)
+            if key := self._db.sole_key(*ends):
+                parents.add(key.end.name.lower())
+            else:
+                sides = (f"{singular(nouns[table])} {' '.join(words_of(c))}" for table, c in ends)
+                notes.append(f"(matching {' to '.join(sides)})")
+            if join.side:
+                nouns[list(nouns)[at + 1]] += ", if any,"
+        is_inner = not any(join.side for join in self._joins)
+        first, *others = (nouns[t] for t in sorted(nouns, key=lambda t: is_inner and t in parents))
+        if not others:
+            return any_of(first)
+        return say("{a} with their {b} {notes}", a=first, b=listed(others), notes=" ".join(notes))
 
     def _resolved(self, node: Node) -> Node:
         """ORDER BY and GROUP BY may name a result's column, or give its position."""
@@ -127,13 +168,14 @@ class _Select:
         return any_of("full details") if isinstance(node, exp.Star) else self._value(node.unalias())
 
     def _sorted(self, key: Node) -> Wording:
+        if bool(key.args.get("nulls_first")) == bool(key.args.get("desc")):  # Not SQLite's default.
+            raise UnfitError
         way = "descending" if key.args.get("desc") else "ascending"
         return say(f"{{key}} in {way} order", key=self._value(self._resolved(key.this)))
 
     def _value(self, node: Node) -> Wording:
         if isinstance(node, exp.Column) and not node.is_star:
-            if node.table and node.table.lower() not in self._nouns:
-                raise UnfitError  # It refers to an outer query's row.
+            self._place(node)
             name = " ".join(words_of(node.name))
             owner = self._nouns.get(node.table.lower(), "") if len(self._nouns) > 1 else ""
             return any_of(f"{owner} {name}" if owner and not name.startswith(owner) else name)
@@ -144,12 +186,16 @@ class _Select:
         if isinstance(node, exp.Paren):
             return say("({inner})", inner=self._value(node.this))
         if isinstance(node, exp.Subquery):
-            return say("({inner})", inner=_answer(node))
+            return say("({inner})", inner=_answer(node, self._db))
         if verb := _ARITHMETIC.get(type(node)):
             return say(
                 f"{{a}} {verb} {{b}}", a=self._value(node.this), b=self._value(node.expression)
             )
         return self._call(node)
+
+    def _operand(self, node: Node) -> Wording:
+        """Bracketed, or the total of a product would read as a product of the total."""
+        return say("({x})" if type(node) in _ARITHMETIC else "{x}", x=self._value(node))
 
     def _call(self, node: Node) -> Wording:
         if isinstance(node, exp.Count):
@@ -161,7 +207,7 @@ class _Select:
                 return any_of("count")
             return say("number of known {x} values", x=self._value(node.this))
         if (name := _AGGREGATES.get(type(node))) and not node.expressions:
-            return say(f"{FUNCTIONS[name]} {{x}}", x=self._value(node.this))
+            return say(f"{FUNCTIONS[name]} {{x}}", x=self._operand(node.this))
         if isinstance(node, exp.Round):
             places = node.args.get("decimals") or exp.Literal.number(0)
             return say("{x} rounded to {n} places", x=self._value(node.this), n=self._value(places))
@@ -178,8 +224,19 @@ class _Select:
         if isinstance(node, exp.Paren):
             return say("({inner})", inner=self._test(node.this))
         if isinstance(node, exp.And | exp.Or):
-            return listed([self._test(node.this), self._test(node.expression)], node.key)
-        if not isinstance(node, exp.Predicate) or isinstance(node, exp.Exists):
+            sides = (
+                say(
+                    "({x})" if isinstance(side, exp.And) and node.key == "or" else "{x}",
+                    x=self._test(side),
+                )
+                for side in (node.this, node.expression)
+            )
+            return listed(list(sides), node.key)
+        if (
+            not isinstance(node, exp.Predicate)
+            or isinstance(node, exp.Exists)
+            or isinstance(node.this, exp.Literal)
+        ):
             raise UnfitError
         is_negated ^= isinstance(node, exp.NEQ) ^ bool(node.args.get("negate"))
         may_be_alias = isinstance(node.this, exp.Column) and node.find_ancestor(exp.Having)
@@ -205,15 +262,6 @@ class _Select:
             is_day = other.is_string and re.match(r"\d{4}-\d\d", other.name)
             return say((_IN_TIME if is_day else COMPARISONS)[operator], v=self._value(other))
         raise UnfitError
-
-
-def _is_on_keys(join: exp.Join) -> bool:
-    """A join on two columns goes without saying. Any other test in it would be lost."""
-    on = join.args.get("on")
-    is_equality = isinstance(on, exp.EQ) and all(
-        isinstance(side, exp.Column) for side in (on.this, on.expression)
-    )
-    return join.side in ("", "LEFT") and (is_equality or bool(join.args.get("using")))
 
 
 def _like(pattern: str) -> Wording:

@@ -28,6 +28,7 @@ _MOST_IDLE_DRAWS = 150
 _MOST_FAULTS = 60
 # Small, so that on a slow database a time limit is soon noticed.
 _LARGEST_BATCH = 64
+_OUTSIDE_TEXT = re.compile(r"('[^']*')|\s+|[^'\s]+")
 _EFFORT = {"AND": 1, "OR": 1, "WHERE": 1, "JOIN": 2, "GROUP": 2, "HAVING": 2, "ORDER": 2}
 _EFFORT |= {"CASE": 4, "SELECT": 4, "OVER": 6}
 
@@ -92,7 +93,9 @@ class Collection:
 
     def is_new(self, sql: str) -> bool:
         """True only the first time."""
-        key = "".join(without_comments(sql).casefold().split())
+        key = _OUTSIDE_TEXT.sub(
+            lambda found: found[1] or found[0].strip().lower(), without_comments(sql)
+        )
         is_new = key not in self._golds
         self._golds.add(key)
         return is_new

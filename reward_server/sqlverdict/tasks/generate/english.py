@@ -47,6 +47,8 @@ _IRREGULAR = {
 }
 _SINGULARS = {many: one for one, many in _IRREGULAR.items()}
 _UNCOUNTED = {"aircraft", "data", "equipment", "info", "media", "news", "series", "staff"}
+# These end a name without being its noun.
+_UNCOUNTED |= {"born", "made", "sold", "paid", "spent", "won", "lost", "built", "written", "old"}
 _PREPOSITION = re.compile(r" (?:of|in|on|at|by|to|from|per|for|with)\b| \w{3,}ed$")
 
 
@@ -84,6 +86,8 @@ def _singular(word: str) -> str:
 
 
 def _plural(word: str) -> str:
+    if len(word) < 3 and word != "id":  # A unit, such as kg.
+        return word
     if word in _IRREGULAR:
         return _IRREGULAR[word]
     if _singular(word) != word or re.search(r"\w{3}ed$", word):

@@ -12,7 +12,6 @@ from sqlglot import exp
 from sqlverdict.judging.audit.names import Node
 from sqlverdict.protocol import Cell
 from sqlverdict.sql.statement import QUOTED
-from sqlverdict.tasks.generate.columns import is_secret
 from sqlverdict.tasks.generate.conditions import UnfitError, literal, pick
 from sqlverdict.tasks.generate.database import Database
 from sqlverdict.tasks.generate.describing import describe
@@ -57,8 +56,8 @@ def add_logged(
         sql = _with_blanks(one.sql)
         if len(sql) > _LONGEST_QUERY:
             log.skip(f"are over {_LONGEST_QUERY:,} characters", one.line)
-        elif _tests_a_secret(sql):
-            log.skip("test a password or another secret", one.line)
+        elif _tests_a_secret(sql, collection.db):
+            log.skip("test a secret or an excluded column", one.line)
         elif not collection.is_new(sql):
             log.skip("repeat another", one.line)
         else:
@@ -89,7 +88,7 @@ def _add_originals(
     unworded = []
     for (name, one), fault in zip(some, faults, strict=True):
         try:
-            query = None if fault else _query(one.sql, one.comment)
+            query = None if fault else _query(one.sql, one.comment, collection.db)
         except UnfitError:
             unworded.append((name, one))
             continue
@@ -101,8 +100,8 @@ def _add_originals(
             log.skip("need a comment above them that says what they ask", one.line)
 
 
-def _query(sql: str, comment: str | None) -> Query:
-    question: Wording = any_of(comment) if comment else describe(_parsed(sql))
+def _query(sql: str, comment: str | None, db: Database) -> Query:
+    question: Wording = any_of(comment) if comment else describe(_parsed(sql), db)
     return Query(sql, question, is_users=bool(comment))
 
 
@@ -114,13 +113,17 @@ def _parsed(sql: str) -> Node:
 
 
 def _with_blanks(sql: str) -> str:
-    """Each parameter becomes a literal of its own."""
-    return _PARAMETER.sub(lambda found: found[1] or f"'{_BLANK}{found.start()}'", sql)
+    """Each parameter becomes a literal, which those of one name share."""
+
+    def blank(found: re.Match[str]) -> str:
+        return f"'{_BLANK}{found.start() if found[0] in ('?', '%s') else found[0]}'"
+
+    return _PARAMETER.sub(lambda found: found[1] or blank(found), sql)
 
 
-def _tests_a_secret(sql: str) -> bool:
+def _tests_a_secret(sql: str, db: Database) -> bool:
     tested = re.findall(r"""(\w+)["`\]]?\s*(?:=|!=|<>|(?i:LIKE|IN)\b)[\s(]*['\d]""", sql)
-    return any(map(is_secret, tested))
+    return any(map(db.withholds, tested))
 
 
 def _vary(logged: LoggedQuery, slots: list[_Slot], rng: Random, db: Database) -> Query:
@@ -136,12 +139,12 @@ def _vary(logged: LoggedQuery, slots: list[_Slot], rng: Random, db: Database) ->
     if _BLANK in sql:
         raise UnfitError
     if _BLANK in logged.sql:  # Its comment cannot name the values.
-        return _query(sql, None)
+        return _query(sql, None, db)
     if comment:
         words = {text.casefold(): literal(value) for text, value in chosen.items()}
         words |= {text.casefold(): v for text, v in chosen.items() if isinstance(v, str)}
         comment = _mentions(*chosen).sub(lambda found: words[found[0].casefold()], comment)
-    return _query(sql, comment)
+    return _query(sql, comment, db)
 
 
 def _mentions(*texts: str) -> re.Pattern[str]:
@@ -202,8 +205,6 @@ def _probe(node: exp.Literal, tree: Node, db: Database) -> str | None:
         among = [tables.get(column.table.lower())] if column.table else tables.values()
         owners |= {name for name in among if name and column.name.lower() in names.get(name, ())}
         column.set("table", None)
-        if is_secret(column.name):
-            return None
     if len(owners) != 1:
         return None
     return f"SELECT DISTINCT {tested.sql(dialect='sqlite')} FROM {spell_name(owners.pop())}"

@@ -12,7 +12,6 @@ from random import Random
 
 from sqlverdict.sql.extraction.extract import extract_sql
 from sqlverdict.sql.extraction.thinking import split_thinking
-from sqlverdict.tasks.generate.columns import is_secret
 from sqlverdict.tasks.generate.drawing import PHRASINGS, Collection
 from sqlverdict.tasks.generate.english import any_of
 from sqlverdict.tasks.generate.screening import faults_of
@@ -43,16 +42,13 @@ _WRITE = (
     "values that are shown above. Reply in the same form."
 )
 _LEAD_IN = re.compile(r"^\W*(?:\w+ )?question\W*:[\s*]*", re.IGNORECASE)
-_QUOTES_SQL = re.compile(r"\bSELECT\b.*\bFROM\b|```")
+_QUOTES_SQL = re.compile(r"\bSELECT\b|(?i:\bselect\b.*(\bwhere\b.*[=<>]|\w\(|\*))")
 
 
 class ModelWriter:
     def __init__(self, collection: Collection, ask: Ask, counts: Counter[str]) -> None:
         self._collection, self._ask, self._counts = collection, ask, counts
-        schema = collection.db.schema.model_copy(deep=True)
-        for column in (column for table in schema.tables for column in table.columns):
-            column.samples = [] if is_secret(column.name) else column.samples
-        settings = PromptSettings(sample_values=3)
+        schema, settings = collection.db.schema, PromptSettings(sample_values=3)
         self._schema = describe_schema(schema, settings)
         self._prompts = PromptBuilder(lambda db_id: schema, settings)
 
@@ -93,7 +89,11 @@ class ModelWriter:
             tries -= size
             replies = self._reply([self._request(rng) for _ in range(size)])
             drafts = [(reply, extract_sql(reply)) for reply in replies]
-            new = [(reply, sql) for reply, sql in drafts if sql and collection.is_new(sql)]
+            new = [
+                (r, sql)
+                for r, sql in drafts
+                if sql and "FROM" in sql.upper() and collection.is_new(sql)
+            ]
             golds = [sql for _, sql in new]
             faults = faults_of(collection.scorer, collection.db.db_id, golds, MOST_ROWS)
             sound = [one for one, fault in zip(new, faults, strict=True) if not fault]

@@ -5,24 +5,19 @@ these must all be told apart on the real rows, so each of them changes what the 
 """
 
 from collections.abc import Collection, Iterator
-from enum import Enum, auto
+from enum import StrEnum
 
 from sqlverdict.engines.sqlite.variants.mutants import _TOKEN, _end_of_test
 from sqlverdict.sql.statement import without_comments
 
 
-class Slip(Enum):
-    #: `>` for `>=`, or one end of a BETWEEN left out.
-    BOUNDARY = auto()
-    #: A test left out.
-    FILTER = auto()
-    DISTINCT = auto()
-    #: Ascending for descending.
-    DIRECTION = auto()
-    #: Another comparison, aggregate, set operation, join or pattern.
-    OPERATOR = auto()
-    #: No ORDER BY, or one more row.
-    ORDER = auto()
+class Slip(StrEnum):
+    BOUNDARY = "a boundary moved"
+    FILTER = "a test left out"
+    DISTINCT = "no DISTINCT"
+    DIRECTION = "the other direction"
+    OPERATOR = "another operator"
+    ORDER = "no ORDER BY, or another LIMIT"
 
 
 #: The first and the last token to replace, and the text for their place.
@@ -49,16 +44,16 @@ _OPENS_A_TEST = ("WHERE", "HAVING", "WHEN", "AND", "OR")
 _CLAUSES = ("ON", "WHERE", "HAVING", "WHEN")
 
 
-def near_misses(gold: str, slips: Collection[Slip] = frozenset(Slip)) -> list[str]:
+def near_misses(gold: str, slips: Collection[Slip] = frozenset(Slip)) -> dict[str, Slip]:
     sql = without_comments(gold)
     tokens = list(_TOKEN.finditer(sql))
     texts = [token[0] for token in tokens]
     words = [text.upper() for text in texts]
-    return [
-        f"{sql[: tokens[first].start()]} {text} {sql[tokens[last].end() :]}"
+    return {
+        f"{sql[: tokens[first].start()]} {text} {sql[tokens[last].end() :]}": slip
         for slip, first, last, text in (*_of_words(texts, words), *_of_tests(texts, words))
         if slip in slips
-    ]
+    }
 
 
 def _of_words(texts: list[str], words: list[str]) -> Iterator[_Edit]:

@@ -10,8 +10,9 @@ from sqlverdict.errors import InputError
 from sqlverdict.sql.extraction.bare_sql import has_english, starts_as_sql
 from sqlverdict.sql.statement import COMMENT, QUOTED, without_comments
 from sqlverdict.tasks.formats.text import read_text, without_fence
+from sqlverdict.tasks.generate.english import singular, words_of
 
-_TOKEN = re.compile(rf"{COMMENT}|{QUOTED}|\w+|\S")
+_TOKEN = re.compile(rf"{COMMENT}|^#.*|{QUOTED}|\w+|\S", re.MULTILINE)
 _READS = {"SELECT", "WITH", "VALUES"}
 _WRITES = {"INSERT", "UPDATE", "DELETE", "REPLACE", "CREATE", "ALTER", "DROP", "MERGE", "TRUNCATE"}
 _OTHERS = {"BEGIN", "COMMIT", "ROLLBACK", "PRAGMA", "EXPLAIN", "VACUUM", "ANALYZE", "SHOW", "USE"}
@@ -19,11 +20,14 @@ _STARTS = _READS | _WRITES | _OTHERS
 # After one of these, a statement cannot have ended.
 _GOES_ON = {"UNION", "ALL", "INTERSECT", "EXCEPT", "AS", "DO", "OR", "ON", "FOR", ",", "SELECT"}
 _LABEL = re.compile(r"^(?:q(?:uestion|uery)?\s*\d*\s*[:.)]|\d+[.)])\s+", re.IGNORECASE)
-# What programs write: tags, times, banners and notes to oneself.
-_NOT_A_QUESTION = re.compile(
-    r"\w=\S|\d\d:\d\d:\d\d|^[\w -]{1,20}:\s*\S+(?: ms| s)?$"
-    r"|^(?i:todo|fixme|note|author|generated)\b"
+# Whole lines that programs write, and notes to oneself.
+_NOT_PROSE = re.compile(
+    r"(?:\w+=\S+[, ]*)+|.*\d\d:\d\d:\d\d.*|[\w -]{1,20}:\s*\S+(?: ms| s| :\w+)?|query\s*#?\d+"
+    r"|\(?\d+ rows?(?: returned| affected| in set.*)?\)?|.*\b\d[\d.]* ?ms|(?:todo|fixme|author:).*",
+    re.IGNORECASE,
 )
+_COMMENTED_OUT = re.compile(r"(?:SELECT|FROM|WHERE|AND|OR|JOIN|GROUP|ORDER|LIMIT)\b.*|select .*;")
+_SAY_NOTHING = {"select", "from", "where", "and", "or", "in", "on", "by", "as", "is", "not", "with"}
 
 
 class LoggedQuery(NamedTuple):
@@ -84,7 +88,7 @@ def read_query_log(path: Path) -> QueryLog:
         if statement.verb in _READS | {"("}:
             sql = _on_one_line(text[statement.start : statement.end])
             log.queries.append(
-                LoggedQuery(sql, _question(statement.comments or [statement.remark]), line)
+                LoggedQuery(sql, _question(statement.comments or [statement.remark], sql), line)
             )
         else:
             log.skip("are writes" if statement.verb in _WRITES else "are not queries", line)
@@ -106,16 +110,19 @@ def _statements(path: Path, text: str) -> list[_Statement]:
         last_end = token.end()
         if gap.count("\n") > 1:  # A blank line parts a heading from what follows.
             comments = []
-        if word.startswith(("--", "/*")):
+        if word.startswith(("--", "/*")) or (word[0] == "#" and len(word) > 1):
             is_trailing = found and text.find("\n", found[-1].end, token.start()) < 0
             if not is_trailing:
                 comments.append(token[0])
             else:
                 found[-1].remark = token[0]
             continue
-        if word[0] in "'\"`" and (len(word) == 1 or word[-1] != word[0]):
-            line = text.count("\n", 0, token.start()) + 1
-            raise InputError(f"{path}, line {line}: a quote is never closed; close or remove it")
+        if fault := _fault(word, text[last_end : last_end + 1]):
+            raise _unreadable(path, text, token.start(), fault)
+        if word == "GO" and "\n" in gap and text[last_end : last_end + 1] in "\n":
+            word = ";"
+        if word == ";" and found and "\n" in text[found[-1].end : token.start()]:
+            found[-1].remark = ""  # It was inside the statement.
         if is_open and not found[-1].is_in_trigger:
             starts_anew = "\n" in gap and not depth and word in _STARTS
             is_open = word != ";" and not (starts_anew and not found[-1].awaits(word))
@@ -128,17 +135,38 @@ def _statements(path: Path, text: str) -> list[_Statement]:
             found[-1].end, found[-1].remark = token.end(), ""
             depth += word == "("
         comments = []
+    if is_open and depth > 0:
+        raise _unreadable(path, text, found[-1].start, "a bracket is never closed; close it")
     return found
+
+
+def _unreadable(path: Path, text: str, at: int, why: str) -> InputError:
+    line = text.count("\n", 0, at) + 1
+    return InputError(f"{path}, line {line}: {why}")
 
 
 def _on_one_line(sql: str) -> str:
     return re.sub(rf"({QUOTED})|\s+", lambda found: found[1] or " ", without_comments(sql)).strip()
 
 
-def _question(comments: list[str]) -> str | None:
+def _question(comments: list[str], sql: str) -> str | None:
+    """A comment that neither asks anything nor shares a word with its query is a remark."""
     lines = (line.strip(" \t-*=#/") for comment in comments for line in comment.splitlines())
-    kept = [_LABEL.sub("", line) for line in lines if line and not _NOT_A_QUESTION.search(line)]
-    text = " ".join(" ".join(kept).split())
-    if starts_as_sql(text) and not has_english(text):  # A query that was commented out.
+    lines = (_LABEL.sub("", line) for line in lines if not _COMMENTED_OUT.fullmatch(line))
+    text = " ".join(" ".join(line for line in lines if not _NOT_PROSE.fullmatch(line)).split())
+    if starts_as_sql(text) and re.search(r"[*(=<>]", text) and not has_english(text):
         return None
-    return text if " " in text or not text.isascii() else None
+    said, written = ({singular(word) for word in words_of(one)} for one in (text, sql))
+    is_about_it = " " in text and bool(said & written - _SAY_NOTHING)
+    return text if is_about_it or "?" in text or not text.isascii() else None
+
+
+def _fault(word: str, following: str) -> str | None:
+    """What would make the rest of the file part of one statement."""
+    if word == "\x1b":
+        return "it holds a terminal's colour codes; save it without them"
+    if word[0] in "'\"`[" and (len(word) == 1 or word[-1] != word[0].replace("[", "]")):
+        return "a quote is never closed; close or remove it"
+    if word.endswith("\\'") and following.isalnum():
+        return "SQLite has no \\' in text; write '' for a quote"
+    return None

@@ -28,11 +28,11 @@ def faults_of(
     def left() -> list[int]:
         return [at for at, fault in enumerate(faults) if fault is None]
 
-    misses = [(at, miss) for at in left() for miss in near_misses(golds[at])]
-    items = [{"db_id": db_id, "gold_sql": golds[at], "sql": miss} for at, miss in misses]
-    for (at, _), verdict in zip(misses, scorer.reward(items).results, strict=True):
+    misses = [(at, *miss) for at in left() for miss in near_misses(golds[at]).items()]
+    items = [{"db_id": db_id, "gold_sql": golds[at], "sql": miss} for at, miss, _ in misses]
+    for (at, _, slip), verdict in zip(misses, scorer.reward(items).results, strict=True):
         if verdict.status is Status.MATCH:
-            faults[at] = "give the same result as a near miss"
+            faults[at] = f"give the same result as a near miss ({slip})"
     audited = left()
     items = [{"db_id": db_id, "gold_sql": golds[at]} for at in audited]
     for at, findings in zip(audited, scorer.audit(items, slow_s=_SLOW_S), strict=True):

@@ -28,7 +28,10 @@ _PREDICATES = (
     (r"(?:with|having) ", "have "),
     (r"without ", "do not have "),
     (r"of (?=an? )|(?:for|belonging to) ", "belong to "),
-    (r"(?=born |\w{3,}ed (?:in|on|after|before|between|from|later|earlier) )", "were "),
+    (
+        r"(?=(?:born|built|made|sold|paid|\w{3,}ed) (?:in|on|after|be|from|later|earlier))",
+        "were ",
+    ),
     (r"(?!whose )", "are "),
 )
 
@@ -119,7 +122,11 @@ def _predicate(condition: Condition, rng: Random) -> str:
         for start, verb in _PREDICATES:
             if found := re.match(start, phrase):
                 return verb + phrase[found.end() :]
-    return f"are ones {phrase}"
+    # "whose name starts with", which has no other form.
+    tested = re.sub(
+        r"^whose (.+?) (is|starts|begins|ends|contains|includes|has) ", r"\1 that \2 ", phrase
+    )
+    return f"have {with_article(tested)(rng)}"
 
 
 Select = Callable[[Random, Database], Selection]
@@ -253,6 +260,8 @@ def beside_others(rng: Random, db: Database) -> Selection:
     column, is_high = pick(rng, table.having(Role.MEASURE)), rng.random() < 0.6
     name, way = spell_name(column.name), rng.random()
     if way < 0.6:
+        if not column.is_quantity:
+            raise UnfitError
         value, source = f"avg({name})", Selection(table).source
         other = say("[the average|the average {c}|average]", c=column.noun)
     elif way < 0.8:
@@ -273,6 +282,6 @@ def beside_others(rng: Random, db: Database) -> Selection:
     condition = Condition(
         (table.name, column.name),
         lambda ref: f"{ref} {'>' if is_high else '<'} (SELECT {value} {source})",
-        say(*ways, c=column.noun, a_c=with_article(column.noun), other=other),
+        say(*ways, c=column.noun, a_c=column.a_noun, other=other),
     )
     return Selection(table, (condition,))

@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.generate.drawing import GeneratedTask
+from sqlverdict.tasks.generate.shapes import SHAPES
 
 TEST_SHARE = 0.2
 
@@ -35,12 +36,13 @@ def held_out_shapes(tasks: Sequence[GeneratedTask], share: float, seed: int) -> 
     return chosen
 
 
-def check_shapes(names: Collection[str], known: Collection[str]) -> None:
+def check_shapes(names: Collection[str]) -> None:
+    known = ["model", *(shape.name for shape in SHAPES)]
     for name in names:
-        if name not in known:
+        if name not in known and not name.startswith("log_line_"):
             close = get_close_matches(name, known, n=5, cutoff=0)
             raise InputError(
-                f"--hold-out {name}: no task has this shape; the nearest are {', '.join(close)}"
+                f"--hold-out {name}: there is no such shape; the nearest are {', '.join(close)}"
             )
 
 

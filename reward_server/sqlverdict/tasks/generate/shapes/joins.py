@@ -36,6 +36,9 @@ from sqlverdict.tasks.generate.shapes.parts import (
 from sqlverdict.tasks.generate.shapes.totals import amount_test, total_or_average
 from sqlverdict.tasks.prompts import spell_name
 
+# A join drops them. It is said even where the real rows have none, since a variant may.
+_NONE_LEFT_OUT = "[Leave out|Skip|Ignore] those with none."
+
 
 class _Family(NamedTuple):
     """A table, joined to the many rows that each of its own has."""
@@ -56,14 +59,13 @@ class _Family(NamedTuple):
     @property
     def words(self) -> dict[str, Wording | str]:
         table = self.joined.table
-        is_complete = all(step.is_total for step in self.path) and not self.children.conditions
         return {
             "one": table.noun,
             "many": table.nouns,
             "c": names_of(self.columns),
             "cs": names_of(self.columns, many=True),
             "children": self.children.nouns,
-            "note": "" if is_complete else say("[Leave out|Skip|Ignore] those with none."),
+            "note": say(_NONE_LEFT_OUT),
         }
 
 
@@ -119,6 +121,8 @@ def pairs(rng: Random, db: Database) -> Query:
         other=end_noun(path),
         others=path[-1].role or path[-1].end.nouns,
     )
+    if not all(step.is_up and not step.has_nulls for step in path):
+        question = say(f"{{question}} {_NONE_LEFT_OUT}", question=question)
     return Query(f"SELECT {rows.refs([*columns, *others])} {rows.source}", question)
 
 
@@ -194,9 +198,8 @@ def most_children(rng: Random, db: Database) -> Query:
 
 def enough_children(rng: Random, db: Database) -> Query:
     family = _family(rng, db, 0.2, is_counted=True)
-    test = amount_test(rng, db, family.grouped, family.children)
-    if "<" in test.sql and family.words["note"]:  # The join would lose those with none.
-        raise UnfitError
+    # Never "fewer than", since the join loses those with none.
+    test = amount_test(rng, db, family.grouped, family.children, (">", ">=") * 4 + ("=",))
     question = say(
         f"{SHOW} the [{{c}}|{{cs}}] of [the|all|] {{many}} [with|that have] {{amount}}.",
         "What are the {cs} of [the|] {many} [with|that have] {amount}?",

@@ -22,7 +22,7 @@ FUNCTIONS = {
     "avg": "[average|average|mean]",
     "max": "[maximum|maximum|highest|largest]",
     "min": "[minimum|minimum|lowest|smallest]",
-    "sum": "[total|total|sum of the]",
+    "sum": "total",
 }
 _SHOWN = {Role.NAME: 4, Role.CATEGORY: 3, Role.MEASURE: 3, Role.YEAR: 3, Role.DATE: 2}
 
@@ -93,8 +93,10 @@ def aggregates(rng: Random, rows: Selection) -> Expression:
     if way < 0.55:
         return aggregate(rng, rows, column)
     if way < 0.85:
-        functions = rng.sample(sorted(set(_functions(column))), rng.choice((2, 2, 3)))
-        names = [say(FUNCTIONS[one] if one != "sum" else "total") for one in functions]
+        functions = rng.sample(
+            sorted(set(_functions(column))), rng.choice((2, 2, 2 + column.is_quantity))
+        )
+        names = [say(FUNCTIONS[one]) for one in functions]
         sql = ", ".join(f"{function}({rows.ref(column)})" for function in functions)
         return Expression(sql, say("{names} {c}", names=listed(names), c=column.noun))
     other = pick(rng, [one for one in measures if one is not column])
@@ -104,7 +106,7 @@ def aggregates(rng: Random, rows: Selection) -> Expression:
 
 
 def _functions(column: Column) -> list[str]:
-    return ["avg", "avg", "max", "min", *["sum"] * 2 * column.is_additive]
+    return ["max", "min", *["avg"] * 2 * column.is_quantity, *["sum"] * 2 * column.is_additive]
 
 
 def sort_key(rng: Random, table: Table, *more: Role) -> Column:

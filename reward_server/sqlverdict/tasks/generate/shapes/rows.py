@@ -2,7 +2,7 @@
 
 from random import Random
 
-from sqlverdict.tasks.generate.columns import Role
+from sqlverdict.tasks.generate.columns import Column, Role
 from sqlverdict.tasks.generate.conditions import degrees_of
 from sqlverdict.tasks.generate.english import say
 from sqlverdict.tasks.generate.selections import Selection
@@ -24,6 +24,11 @@ _DIRECTIONS = {
     True: "[in descending order|in descending order|from high to low|from highest to lowest]",
     False: "[in ascending order|in ascending order|from low to high|||]",
 }
+
+
+def _goes_unsaid(rows: Selection, columns: list[Column]) -> bool:
+    """A bare "Which singers" asks for their names."""
+    return columns == [rows.table.label] and columns[0].is_name
 
 
 def listing(rng: Random, rows: Selection) -> Query:
@@ -48,7 +53,7 @@ def listing(rng: Random, rows: Selection) -> Query:
         )
     else:
         ways += ("Which {many} {are}? [Show|Give|List] their [{c}|{cs}].",)
-        ways += ("Which {many} {are}?",) * (columns == [rows.table.label])
+        ways += ("Which {many} {are}?",) * _goes_unsaid(rows, columns)
     words = {"c": names_of(columns), "cs": names_of(columns, many=True)}
     question = say(
         *ways[:2],
@@ -121,8 +126,8 @@ def top(rng: Random, rows: Selection) -> Query:
         verb = "is" if len(columns) == 1 else "[is|are]"
         ways = [f"What {verb} the {{c}} of the {{best}}?", f"{SHOW} the {{c}} of the {{best}}."]
         ways += [*ways, "Which is the {best}? [Give|Give me|Show|List] the {c}."]
-        ways += [f"{'Who' if rows.table.is_people else 'Which'} is the {{best}}?"] * (
-            columns == [rows.table.label]
+        ways += [f"{'Who' if rows.table.is_people else 'Which'} is the {{best}}?"] * _goes_unsaid(
+            rows, columns
         )
     else:
         ways = [

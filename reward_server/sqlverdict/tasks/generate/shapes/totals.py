@@ -1,5 +1,6 @@
 """Questions that count or aggregate one table's rows, as a whole or in groups."""
 
+from collections.abc import Sequence
 from random import Random
 
 from sqlverdict.tasks.generate.columns import Role
@@ -108,7 +109,7 @@ def most_common(rng: Random, rows: Selection) -> Query:
     key, is_high = grouping(rng, rows), rng.random() < 0.8
     with_count, ref = rng.random() < 0.25, rows.ref(key)
     most = f"[{'most' if is_high else 'fewest'}|{HIGHEST[is_high]} number of]"
-    also = " [Also give|Show] [the count|that number] [too|as well]." * with_count
+    also = " [Give|Show] [the count|that number] [too|as well]." * with_count
     question = say(
         f"Which {{key}} has the {most} {{rows}}?{also}",
         f"[What is|Which is] the {{key}} with the {most} {{rows}}?{also}",
@@ -139,15 +140,21 @@ def best_group(rng: Random, rows: Selection) -> Query:
 
 
 def total_or_average(rng: Random, rows: Selection) -> Expression:
-    column = pick(rng, rows.table.having(Role.MEASURE))
+    column = pick(rng, [one for one in rows.table.having(Role.MEASURE) if one.is_quantity])
     function, word = rng.choice([("avg", "average"), *[("sum", "total")] * 2 * column.is_additive])
     return Expression(f"{function}({rows.ref(column)})", say(f"{word} {{c}}", c=column.noun))
 
 
-def amount_test(rng: Random, db: Database, grouped: str, rows: Selection) -> Expression:
+def amount_test(
+    rng: Random,
+    db: Database,
+    grouped: str,
+    rows: Selection,
+    operators: Sequence[str] = (">", ">=") * 4 + ("<", "="),
+) -> Expression:
     """A test on the size of groups, at a size that one of them has."""
     size = int(pick(rng, db.values(f"SELECT DISTINCT count(*) {grouped}")) or 0)
-    operator = rng.choices(list(_AMOUNTS), (5, 4, 1, 1))[0]
+    operator = rng.choice(operators)
     noun = rows.noun if size == 1 else rows.nouns
     words = say(f"{_AMOUNTS[operator]} {{noun}}", n=count_words(size), noun=noun)
     return Expression(f"count(*) {operator} {size}", words)
