@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from datetime import date, time
 from decimal import Decimal
-from functools import partial
+from functools import lru_cache, partial
 
 Read = Callable[[str, set[str]], int | float | str]
 
@@ -47,6 +47,7 @@ _MONTH_FIRST = (re.compile(rf"(?P<m>\d\d?)([-/])(?P<d>\d\d?)\2(?P<y>\d{{4}}|\d\d
 #: As POSIX reads a year of two digits.
 _FIRST_OF_1900S = 69
 _IP_ADDRESS = re.compile(r"\d{1,3}(?:\.[012]\d\d){3}")
+_DATES_REMEMBERED = 1 << 14
 _TRUTHS = {"true": 1, "false": 0}
 
 
@@ -103,6 +104,21 @@ def _number(pattern: re.Pattern[str], text: str, traits: set[str]) -> int | floa
     return value
 
 
+def _remembering(read: Read) -> Read:
+    """For dates: a million rows have only a few thousand days."""
+
+    @lru_cache(_DATES_REMEMBERED)
+    def once(text: str) -> tuple[int | float | str, tuple[str, ...]]:
+        return read(text, seen := set[str]()), tuple(seen)
+
+    def remembered(text: str, traits: set[str]) -> int | float | str:
+        value, seen = once(text)
+        traits.update(seen)
+        return value
+
+    return remembered
+
+
 def _date(patterns: tuple[re.Pattern[str], ...], text: str, traits: set[str]) -> str:
     """Always with its time, which a column of whole days then drops."""
     found = next(filter(None, (pattern.fullmatch(text) for pattern in patterns)), None)
@@ -143,8 +159,8 @@ def _truth(text: str, traits: set[str]) -> int:
 READINGS: dict[str, Read] = {
     "point": partial(_number, _number_pattern(".", ",")),
     "comma": partial(_number, _number_pattern(",", ".")),
-    "dmy": partial(_date, (_YEAR_FIRST, *_DAY_FIRST, *_IN_WORDS)),
-    "mdy": partial(_date, (_YEAR_FIRST, *_MONTH_FIRST, *_IN_WORDS)),
+    "dmy": _remembering(partial(_date, (_YEAR_FIRST, *_DAY_FIRST, *_IN_WORDS))),
+    "mdy": _remembering(partial(_date, (_YEAR_FIRST, *_MONTH_FIRST, *_IN_WORDS))),
     "truth": _truth,
 }
 #: Pairs that can read one text in two ways.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sqlverdict.errors import InputError
-from sqlverdict.importing import cells
+from sqlverdict.importing import cells, plain
 from sqlverdict.importing.cells import DATES, NUMBERS, READINGS
 from sqlverdict.importing.choices import TYPES, Choices
 
@@ -18,7 +18,7 @@ _MISSING = _NULLS | {
     *("null", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "None", "-", "–", "—"),
     *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
 }
-_WHOLE = re.compile(rf"0|-?[1-9][0-9]{{0,{cells.MOST_DIGITS - 1}}}")
+_NO_TEXT = dict.fromkeys(("", *_NULLS))
 _ANY_WHOLE = re.compile(r"[-+]?[0-9]+")
 #: How exporters keep a spreadsheet from dropping the zeros of 007.
 _AS_FORMULA = re.compile(r'="([^"]*)"')
@@ -31,8 +31,8 @@ Example = tuple[int, str]
 class Column:
     name: str
     sql_type: str
-    #: From a cell as its source gives it. None leaves it as it is.
-    convert: Callable[[Any], Any] | None = None
+    #: From cells as their source gives them. None leaves them as they are.
+    convert: Callable[[Sequence[Any]], Sequence[Any]] | None = None
     #: What was done to its values, for the user.
     notes: list[str] = field(default_factory=list)
 
@@ -57,9 +57,11 @@ class Profile:
     def add(self, texts: Sequence[str], lines: Sequence[int]) -> None:
         raw = set(texts)
         values = set(map(str.strip, raw))
-        self._has_spaces = self._has_spaces or values - {""} != raw - {""}
+        values.discard("")
+        raw.discard("")
+        self._has_spaces = self._has_spaces or values != raw
         self._missing |= values & self._gaps
-        values -= self._gaps | {""}
+        values -= self._gaps
         before, self.filled = self.filled, self.filled + len(values)
         stored = set(map(type, texts)) if self.fitting else ()
         if cells.StoredNumber in stored and len(self.fitting) > 1:
@@ -74,11 +76,12 @@ class Profile:
                 (n, t.strip()) for n, t in zip(lines, texts, strict=True) if t.strip() in among
             )
 
-        is_whole = _ANY_WHOLE if self._wanted == "integer" else _WHOLE
-        if self.fitting.keys() & NUMBERS and all(map(is_whole.fullmatch, values)):
+        if self.fitting.keys() & NUMBERS and self._are_whole(values):
             self.fitting = {name: seen for name, seen in self.fitting.items() if name in NUMBERS}
             for seen in self.fitting.values() if values != {"0"} else ():
                 seen.add(cells.BARE)
+            return
+        if all(plain.add_nothing(name, seen, values) for name, seen in self.fitting.items()):
             return
         read = {name: self._read(name, values) for name in self.fitting}
         self.fitting = {n: seen for n, seen in self.fitting.items() if len(read[n]) == len(values)}
@@ -90,6 +93,11 @@ class Profile:
             one, other = (read[name] for name in self.fitting)
             if differing := {text for text in values if one[text] != other[text]}:
                 self._two_ways = first(differing)
+
+    def _are_whole(self, values: Collection[str]) -> bool:
+        if self._wanted == "integer":
+            return all(map(_ANY_WHOLE.fullmatch, values))
+        return plain.are_whole(values)
 
     def _read(self, name: str, values: Collection[str]) -> dict[str, Any]:
         read, traits, found, failures = self._reading(name), self.fitting[name], {}, 0
@@ -166,7 +174,7 @@ class Profile:
         )
 
     def _as_text(self, *notes: str) -> Column:
-        column = Column(self.name, "TEXT", _verbatim if self._verbatim else _text, list(notes))
+        column = Column(self.name, "TEXT", _verbatim if self._verbatim else _texts, list(notes))
         if self._misfit:
             column.notes.append("text, because of {1!r:.40} at line {0}".format(*self._misfit))
         if not (self.filled or self._missing):
@@ -195,22 +203,36 @@ class Profile:
             notes += ["ids that a spreadsheet has rounded?"] * (cells.ROUNDED in traits)
         unused: set[str] = set()
 
-        def convert(text: str) -> Any:
+        def value(text: str) -> Any:
             text = text.strip()
             return finish(read(text, unused)) if text and text not in self._gaps else None
+
+        def convert(texts: Sequence[str]) -> Sequence[Any]:
+            if self._missing:  # With --missing, that may be a number.
+                texts = ["" if text in self._missing else text for text in texts]
+            if values := plain.values(name, sql_type, traits, texts):
+                return values
+            # Most columns repeat themselves.
+            return list(map({text: value(text) for text in set(texts)}.__getitem__, texts))
 
         return Column(self.name, sql_type, convert, notes)
 
 
-def _text(cell: str) -> str | None:
-    text = cell.strip()
+def _texts(column: Sequence[str]) -> list[str | None]:
+    texts = list(map(str.strip, column))
+    if '="' in (joined := "".join(texts)) or "\r" in joined:
+        return list(map(_text, texts))
+    return list(map(_NO_TEXT.get, texts, texts))
+
+
+def _text(text: str) -> str | None:
     if text.startswith('="') and (found := _AS_FORMULA.fullmatch(text)):
         return found[1] or None
     return text.replace("\r\n", "\n") if text and text not in _NULLS else None
 
 
-def _verbatim(cell: str) -> str | None:
-    return cell or None
+def _verbatim(column: Sequence[str]) -> list[str | None]:
+    return [cell or None for cell in column]
 
 
 def _int64(number: Any) -> int:

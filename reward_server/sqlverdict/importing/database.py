@@ -1,5 +1,6 @@
 """The import itself: find the types, load the rows, find the keys, and write the file."""
 
+import errno
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
@@ -14,12 +15,15 @@ from sqlverdict.files import atomic_write, make_folder
 from sqlverdict.importing.choices import Choices, column_named, named
 from sqlverdict.importing.grids import Advance
 from sqlverdict.importing.keys import KeyFinder, Keys, Overlap, Place, given_keys
-from sqlverdict.importing.reading import Table, column_names, read_table, size_of
+from sqlverdict.importing.reading import column_names, read_table
 from sqlverdict.importing.sources import find_tables
+from sqlverdict.importing.tables import Table
 from sqlverdict.tasks.prompts import spell_name
 
 #: Given a label and a total, as `cli.output.progress` is.
 Progress = Callable[[str, int], AbstractContextManager[Advance]]
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @dataclass
@@ -49,11 +53,12 @@ def import_tables(
     for given, kind in choices.types.items():
         name, column = column_named("--type", given, names)
         types[name][column] = kind
-    size = sum(map(size_of, sources))
+    size = sum(source.size for source in sources)
     with _scratch(out) as folder:
         with progress("finding types, bytes", size) as advance:
             read = (
-                read_table(one, types[one.name], choices, advance, notes.append) for one in sources
+                read_table(one, types[one.name], choices, advance, notes.append, folder / str(at))
+                for at, one in enumerate(sources)
             )
             tables = list(filter(None, read))
         if not tables:
@@ -83,14 +88,14 @@ def _scratch(out: Path) -> Iterator[Path]:
         make_folder(out.parent)
         with tempfile.TemporaryDirectory(prefix=f".{out.name[:100]}.", dir=out.parent) as folder:
             yield Path(folder)
-    except (apsw.FullError, apsw.IOError) as error:
+    except (apsw.FullError, apsw.IOError, OSError) as error:
+        if isinstance(error, OSError) and error.errno not in _NO_ROOM:
+            raise InputError(
+                f"{out} cannot be written: {error.strerror}; choose another --out"
+            ) from None
         raise SqlVerdictError(
             f"{out} cannot be written ({error}); an import needs free disk for about three times "
             "the tables' size as CSV"
-        ) from None
-    except OSError as error:
-        raise InputError(
-            f"{out} cannot be written: {error.strerror}; choose another --out"
         ) from None
 
 

@@ -78,7 +78,8 @@ class Grid:
         follows_gap = False
         for line, cells in rows:
             # A table that was copied from a chat has a fence round it.
-            if not any(map(str.strip, cells)) or (len(cells) == 1 and _FENCE.fullmatch(cells[0])):
+            is_filled = cells and (cells[0].strip() or any(map(str.strip, cells)))
+            if not is_filled or (len(cells) == 1 and _FENCE.fullmatch(cells[0])):
                 follows_gap = True
             elif line >= first_line:
                 if follows_gap:

@@ -21,6 +21,10 @@ class ParquetTable:
     name: str
     paths: list[Path]
 
+    @property
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.paths)
+
 
 Source = TextTable | ParquetTable
 
