@@ -57,6 +57,7 @@ SAVED = {
         "".join(f",{line},,\n" for line in CLEAN.splitlines()) + ",,,\n",
     ),
     "with a total and a remark": ("t.csv", CLEAN + "Total,,,1234.6,\n\nSource: the till\n"),
+    "with a total and no label": ("t.csv", CLEAN + ",,,1234.6,\n"),
     "with the header again": ("t.csv", CLEAN.replace("\n2,", "\nid,name,zip,paid,day\n2,")),
     "typed with spaces": (
         "t.csv",
@@ -102,6 +103,75 @@ def test_the_header_is_asked_for_where_the_first_row_looks_like_data(imported):
         imported(files)
     assert imported(files, header_lines=["1"]).query('SELECT "2023" FROM t') == [(4,)]
     assert imported(files, header_lines=["t=0"]).query("SELECT column_2 FROM t") == [(2023,), (4,)]
+
+
+@pytest.mark.parametrize(
+    ("title", "table"),
+    [
+        ("Sales report,First quarter\n", "name,paid\nAl,5\nBo,6\n"),
+        ("Sales report,Draft\n\n", "name,town\nAl,Hull\nBo,York\n"),
+        ("Report:,Staff\n", "name,town\nAl,Hull\n"),
+        ("Report,Sales\nExported,2024-05-01\n\n", "name,day\nAl,2024-01-31\n"),
+        ("Who,When,What\n", "name,day,paid\nAl,2024-01-31,5\n"),
+    ],
+)
+def test_the_header_is_asked_for_where_a_title_is_as_wide_as_the_table(imported, title, table):
+    files, line = {"t.csv": title + table}, title.count("\n") + 1
+    with pytest.raises(InputError, match=f"or a title .*--header-line 1 or --header-line {line}"):
+        imported(files)
+    assert imported(files, header_lines=[str(line)]).dump() == imported({"t.csv": table}).dump()
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "Al,n/a\nBo,5\nCy,6",
+        "Al,A12\nBo,5\nCy,6",
+        "Al,5\nBo,unknown\nCy,6",
+        "\nAl,5\nBo,6\nCy,7",
+        "Al,Hull\n\nBo,York\nCy,Bath",
+        "\nAl,Hull\n\nBo,York\n\nCy,Bath",
+    ],
+)
+def test_an_odd_row_is_not_taken_for_a_second_header(imported, rows):
+    assert imported({"t.csv": f"name,value\n{rows}\n"}).tables["t"]["rows"] == 3
+
+
+@pytest.mark.parametrize(
+    ("last", "rows", "words"),
+    [
+        (",7,0.3", 2, "line 4: skipped, the sums of the rows above"),
+        (",,0.3\n\nSource: the till", 2, "line 4: skipped, the sums"),
+        (",7,0.15", 3, "line 4: kept, but is it a total?"),
+        ("Итого,7,0.3", 3, "line 4: kept, but is it a total?"),
+        (",7,0.3\nCy,1,1\n,1,1\n,8,1.3", 6, "line 7: kept, but is it a total?"),
+        (",8,0.4", 3, ""),
+    ],
+)
+def test_a_total_with_no_label_is_known_by_its_sums(imported, last, rows, words):
+    files = {"t.csv": f"name,rowid,paid\nAl,3,0.1\nBo,4,0.2\n{last}\n"}
+    result = imported(files)
+    assert result.query("SELECT count(*) FROM t") == [(result.tables["t"]["rows"],)] == [(rows,)]
+    assert words in result.notes if words else not result.notes
+    assert imported(files, verbatim=True).tables["t"]["rows"] >= max(rows, 3)
+
+
+def test_partitions_make_one_table_with_their_folders_values(imported, tmp_path):
+    rows = [(1, 2023, "a/b c", "01"), (2, 2024, None, "02"), (3, 2024, "x=y", "11")]
+    names = ["n", "year", "shop", "month"]
+    table = pa.table(dict(zip(names, zip(*rows, strict=True), strict=True)))
+    parquet.write_to_dataset(table, folder := tmp_path / "sales", partition_cols=names[1:])
+    assert imported(folder).query("SELECT * FROM sales ORDER BY n") == rows
+    assert imported(folder / "year=2023").query("SELECT * FROM sales") == rows[:1]
+    result = imported(
+        {
+            "twice/n=1/data_0.parquet": parquet_of(n=[1]),
+            "day=1/lone.parquet": parquet_of(n=[1]),
+            **{f"day={day}/daily.parquet": parquet_of(n=[1]) for day in (1, 2)},
+        }
+    )
+    assert result.query("SELECT * FROM twice, lone") == [(1, 1)]
+    assert result.query("SELECT * FROM daily") == [(1, 1), (1, 2)]
 
 
 def test_folders_sheets_and_parts_become_tables_and_names_stay_text(imported):
@@ -219,7 +289,9 @@ def test_another_encoding_is_named_and_never_guessed(imported):
         ({"t.csv": "name,town\nLee, Al,Hull\nRay, Bo,York\n"}, "line 2: 3 cells under a header"),
         ({"t.csv": "id,paid,note\n1,5,\n2,1,250,\n"}, "line 3: 4 cells under a header"),
         ({"t.tsv": 'a\tb\nx\t"\ny\tz\nw\t"\n'}, "whole rows.*--no-quotes"),
-        ({"sales/year=2024/part-0.parquet": parquet_of(n=[1])}, "partitioned"),
+        ({"t/a=1/part-0.parquet": parquet_of(n=[1]), "t/_delta_log/0.json": ""}, "Delta's"),
+        ({"t/data/0-a.parquet": parquet_of(n=[1]), "t/metadata/1.metadata.json": ""}, "Iceberg's"),
+        ({f"t/{key}=1/part-0.parquet": parquet_of(n=[1]) for key in "ab"}, "other columns"),
         ({"t.csv": 'a,b\n1,"2\n3,4\n'}, "line 2: a quoted cell is not closed"),
         ({"t.csv": "a,A\n1,2\n"}, "two columns are named 'a'"),
         ({"t.csv": "a,b\n1,\0\n"}, "line 2 holds a NUL"),

@@ -70,6 +70,15 @@ def test_small_numbers_do_not_make_a_key_of_a_misleading_name(imported):
     }
 
 
+def test_a_role_points_to_the_staff_unless_it_has_a_table(imported):
+    two = "id,name\n1,Al\n2,Bo\n"
+    files = {"sales.csv": "id,cashier_no,SalesPersonID,rep_id,reps\n1,2,1,1,1\n", "staff.csv": two}
+    roles = {"sales.cashier_no": "staff.id", "sales.SalesPersonID": "staff.id"}
+    assert imported(files).keys()[1] == roles | {"sales.rep_id": "staff.id"}
+    assert imported(files | {"field_reps.csv": two}).keys()[1] == roles
+    assert imported(files | {"employees.csv": two}).keys()[1] == {}
+
+
 def test_each_key_can_be_overruled(imported):
     result = imported(
         FIRM,
@@ -113,15 +122,15 @@ def test_chinook_comes_back_from_its_csv_exports(imported, shared, tmp_path):
         rows = db.execute(f"SELECT * FROM {name}")
         with (tmp_path / f"{name}.csv").open("w", newline="") as file:
             csv.writer(file).writerows([[column[0] for column in rows.description], *rows])
-    unnamed = ["Customer.SupportRepId=Employee"]
-    result = imported(*tmp_path.glob("*.csv"), foreign_keys=unnamed, verbatim=True)
+    result = imported(*tmp_path.glob("*.csv"))
     original = type(result)(
         shared / "data/chinook/chinook.sqlite", {"notes": [], "tables": result.tables.values()}
     )
     assert result.keys() == original.keys()
+    assert "'Edinburgh '" in str(result.tables["Customer"])  # So the original spells it.
     for name in names:
         wanted = {
-            tuple(c.removesuffix(" 00:00:00") if isinstance(c, str) else c for c in row)
+            tuple(c.removesuffix(" 00:00:00").strip() if isinstance(c, str) else c for c in row)
             for row in db.execute(f"SELECT * FROM {name}")
         }
         assert set(result.query(f"SELECT * FROM {name}")) == wanted

@@ -30,6 +30,9 @@ def column(imported):
         (["1 234", "1'000"], [1234, 1000]),
         (["$1,200.50", "-$3.00", "($4.25)"], [1200.5, -3.0, -4.25]),
         (["12,50 €", "3 €"], [12.5, 3.0]),
+        ([" $1,200.50 ", " $-   ", " $ (4.25)", "$   3.00"], [1200.5, 0.0, -4.25, 3.0]),
+        (["1.200,00 EUR", "-   EUR", "-5,50 EUR"], [1200.0, 0.0, -5.5]),
+        (["CHF 1'200.50", "CHF 3"], [1200.5, 3.0]),
         (["7%", "12.5%"], [0.07, 0.125]),
         (["1", "n/a", "#N/A", "NULL"], [1, None, None, None]),
         (["TRUE", "false", ""], [1, 0, None]),
@@ -66,6 +69,11 @@ def test_values_get_their_types(column, cells, wanted):
         ["2024-01-31 10:00-11:00"],
         ["1.5", "1,5"],
         ["$5", "€5"],
+        ["$5", "€-"],
+        ["5 USD", "5 EUR"],
+        ["CAD 101", "CAD 202"],
+        ["USD100", "100USD"],
+        ["TOP 10.5", "5 ALL"],
         ["2023-02-29", "2023-03-01"],
         ["13/01/2024", "01/13/2024"],
         ["(212)", "(415)"],
@@ -83,9 +91,43 @@ def test_the_last_cell_of_a_long_column_counts_and_is_named(column):
     assert column.notes == "text, because of '007' at line 9002"
 
 
+@pytest.mark.parametrize(
+    ("usual", "last", "wanted"),
+    [
+        ("1.5", "2", 2.0),
+        ("1.5", "-0", 0.0),
+        ("1.5", "02.5", "02.5"),
+        ("1.5", "99999999999999.99", "99999999999999.99"),
+        ("1.5", "1\n2", "1\n2"),
+        ("1,5", "-2,25", -2.25),
+        ("1,5", "2.5", "2.5"),
+        ("1", "1\n2", "1\n2"),
+        ("2024-01-31 10:00:00", "2024-02-29T00:00:00", "2024-02-29 00:00:00"),
+        ("2024-01-31 10:00:00", "2023-02-29 10:00:00", "2023-02-29 10:00:00"),
+        ("2024-01-31 10:00:00", "2024-01-31T24:00:00", "2024-01-31T24:00:00"),
+    ],
+)
+def test_a_later_batch_is_read_as_closely_as_the_first(column, monkeypatch, usual, last, wanted):
+    monkeypatch.setattr("sqlverdict.importing.reading.ROWS_A_BATCH", 2)
+    values = column(usual, usual, "", last)
+    assert repr(values[2:]) == repr([None, wanted])
+    assert repr(values) == repr(column(last, "", usual, usual)[::-1])
+
+
+def test_a_number_can_stand_for_a_missing_one(column):
+    assert column("5", "-999", missing=["-999"]) == [5, None]
+
+
 def test_what_was_changed_is_said(column):
     column("$1.50", "n/a")
     assert column.notes == "n/a read as missing; $ removed"
+    column("5 EUR", "- EUR")
+    assert column.notes == "EUR removed; a currency with a dash is 0"
+    column("CAD 101")
+    assert "if CAD is a currency here, give --type t.value=integer" in column.notes
+    assert column("CAD 101", types=["t.value=integer"]) == [101]
+    column("Hull", "York ")
+    assert column.notes == "spaces round values removed, as from 'York '; see --verbatim"
     column("1.23457E+15")
     assert "a spreadsheet has rounded" in column.notes
     assert column(" a ", "NULL", verbatim=True) == [" a ", "NULL"]

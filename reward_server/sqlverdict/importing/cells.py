@@ -14,12 +14,27 @@ Read = Callable[[str, set[str]], int | float | str]
 
 #: A longer whole number is an id, of which a spreadsheet or a float would lose the end.
 MOST_DIGITS = 15
-CURRENCIES = "$€£¥₹₩"
+_SIGNS = "$€£¥₹₩"
+# Much-used codes of ISO 4217, without those that are words, such as PHP and TRY.
+_CODES = (
+    "USD|EUR|GBP|JPY|CNY|CHF|CAD|AUD|NZD|HKD|SGD|TWD|KRW|INR|IDR|MYR|THB|VND|SEK|NOK|DKK|ISK|PLN|"
+    "CZK|HUF|UAH|BRL|MXN|CLP|ZAR|NGN|AED|ILS"
+)
+CURRENCIES = frozenset({*_SIGNS, *_CODES.split("|")})
 FRACTION, POINT_ZERO, PERCENT, ROUNDED = "fraction", "point zero", "percent", "rounded"
 #: A number with no unit; one with marks between thousands; one that a float cannot hold.
 BARE, GROUPED, TOO_EXACT = "bare", "grouped", "too exact"
 NOT_WHOLE = "not whole"
+#: As in `CAD 101`, which may be no sum of money; and accounting's `$-`.
+CODE_FIRST, DASH = "code first", "dash"
 TIME, SHORT_YEAR = "time", "short year"
+#: How databases export NULL.
+NULLS = frozenset({"NULL", "\\N"})
+#: These mean "missing" among numbers and dates. In text, NA is Namibia.
+MISSING = NULLS | {
+    *("null", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "None", "-", "–", "—"),
+    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
+}
 
 _SPACES = " \u00a0\u202f\u2009'’"
 _MONTHS = "january february march april may june july august september october november december"
@@ -48,6 +63,9 @@ _MONTH_FIRST = (re.compile(rf"(?P<m>\d\d?)([-/])(?P<d>\d\d?)\2(?P<y>\d{{4}}|\d\d
 _FIRST_OF_1900S = 69
 _IP_ADDRESS = re.compile(r"\d{1,3}(?:\.[012]\d\d){3}")
 _DATES_REMEMBERED = 1 << 14
+_ZERO = re.compile(rf"([{_SIGNS}]|{_CODES})\s*[-–]|[-–]\s*([{_SIGNS}]|{_CODES})")
+#: Accounting puts the currency outside the brackets of a loss.
+_BEFORE_LOSS = re.compile(rf"([{_SIGNS}]|{_CODES})\s*\((.+)\)")
 _TRUTHS = {"true": 1, "false": 0}
 
 
@@ -62,18 +80,20 @@ class StoredText(str):
 def _number_pattern(point: str, group: str) -> re.Pattern[str]:
     marks = re.escape(group + _SPACES)
     grouped = rf"[1-9]\d{{0,2}}(?P<mark>[{marks}])\d{{3}}(?:(?P=mark)\d{{3}})*"
-    return re.compile(
-        rf"(?P<open>\()?(?P<sign>[-−])?(?:(?P<before>[{CURRENCIES}])\s?(?P<late>-)?)?"
+    pattern = (
+        r"(?P<open>\()?(?P<sign>[-−])?"
+        rf"(?:(?P<before>[{_SIGNS}]|(?:{_CODES})(?=\s))\s*(?P<late>-)?)?"
         rf"(?P<whole>0|[1-9]\d*|{grouped}|(?={re.escape(point)}\d))"
         rf"(?:{re.escape(point)}(?P<fraction>\d+))?(?P<power>[eE][-+]\d{{1,3}})?"
-        rf"(?P<last>-)?(?:\s?(?P<after>[%{CURRENCIES}]))?(?(open)\))".replace(r"\d", "[0-9]")
+        rf"(?P<last>-)?(?:\s?(?P<after>[%{_SIGNS}]|(?<=\s)(?:{_CODES})))?(?(open)\))"
     )
+    return re.compile(pattern.replace(r"\d", "[0-9]"))
 
 
 def _number(pattern: re.Pattern[str], text: str, traits: set[str]) -> int | float:
     """Leading zeros, a plus sign and `1E5` are left as text: they are codes and phone numbers."""
     if not (found := pattern.fullmatch(text)):
-        raise ValueError(text)
+        return _accounting(pattern, text, traits)
     opened, sign, before, late, whole, mark, fraction, power, last, after = found.groups()
     if mark:
         if mark == "." and _IP_ADDRESS.fullmatch(text):
@@ -85,6 +105,8 @@ def _number(pattern: re.Pattern[str], text: str, traits: set[str]) -> int | floa
     minus = "-" if opened or sign or late or last else ""
     if before or after:
         traits.update(PERCENT if unit == "%" else unit for unit in (before, after) if unit)
+        if before and before.isalpha():
+            traits.add(CODE_FIRST)
     elif whole != "0" or fraction:
         traits.add(BARE)
     if not (fraction or power or after == "%"):
@@ -102,6 +124,15 @@ def _number(pattern: re.Pattern[str], text: str, traits: set[str]) -> int | floa
     if len(text) > MOST_DIGITS and Decimal(repr(value)) != Decimal(exact):
         traits.add(TOO_EXACT)
     return value
+
+
+def _accounting(pattern: re.Pattern[str], text: str, traits: set[str]) -> int | float:
+    if zero := _ZERO.fullmatch(text):
+        traits.update((zero[1] or zero[2], DASH))
+        return 0
+    if loss := _BEFORE_LOSS.fullmatch(text):
+        return _number(pattern, f"({loss[1]} {loss[2]})", traits)
+    raise ValueError(text)
 
 
 def _remembering(read: Read) -> Read:

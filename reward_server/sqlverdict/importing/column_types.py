@@ -8,17 +8,10 @@ from typing import Any
 
 from sqlverdict.errors import InputError
 from sqlverdict.importing import cells, plain
-from sqlverdict.importing.cells import DATES, NUMBERS, READINGS
+from sqlverdict.importing.cells import DATES, MISSING, NULLS, NUMBERS, READINGS
 from sqlverdict.importing.choices import TYPES, Choices
 
-#: How databases export NULL.
-_NULLS = frozenset({"NULL", "\\N"})
-#: These mean "missing" among numbers and dates. In text, NA is Namibia.
-_MISSING = _NULLS | {
-    *("null", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "None", "-", "–", "—"),
-    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
-}
-_NO_TEXT = dict.fromkeys(("", *_NULLS))
+_NO_TEXT = dict.fromkeys(("", *NULLS))
 _ANY_WHOLE = re.compile(r"[-+]?[0-9]+")
 #: How exporters keep a spreadsheet from dropping the zeros of 007.
 _AS_FORMULA = re.compile(r'="([^"]*)"')
@@ -42,13 +35,14 @@ class Profile:
 
     def __init__(self, name: str, wanted: str | None, choices: Choices) -> None:
         self.name, self._wanted, self._verbatim = name, wanted, choices.verbatim
-        self._gaps = _MISSING | choices.missing
+        self._gaps = MISSING | choices.missing
         #: The readings that every cell fits, and what each has seen.
         self.fitting: dict[str, set[str]] = {
             one: set() for one in TYPES.get(wanted or "", READINGS)
         }
         self.filled = 0
-        self._has_spaces = False
+        #: A cell with spaces round it.
+        self._spaced: str | None = None
         self._missing: set[str] = set()
         #: The cell that ended the last reading, if most cells before it fitted that.
         self._misfit: Example | None = None
@@ -57,9 +51,9 @@ class Profile:
     def add(self, texts: Sequence[str], lines: Sequence[int]) -> None:
         raw = set(texts)
         values = set(map(str.strip, raw))
+        if not self._spaced and values != raw:
+            self._spaced = next((t for t in texts if t.strip() not in ("", t)), None)
         values.discard("")
-        raw.discard("")
-        self._has_spaces = self._has_spaces or values != raw
         self._missing |= values & self._gaps
         values -= self._gaps
         before, self.filled = self.filled, self.filled + len(values)
@@ -155,6 +149,9 @@ class Profile:
         mixed = units + ["plain numbers"] * ({cells.PERCENT, cells.BARE} <= traits)
         if len(mixed) > 1 and not self._wanted:
             return self._as_text(f"text, because it mixes {' and '.join(mixed)}")
+        is_amount = traits & {cells.FRACTION, cells.GROUPED}
+        if cells.CODE_FIRST in traits and not (is_amount or self._wanted):
+            return self._as_text(f"text; if {units[0]} is a currency here, give {option}=integer")
         if cells.TOO_EXACT in traits and not self._wanted:
             return self._as_text("text, because REAL would lose digits")
         if self._wanted == "integer" and cells.NOT_WHOLE in traits:
@@ -180,8 +177,11 @@ class Profile:
         if not (self.filled or self._missing):
             column.notes.append("empty")
         if not self._verbatim:
-            column.notes += ["spaces round values removed"] * self._has_spaces
-            column.notes += _as_null(self._missing & _NULLS)
+            if self._spaced:
+                column.notes.append(
+                    f"spaces round values removed, as from {self._spaced!r:.40}; see --verbatim"
+                )
+            column.notes += _as_null(self._missing & NULLS)
         return column
 
     def _typed(self, name: str, traits: set[str], units: list[str]) -> Column:
@@ -200,6 +200,7 @@ class Profile:
             notes += ["read with a decimal comma"] * (name == "comma")
             notes += ["marks between thousands removed"] * (cells.GROUPED in traits)
             notes += ["5% is 0.05" if one == cells.PERCENT else f"{one} removed" for one in units]
+            notes += ["a currency with a dash is 0"] * (cells.DASH in traits)
             notes += ["ids that a spreadsheet has rounded?"] * (cells.ROUNDED in traits)
         unused: set[str] = set()
 
@@ -228,7 +229,7 @@ def _texts(column: Sequence[str]) -> list[str | None]:
 def _text(text: str) -> str | None:
     if text.startswith('="') and (found := _AS_FORMULA.fullmatch(text)):
         return found[1] or None
-    return text.replace("\r\n", "\n") if text and text not in _NULLS else None
+    return text.replace("\r\n", "\n") if text and text not in NULLS else None
 
 
 def _verbatim(column: Sequence[str]) -> list[str | None]:

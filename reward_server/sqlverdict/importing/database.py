@@ -18,11 +18,13 @@ from sqlverdict.importing.keys import KeyFinder, Keys, Overlap, Place, given_key
 from sqlverdict.importing.reading import column_names, read_table
 from sqlverdict.importing.sources import find_tables
 from sqlverdict.importing.tables import Table
+from sqlverdict.importing.totals import Ending, is_total
 from sqlverdict.tasks.prompts import spell_name
 
 #: Given a label and a total, as `cli.output.progress` is.
 Progress = Callable[[str, int], AbstractContextManager[Advance]]
 
+_COLUMNS_A_PASS = 500
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -71,6 +73,18 @@ def import_tables(
         ):
             with progress("loading, bytes", size) as advance:
                 rows = {table.name: loaded.load(table, advance) for table in tables}
+            for table in tables:
+                total = (
+                    is_total(loaded.endings(table, rows[table.name])) if table.last_row else "no"
+                )
+                if total == "yes" and not choices.verbatim:
+                    loaded.remove_row(table, rows[table.name])
+                    rows[table.name] -= 1
+                    notes.append(f"{table.last_row}: skipped, the sums of the rows above")
+                elif total != "no":
+                    notes.append(
+                        f"{table.last_row}: kept, but is it a total? It has a column's sum"
+                    )
             sql_types = {t.name: {c.name: c.sql_type for c in t.columns} for t in tables}
             on_keys: list[str] = []
             keys = KeyFinder(sql_types, loaded, on_keys.append).find(choices)
@@ -127,6 +141,26 @@ class _Loaded:
             ) from None
         self._db.execute("COMMIT")
         return self._db.total_changes() - before
+
+    def endings(self, table: Table, count: int) -> list[Ending]:
+        name, endings = _loaded(table.name), []
+        if (rowid := _rowid(table)) is None:
+            return []
+        last = self._one(f"SELECT * FROM {name} WHERE {rowid} = {count}")
+        pairs = list(zip(table.columns, last, strict=True))
+        # In one pass over the rows, but for tables so wide that SQLite would refuse that.
+        for start in range(0, len(pairs), _COLUMNS_A_PASS):
+            some = pairs[start : start + _COLUMNS_A_PASS]
+            listed = ", ".join(_figures(_quoted(column.name), value) for column, value in some)
+            figures = self._one(f"SELECT count(*), {listed} FROM {name} WHERE {rowid} < {count}")
+            for (column, value), terms, total in zip(
+                some, figures[1::2], figures[2::2], strict=True
+            ):
+                endings.append(Ending(column.name, value, terms == figures[0], total, terms))
+        return endings
+
+    def remove_row(self, table: Table, number: int) -> None:
+        self._db.execute(f"DELETE FROM {_loaded(table.name)} WHERE {_rowid(table)} = {number}")
 
     def fault_as_key(self, table: str, columns: Sequence[str]) -> str | None:
         for column in columns:
@@ -188,6 +222,19 @@ class _Loaded:
 
     def _one(self, query: str) -> Any:
         return next(iter(self._db.execute(f"{query} LIMIT 1").fetchall()), None)
+
+
+def _rowid(table: Table) -> str | None:
+    """A name for the row's number that no column has taken."""
+    taken = {column.name.lower() for column in table.columns}
+    return next((name for name in ("rowid", "_rowid_", "oid") if name not in taken), None)
+
+
+def _figures(column: str, last: object) -> str:
+    """A count and a sum, as far as a column with this last value needs them."""
+    if last is None:
+        return f"count({column}), 0"
+    return "0, 0" if isinstance(last, str) else f"count(nullif({column}, 0)), total({column})"
 
 
 def _quoted(name: str) -> str:

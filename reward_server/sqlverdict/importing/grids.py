@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 
 from sqlverdict.errors import InputError
-from sqlverdict.importing.cells import is_typed
+from sqlverdict.importing.cells import MISSING, is_typed
 from sqlverdict.importing.choices import Choices, for_table
 
 #: A row's line, counted from 1, and its cells.
@@ -20,12 +20,14 @@ SAMPLE_ROWS = 200
 ROWS_A_REPORT = 2000
 _LINES_NAMED = 5
 _MOST_FOOTER_ROWS = 4
+_MOST_TITLE_ROWS = 5
 _MOST_COLUMNS = 2000
 _TOTAL = re.compile(
     r"(?:(?:grand |sub-?)?total(?:s|e| général)?|(?:zwischen)?summe|sum|gesamt\w*|ergebnis|totaal"
     r"|合计|总计|小计)\b:?",
     re.IGNORECASE,
 )
+_CODE = re.compile(r"\D{1,3}\d+")
 _FENCE = re.compile(r"```\w*")
 _UNIT = re.compile(r"-+|\([^\d()]{1,12}\)|\[[^\d\[\]\"']{1,12}\]")
 _ROW_COUNT = re.compile(r"\(\d+ rows?(?: affected)?\)")
@@ -49,6 +51,7 @@ class Grid:
         self, source: TextTable, choices: Choices, advance: Advance, note: Callable[[str], None]
     ) -> None:
         self._place, self._verbatim, self._note = source.place, choices.verbatim, note
+        self._missing = MISSING | choices.missing | {""}
         #: The latest lines that follow a blank row, and how many such there have been.
         self._after_gaps: deque[int] = deque(maxlen=SAMPLE_ROWS + _MOST_FOOTER_ROWS)
         self._gaps = 0
@@ -102,6 +105,11 @@ class Grid:
             (at for at, cells in enumerate(rows) if _may_be_header(cells, width, is_apart[at])), 0
         )
         line, cells = sample[at]
+        if later := self._second_header(sample[at:]):
+            raise InputError(
+                f"{self._place} {line}: {_shown(cells)} may be the header, or a title above "
+                f"{_shown(later[1])}; add --header-line {line} or --header-line {later[0]}"
+            )
         if typed := [cell for cell in map(str.strip, cells) if is_typed(cell)]:
             raise InputError(
                 f"{self._place} {line}: this should be the header, but {typed[0]!r:.40} looks like "
@@ -110,6 +118,39 @@ class Grid:
         for above, title in sample[:at]:
             self._note(f"{self._place} {above}: skipped, above the header: {_shown(title)}")
         return at
+
+    def _second_header(self, sample: list[Row]) -> Row | None:
+        """A title can be as wide as its table. Then a row soon after it looks like names too."""
+        rows = [[cell.strip() for cell in cells] for _, cells in sample]
+        filled = [at for at, cell in enumerate(rows[0]) if cell]
+        gaps = [at for at, (line, _) in enumerate(sample) if at and line in self._after_gaps]
+        has_label = rows[0][filled[0]].endswith(":") and not rows[0][filled[-1]].endswith(":")
+        for at, names in enumerate(rows[:-1][: _MOST_TITLE_ROWS + 1]):
+            if at == 0 or names == rows[0] or not self._are_names(names, filled):
+                continue
+            is_apart = gaps[:1] == [at] and 2 * len(gaps) < len(rows)
+            if at == 1 and (is_apart or has_label):
+                return sample[at]
+            if (at == 1 or is_apart) and self._heads_values(names, rows[at + 1 :]):
+                return sample[at]
+        return None
+
+    def _are_names(self, cells: list[str], places: list[int]) -> bool:
+        return _extent(cells) > places[-1] and all(
+            cell not in self._missing and not (is_typed(cell) or _UNIT.fullmatch(cell))
+            for cell in (cells[at] for at in places)
+        )
+
+    def _heads_values(self, names: list[str], rows: list[list[str]]) -> bool:
+        """Whether a word stands above numbers or dates alone, in each column that has such."""
+        found = False
+        for at, name in enumerate(names):
+            below = [row[at] for row in rows if at < len(row) and row[at] not in self._missing]
+            if below and all(map(is_typed, below)):
+                if not name[:1].isalpha() or _CODE.fullmatch(name):
+                    return False
+                found = True
+        return found
 
     def __iter__(self) -> Iterator[Row]:
         """Rows with one cell for each name."""

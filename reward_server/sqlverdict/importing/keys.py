@@ -12,7 +12,10 @@ from sqlverdict.tasks.columns import plain_name
 
 _KEY_WORDS = ("id", "key", "code", "no", "nr", "num", "number", "uuid", "guid", "sku", "编号")
 _SUPERIORS = ("manager", "supervisor", "boss", "reportsto")
-_PEOPLE = {"employee", "staff", "person", "user"}
+_STAFF = {"employee", "staff"}
+_PEOPLE = {*_STAFF, "person", "user"}
+#: Parts that only a firm's own staff play.
+_ROLES = {"rep", "representative", "salesperson", "salesman", "clerk", "cashier", "technician"}
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|编号")
 #: Fewer texts than this could be found among another table's keys by chance.
 _LEAST_SHARED_TEXTS = 3
@@ -209,7 +212,20 @@ class KeyFinder:
                 return 1
         if is_own:
             return int(not is_key and subject in {f"parent{s}" for s in ("", *_stems(child[0]))})
-        return _shared_name(child, parent, is_key)
+        return _shared_name(child, parent, is_key) or int(
+            not is_key and self._is_role(child[1], parent[0])
+        )
+
+    def _is_role(self, column: str, table: str) -> bool:
+        """As `sales_rep_id` is of the only table of staff, unless reps have a table themselves."""
+        words = [word.lower() for word in _WORD.findall(column) if word.lower() not in _KEY_WORDS]
+        roles = _ROLES & {"".join(words[-1:]), "".join(words[-2:])}
+        if not (roles and is_id_like(column)):
+            return False
+        stems = {name: _stems(name) for name in self._types}
+        if any(stem.endswith(tuple(roles)) for one in stems.values() for stem in one):
+            return False
+        return [name for name, one in stems.items() if one & _STAFF] == [table]
 
 
 def _shared_name(child: Place, parent: Place, is_key: bool) -> int:

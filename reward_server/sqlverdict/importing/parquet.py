@@ -32,15 +32,21 @@ def _parquet_file(path: Path) -> Iterator[Any]:
         raise InputError(f"{path} cannot be read as Parquet ({error}); write it again") from None
 
 
-def parquet_fields(source: ParquetTable) -> list[Any]:
-    schemas = []
+def parquet_kinds(source: ParquetTable) -> dict[str, str]:
+    """By column. Those that only the folders' names hold come last."""
+    first, kinds = None, {}
     for path in source.paths:
         with _parquet_file(path) as file:
-            schemas.append([one for one in file.schema_arrow if not _is_row_number(one)])
-        if [(f.name, f.type) for f in schemas[-1]] != [(f.name, f.type) for f in schemas[0]]:
+            fields = [(f.name, f.type) for f in file.schema_arrow if not _is_row_number(f)]
+        stored = {name.lower() for name, _ in fields}
+        keys = [key for key in source.folder_values(path) if key.lower() not in stored]
+        if first is None:
+            first = fields, keys
+            check_distinct(path, [*(name for name, _ in fields), *keys])
+            kinds = {name: _kind(one) for name, one in fields} | dict.fromkeys(keys, "inferred")
+        elif (fields, keys) != first:
             raise InputError(f"{path} has other columns than {source.paths[0]}; write both again")
-    check_distinct(source.paths[0], [field.name for field in schemas[0]])
-    return schemas[0]
+    return kinds
 
 
 def _is_row_number(field: Any) -> bool:
@@ -55,8 +61,13 @@ def _parquet_batches(
     for path in source.paths:
         with _parquet_file(path) as file:
             size, total, done = path.stat().st_size, file.metadata.num_rows, 0
-            for batch in file.iter_batches(ROWS_A_BATCH, columns=list(as_text), use_threads=False):
-                yield [_values(batch.column(name), text) for name, text in as_text.items()]
+            stored = [name for name in as_text if name in file.schema_arrow.names]
+            given = source.folder_values(path)
+            for batch in file.iter_batches(ROWS_A_BATCH, columns=stored, use_threads=False):
+                read = {name: _values(batch.column(name), as_text[name]) for name in stored}
+                yield [
+                    read[name] if name in read else [given[name]] * len(batch) for name in as_text
+                ]
                 advance(size * (done + len(batch)) // total - size * done // total)
                 done += len(batch)
 
@@ -98,7 +109,7 @@ def parquet_table(
     source: ParquetTable, types: Mapping[str, str], choices: Choices, advance: Advance
 ) -> Table:
     """Its own types hold. Text stays text, unless the user says otherwise."""
-    kinds = {field.name: _kind(field.type) for field in parquet_fields(source)}
+    kinds = parquet_kinds(source)
     # pandas holds ids as floats if some are missing.
     inferred = [
         name

@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlverdict.importing.choices import Choices
 from sqlverdict.importing.column_types import Profile
 from sqlverdict.importing.grids import Advance, Grid, TextTable
-from sqlverdict.importing.parquet import parquet_fields, parquet_table
+from sqlverdict.importing.parquet import parquet_kinds, parquet_table
 from sqlverdict.importing.sources import Source
 from sqlverdict.importing.tables import ROWS_A_BATCH, Batch, Table, check_distinct
 
@@ -20,7 +20,7 @@ def column_names(source: Source, choices: Choices) -> list[str]:
     """Without reading the whole source."""
     if isinstance(source, TextTable):
         return _names(source, Grid(source, choices, _ignore, _ignore).names)
-    return [field.name for field in parquet_fields(source)]
+    return list(parquet_kinds(source))
 
 
 def read_table(

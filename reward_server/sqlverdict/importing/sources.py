@@ -10,6 +10,12 @@ from sqlverdict.errors import InputError
 from sqlverdict.importing.choices import Choices
 from sqlverdict.importing.delimited import delimited_table, read_errors_explained
 from sqlverdict.importing.grids import TextTable
+from sqlverdict.importing.partitions import (
+    check_has_no_log,
+    is_part,
+    partition_values,
+    table_folder,
+)
 from sqlverdict.importing.workbooks import Workbooks
 
 _TEXT, _WORKBOOKS = (".csv", ".tsv", ".tab"), (".xlsx", ".xlsm")
@@ -20,6 +26,10 @@ _PARQUET, _OLD_WORKBOOKS = (".parquet", ".pq"), (".xls", ".xlsb", ".ods", ".numb
 class ParquetTable:
     name: str
     paths: list[Path]
+
+    def folder_values(self, path: Path) -> dict[str, str]:
+        """A lone file with a name of its own may just be stored under `date=2024-01-31`."""
+        return partition_values(path) if len(self.paths) > 1 or is_part(path) else {}
 
     @property
     def size(self) -> int:
@@ -40,8 +50,8 @@ def find_tables(
             earlier, known = found.setdefault(table.name.lower(), (file, table))
             if known is table:
                 continue
-            is_part = _is_part(file) and _is_part(earlier) and file.parent == earlier.parent
-            if not (is_part and isinstance(known, ParquetTable)):
+            is_parquet = isinstance(table, ParquetTable)
+            if not (is_parquet and isinstance(known, ParquetTable) and _are_one(earlier, file)):
                 raise InputError(
                     f"{earlier} and {file} would both make the table {table.name}; rename one file "
                     "or sheet, or leave it out"
@@ -51,6 +61,12 @@ def find_tables(
         where = ", ".join(map(str, paths))
         raise InputError(f"no table in {where}; give CSV, TSV, Parquet or .xlsx files")
     return [table for _, table in found.values()]
+
+
+def _are_one(first: Path, second: Path) -> bool:
+    """Whether two Parquet files that give the same name are parts of a table."""
+    are_parts = all(is_part(path) or partition_values(path) for path in (first, second))
+    return are_parts and table_folder(first) == table_folder(second)
 
 
 def _files(path: Path, note: Callable[[str], None]) -> Iterator[Path]:
@@ -67,7 +83,7 @@ def _files(path: Path, note: Callable[[str], None]) -> Iterator[Path]:
     for file in sorted(path.rglob("*")):
         # Hidden files, Excel's locks, and what macOS and Spark leave behind.
         is_own = not any(
-            one.startswith((".", "~$", "__MACOSX", "_SUCCESS"))
+            one.startswith((".", "~$", "__MACOSX", "_SUCCESS", "_temporary"))
             for one in file.relative_to(path).parts
         )
         if is_own and file.is_file():
@@ -79,11 +95,6 @@ def _files(path: Path, note: Callable[[str], None]) -> Iterator[Path]:
 
 def _suffix(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def _is_part(path: Path) -> bool:
-    """Spark, Dask and DuckDB write one table as a folder of such files."""
-    return bool(re.match(r"part[-.]\d|data_\d{1,3}\.", path.name)) and _suffix(path) in _PARQUET
 
 
 def _table_name(text: str) -> str:
@@ -112,17 +123,16 @@ def _tables_in(
     if _suffix(path) in (".json", ".jsonl"):
         raise InputError(f"{path} is JSON; save the table as CSV, Parquet or .xlsx")
     if start.startswith(b"PAR1") or _suffix(path) in _PARQUET:
-        folder = path.resolve().parent
-        if _is_part(path) and ("=" in folder.name or (folder / "_delta_log").exists()):
-            raise InputError(
-                f"{path} is part of a partitioned or Delta table, whose files alone do not give "
-                "its rows; export the table as plain Parquet"
-            )
-        return [ParquetTable(_table_name(folder.stem) if _is_part(path) else name, [path])]
+        check_has_no_log(path)
+        return [
+            ParquetTable(_table_name(table_folder(path).stem) if is_part(path) else name, [path])
+        ]
     if start.startswith(b"PK\x03\x04") or _suffix(path) in _WORKBOOKS:
         sheets = workbooks.sheets(path, note)
         return [
             replace(sheet, name=_table_name(title) if len(sheets) > 1 else name)
             for title, sheet in sheets.items()
         ]
+    if is_part(path) and (keys := partition_values(path)):
+        note(f"{path}: {', '.join(keys)} of its folder's name is a column only for Parquet files")
     return [delimited_table(path, name, choices)]
