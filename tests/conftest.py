@@ -78,6 +78,7 @@ def pytest_collection():
     try:
         return (yield)
     finally:
+        gc.set_threshold(10_000)  # Fewer looks, since a full one walks all of torch.
         gc.enable()
 
 

@@ -176,7 +176,9 @@ def test_the_server_image_works_natively(tmp_path):
         (shutil.copytree if (ROOT / origin).is_dir() else shutil.copy)(
             ROOT / origin, source / target
         )
-    env = os.environ | {"PATH": f"{Path(sys.executable).resolve().parent}:{os.environ['PATH']}"}
+    (programs := tmp_path / "bin").mkdir()  # A system's Python may go only by python3.
+    (programs / "python").symlink_to(Path(sys.executable).resolve())
+    env = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}
     env.pop("PYTHONPATH", None)
     env["PIP_COMPILE"] = "no"  # Most of what is installed is never imported.
     steps = {}

@@ -19,6 +19,7 @@ from sqlverdict_train.config.loading import load_recipe
 from sqlverdict_train.libraries import set_library_environment
 from sqlverdict_train.run_folder.claim import claim_folder
 from sqlverdict_train.run_folder.layout import RunFolder
+from tests.trainer.forking import run_forked
 
 set_library_environment()
 # Accelerate parses PEFT's metadata again in every step: a twentieth of a tiny model's training.
@@ -153,18 +154,15 @@ def command():
 
 
 @pytest.fixture(scope="session")
-def run_module(command):
+def run_module(command, tmp_path_factory):
     """Runs one of the tests' scripts to a good end."""
 
     def run(name, *arguments):
-        done = subprocess.run(
-            [sys.executable, "-m", name, *map(str, arguments)],
-            cwd=Path(__file__).parents[2],
-            env=command.environment(),
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, done.stderr[-5000:]
+        output = tmp_path_factory.mktemp("script") / "output"
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("OMP_NUM_THREADS", "1")  # Torch reads it as it is imported.
+            status = run_forked(name, list(map(str, arguments)), command.environment(), output)
+        assert status == 0, output.read_text()[-5000:]
 
     return run
 

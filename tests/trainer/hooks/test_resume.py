@@ -1,9 +1,6 @@
 """With every hook on: measuring changes nothing, and neither does a crash or a second process."""
 
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -89,7 +86,7 @@ def test_a_checkpoint_from_before_hooks_is_resumed_and_not_called_dead(stage_of)
 
 @pytest.mark.slow
 @pytest.mark.cpu_only("two processes would need two GPUs")
-def test_two_processes_agree_and_one_writes(grpo, validated, sample_server, command, tmp_path):
+def test_two_processes_agree_and_one_writes(grpo, validated, sample_server, run_module, tmp_path):
     run = grpo(
         *validated,
         *MEASURING,
@@ -116,16 +113,7 @@ def test_two_processes_agree_and_one_writes(grpo, validated, sample_server, comm
             probe("Watch"),
         ),
     )
-    done = subprocess.run(
-        [sys.executable, "-m", two_processes.__name__, run.folder.path, sample_server, tmp_path],
-        cwd=Path(__file__).parents[3],
-        env=command.environment(),
-        capture_output=True,
-        text=True,
-        timeout=900,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
+    run_module(two_processes.__name__, run.folder.path, sample_server, tmp_path)
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
     assert first == second
     assert first["group_sizes"] == [[4, 4, 4]] * 3
