@@ -1,4 +1,4 @@
-"""100 MB of CSV through `sqlverdict import`, beside a plain loop that stores it all as text."""
+"""CSV through `sqlverdict import`, beside a plain loop that stores it all as text."""
 
 import csv
 import random
@@ -12,17 +12,16 @@ from pathlib import Path
 
 from benchmarks.report import check, print_table
 
-SIZE_BYTES = 10**8
 CUSTOMERS = 100_000
 
 
-def _write(folder: Path) -> int:
+def _write(folder: Path, size_bytes: int) -> int:
     draw, count = random.Random(0), 0
     names = "".join(f"{at},Customer {at}\n" for at in range(CUSTOMERS))
     (folder / "customers.csv").write_text(f"id,name\n{names}")
     with (folder / "orders.csv").open("w") as file:
         size = file.write("id,customer_id,day,total,zip,status,remark\n")
-        while size < SIZE_BYTES:
+        while size < size_bytes:
             count, bits = count + 1, draw.getrandbits(256)
             size += file.write(
                 f"{count},{bits % CUSTOMERS},{bits % 28 + 1}/{bits % 11 + 1}/20{bits % 9 + 15},"
@@ -39,17 +38,21 @@ def _as_text(source: Path, out: Path) -> None:
         db.executemany(f"INSERT INTO orders VALUES ({', '.join('?' * len(names))})", rows)
 
 
-def run(scratch: Path) -> None:
+def _children_s() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def run(scratch: Path, size_bytes: int = 10**8) -> None:
     (folder := scratch / "tables").mkdir()
-    count, out, started = _write(folder), scratch / "ours.sqlite", time.perf_counter()
+    count, out, before = _write(folder, size_bytes), scratch / "ours.sqlite", _children_s()
     command = [sys.executable, "-m", "sqlverdict", "import", str(folder), "--out", str(out)]
     check(not subprocess.run(command, stdout=sys.stderr, check=False).returncode, "it failed")
-    ours, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+    ours, peak = _children_s() - before, resource.getrusage(resource.RUSAGE_CHILDREN)
     with closing(sqlite3.connect(out)) as db:
         joined = "SELECT count(date(day)) FROM orders JOIN customers c ON c.id = customer_id"
         check(db.execute(joined).fetchone() == (count,), "rows or dates were lost")
-    started = time.perf_counter()
+    started = time.process_time()
     _as_text(folder / "orders.csv", scratch / "plain.sqlite")
-    ratio = ours / (time.perf_counter() - started)
+    ratio = ours / (time.process_time() - started)
     row = f"{count:,}", f"{ours:.0f}", f"{ratio:.1f}", f"{peak.ru_maxrss / 1e3:.0f}"
-    print_table(["Rows", "Seconds", "Against the plain loop", "Peak MB"], [row])
+    print_table(["Rows", "CPU seconds", "Against the plain loop", "Peak MB"], [row])
