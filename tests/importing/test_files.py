@@ -67,6 +67,7 @@ SAVED = {
         "t.csv",
         "```csv\n" + CLEAN.replace("day\n", "day\n-,-,-,(EUR),\n") + "```\n",
     ),
+    "with one unit": ("t.csv", CLEAN.replace("day\n", "day\n,,,(EUR),\n")),
     "gzipped": ("t.csv.gz", gzip.compress(CLEAN.encode())),
     "as a workbook": ("t.xlsx", workbook(Tabelle1=SHEET, Empty=[], old=[["x"], [1]])),
     "as Parquet": (

@@ -231,7 +231,8 @@ def _may_be_header(cells: list[str], width: int, is_apart: bool) -> bool:
 def _starts_with_units(rows: list[Row]) -> bool:
     """Or with the rule that SQL clients draw under a header."""
     cells = [cell.strip() for cell in rows[0][1] if cell.strip()] if rows else []
-    return len(cells) > 1 and all(_UNIT.fullmatch(cell) and not is_typed(cell) for cell in cells)
+    is_row = len(cells) > 1 or (bool(cells) and not rows[0][1][0].strip())
+    return is_row and all(_UNIT.fullmatch(cell) and not is_typed(cell) for cell in cells)
 
 
 def _before_footer(rows: list[Row], after_gaps: Container[int], width: int) -> int:

@@ -3,6 +3,7 @@
 import marshal
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from sqlverdict.importing.choices import Choices
 from sqlverdict.importing.column_types import Profile
@@ -46,7 +47,7 @@ def read_table(
             for profile, cells in zip(profiles, batch, strict=True):
                 profile.add(cells, lines)
             # A sheet's cells may be of subclasses of str, which marshal refuses.
-            texts = batch if source.delimiter else [list(map(str, cells)) for cells in batch]
+            texts: Any = batch if source.delimiter else [list(map(str, cells)) for cells in batch]
             sizes.append(file.write(marshal.dumps(texts)))
             last_row = f"{source.place} {lines[-1]}"
     # An empty column with no name is a margin.
