@@ -7,18 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sqlverdict.errors import InputError
-from sqlverdict.importing import cells
-from sqlverdict.importing.cells import DATES, NUMBERS, READINGS
+from sqlverdict.importing import cells, plain
+from sqlverdict.importing.cells import DATES, MISSING, NULLS, NUMBERS, READINGS
 from sqlverdict.importing.choices import TYPES, Choices
 
-#: How databases export NULL.
-_NULLS = frozenset({"NULL", "\\N"})
-#: These mean "missing" among numbers and dates. In text, NA is Namibia.
-_MISSING = _NULLS | {
-    *("null", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "None", "-", "–", "—"),
-    *("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"),
-}
-_WHOLE = re.compile(rf"0|-?[1-9][0-9]{{0,{cells.MOST_DIGITS - 1}}}")
+_NO_TEXT = dict.fromkeys(("", *NULLS))
 _ANY_WHOLE = re.compile(r"[-+]?[0-9]+")
 #: How exporters keep a spreadsheet from dropping the zeros of 007.
 _AS_FORMULA = re.compile(r'="([^"]*)"')
@@ -31,8 +24,8 @@ Example = tuple[int, str]
 class Column:
     name: str
     sql_type: str
-    #: From a cell as its source gives it. None leaves it as it is.
-    convert: Callable[[Any], Any] | None = None
+    #: From cells as their source gives them. None leaves them as they are.
+    convert: Callable[[Sequence[Any]], Sequence[Any]] | None = None
     #: What was done to its values, for the user.
     notes: list[str] = field(default_factory=list)
 
@@ -42,13 +35,14 @@ class Profile:
 
     def __init__(self, name: str, wanted: str | None, choices: Choices) -> None:
         self.name, self._wanted, self._verbatim = name, wanted, choices.verbatim
-        self._gaps = _MISSING | choices.missing
+        self._gaps = MISSING | choices.missing
         #: The readings that every cell fits, and what each has seen.
         self.fitting: dict[str, set[str]] = {
             one: set() for one in TYPES.get(wanted or "", READINGS)
         }
         self.filled = 0
-        self._has_spaces = False
+        #: A cell with spaces round it.
+        self._spaced: str | None = None
         self._missing: set[str] = set()
         #: The cell that ended the last reading, if most cells before it fitted that.
         self._misfit: Example | None = None
@@ -57,9 +51,11 @@ class Profile:
     def add(self, texts: Sequence[str], lines: Sequence[int]) -> None:
         raw = set(texts)
         values = set(map(str.strip, raw))
-        self._has_spaces = self._has_spaces or values - {""} != raw - {""}
+        if not self._spaced and values != raw:
+            self._spaced = next((t for t in texts if t.strip() not in ("", t)), None)
+        values.discard("")
         self._missing |= values & self._gaps
-        values -= self._gaps | {""}
+        values -= self._gaps
         before, self.filled = self.filled, self.filled + len(values)
         stored = set(map(type, texts)) if self.fitting else ()
         if cells.StoredNumber in stored and len(self.fitting) > 1:
@@ -74,11 +70,12 @@ class Profile:
                 (n, t.strip()) for n, t in zip(lines, texts, strict=True) if t.strip() in among
             )
 
-        is_whole = _ANY_WHOLE if self._wanted == "integer" else _WHOLE
-        if self.fitting.keys() & NUMBERS and all(map(is_whole.fullmatch, values)):
+        if self.fitting.keys() & NUMBERS and self._are_whole(values):
             self.fitting = {name: seen for name, seen in self.fitting.items() if name in NUMBERS}
             for seen in self.fitting.values() if values != {"0"} else ():
                 seen.add(cells.BARE)
+            return
+        if all(plain.add_nothing(name, seen, values) for name, seen in self.fitting.items()):
             return
         read = {name: self._read(name, values) for name in self.fitting}
         self.fitting = {n: seen for n, seen in self.fitting.items() if len(read[n]) == len(values)}
@@ -90,6 +87,11 @@ class Profile:
             one, other = (read[name] for name in self.fitting)
             if differing := {text for text in values if one[text] != other[text]}:
                 self._two_ways = first(differing)
+
+    def _are_whole(self, values: Collection[str]) -> bool:
+        if self._wanted == "integer":
+            return all(map(_ANY_WHOLE.fullmatch, values))
+        return plain.are_whole(values)
 
     def _read(self, name: str, values: Collection[str]) -> dict[str, Any]:
         read, traits, found, failures = self._reading(name), self.fitting[name], {}, 0
@@ -147,6 +149,9 @@ class Profile:
         mixed = units + ["plain numbers"] * ({cells.PERCENT, cells.BARE} <= traits)
         if len(mixed) > 1 and not self._wanted:
             return self._as_text(f"text, because it mixes {' and '.join(mixed)}")
+        is_amount = traits & {cells.FRACTION, cells.GROUPED}
+        if cells.CODE_FIRST in traits and not (is_amount or self._wanted):
+            return self._as_text(f"text; if {units[0]} is a currency here, give {option}=integer")
         if cells.TOO_EXACT in traits and not self._wanted:
             return self._as_text("text, because REAL would lose digits")
         if self._wanted == "integer" and cells.NOT_WHOLE in traits:
@@ -166,14 +171,17 @@ class Profile:
         )
 
     def _as_text(self, *notes: str) -> Column:
-        column = Column(self.name, "TEXT", _verbatim if self._verbatim else _text, list(notes))
+        column = Column(self.name, "TEXT", _verbatim if self._verbatim else _texts, list(notes))
         if self._misfit:
             column.notes.append("text, because of {1!r:.40} at line {0}".format(*self._misfit))
         if not (self.filled or self._missing):
             column.notes.append("empty")
         if not self._verbatim:
-            column.notes += ["spaces round values removed"] * self._has_spaces
-            column.notes += _as_null(self._missing & _NULLS)
+            if self._spaced:
+                column.notes.append(
+                    f"spaces round values removed, as from {self._spaced!r:.40}; see --verbatim"
+                )
+            column.notes += _as_null(self._missing & NULLS)
         return column
 
     def _typed(self, name: str, traits: set[str], units: list[str]) -> Column:
@@ -192,25 +200,40 @@ class Profile:
             notes += ["read with a decimal comma"] * (name == "comma")
             notes += ["marks between thousands removed"] * (cells.GROUPED in traits)
             notes += ["5% is 0.05" if one == cells.PERCENT else f"{one} removed" for one in units]
+            notes += ["a currency with a dash is 0"] * (cells.DASH in traits)
             notes += ["ids that a spreadsheet has rounded?"] * (cells.ROUNDED in traits)
         unused: set[str] = set()
 
-        def convert(text: str) -> Any:
+        def value(text: str) -> Any:
             text = text.strip()
             return finish(read(text, unused)) if text and text not in self._gaps else None
+
+        def convert(texts: Sequence[str]) -> Sequence[Any]:
+            if self._missing:  # With --missing, that may be a number.
+                texts = ["" if text in self._missing else text for text in texts]
+            if values := plain.values(name, sql_type, traits, texts):
+                return values
+            # Most columns repeat themselves.
+            return list(map({text: value(text) for text in set(texts)}.__getitem__, texts))
 
         return Column(self.name, sql_type, convert, notes)
 
 
-def _text(cell: str) -> str | None:
-    text = cell.strip()
+def _texts(column: Sequence[str]) -> list[str | None]:
+    texts = list(map(str.strip, column))
+    if '="' in (joined := "".join(texts)) or "\r" in joined:
+        return list(map(_text, texts))
+    return list(map(_NO_TEXT.get, texts, texts))
+
+
+def _text(text: str) -> str | None:
     if text.startswith('="') and (found := _AS_FORMULA.fullmatch(text)):
         return found[1] or None
-    return text.replace("\r\n", "\n") if text and text not in _NULLS else None
+    return text.replace("\r\n", "\n") if text and text not in NULLS else None
 
 
-def _verbatim(cell: str) -> str | None:
-    return cell or None
+def _verbatim(column: Sequence[str]) -> list[str | None]:
+    return [cell or None for cell in column]
 
 
 def _int64(number: Any) -> int:
