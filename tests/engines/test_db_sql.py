@@ -282,3 +282,68 @@ def test_a_table_with_no_key_and_no_rows_is_taken_to_have_one_row_an_id(verifier
     large = "FROM road WHERE town_id IN (SELECT town_id FROM towns WHERE size > 5)"
     candidates = f"SELECT count(*) {large}", f"SELECT count(DISTINCT town_id) {large}"
     assert statuses(verifier, script, gold, *candidates) == ["match", "mismatch"]
+
+
+def test_a_schema_that_was_copied_with_sqlites_own_tables_is_built(verifier):
+    script = f"CREATE TABLE sqlite_sequence(name,seq); {BRIDGES}"
+    assert [table.name for table in verifier.schema(db_sql=script).tables] == ["bridge"]
+
+
+KEYLESS = (
+    "CREATE TABLE keeper (keepid VARCHAR, name VARCHAR, town STRING); "
+    "CREATE TABLE hives (hive_id VARCHAR, keepid VARCHAR, yield VARCHAR); "
+    "CREATE TABLE visit (hive_id VARCHAR, note VARCHAR)"
+)
+JOINED = "FROM keeper JOIN hives ON keeper.keepid = hives.keepid"
+BY_NAME = f"SELECT name, count(*) {JOINED} GROUP BY name"
+
+
+@pytest.mark.parametrize(
+    ("gold", "right", "wrong"),
+    [
+        (
+            "SELECT sum(yield) FROM hives",
+            "SELECT total(yield) FROM hives",
+            "SELECT max(yield + 0) FROM hives",
+        ),
+        (
+            "SELECT name FROM keeper WHERE town = 'Oslo'",
+            "SELECT name FROM keeper WHERE town IN ('Oslo')",
+            "SELECT name FROM keeper WHERE town >= 'Oslo'",
+        ),
+        (
+            BY_NAME,
+            BY_NAME.replace("BY name", "BY keeper.keepid"),
+            BY_NAME.replace("JOIN", "LEFT JOIN"),
+        ),
+        (
+            f"SELECT count(*) {JOINED} WHERE name = 'Ada'",
+            "SELECT count(*) FROM hives WHERE keepid = "
+            "(SELECT keepid FROM keeper WHERE name = 'Ada')",
+            "SELECT count(*) FROM keeper WHERE name = 'Ada'",
+        ),
+        (
+            "SELECT hive_id, count(*) FROM visit GROUP BY hive_id",
+            "SELECT hive_id, count(*) FROM hives JOIN visit USING (hive_id) GROUP BY hive_id",
+            "SELECT hive_id, count(*) FROM hives GROUP BY hive_id",
+        ),
+        # Where gold does not rely on it, a name or a town may still repeat.
+        (
+            f"SELECT DISTINCT name {JOINED}",
+            f"SELECT name {JOINED} GROUP BY name",
+            f"SELECT name {JOINED} GROUP BY keeper.keepid",
+        ),
+        (
+            BY_NAME.replace("name", "town"),
+            f"SELECT town, sum(1) {JOINED} GROUP BY 1",
+            f"SELECT town, count(*) {JOINED} GROUP BY keeper.keepid",
+        ),
+        (
+            "SELECT note FROM visit WHERE hive_id NOT IN (SELECT hive_id FROM hives)",
+            "SELECT note FROM visit LEFT JOIN hives AS h USING (hive_id) WHERE h.hive_id IS NULL",
+            "SELECT note FROM visit WHERE 0",
+        ),
+    ],
+)
+def test_with_no_rows_gold_says_what_the_columns_are(verifier, gold, right, wrong):
+    assert statuses(verifier, KEYLESS, gold, right, wrong) == ["match", "mismatch"]

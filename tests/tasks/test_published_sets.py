@@ -209,3 +209,54 @@ def test_the_shared_files(shared, shop, name, usable):
     report = audit_tasks(with_database(tasks, ["shop"], shop.schema), shop, variants=8)
     assert len(report.usable()) == usable == len(tasks) * bool(usable)
     assert all(bool(task.db_sql) == name.startswith("schema") for task in report.tasks)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"question": "Create table output (one row) of the customers in Oslo"},
+        {"notes": "we should create table backups (weekly) for this"},
+        {"context": "Create table of sales for the meeting"},
+        {"instruction": "CREATE TABLE customers (...)", "question": None, "input": ASKED},
+    ],
+)
+def test_words_and_sketches_are_no_schema(read, more):
+    row = {"question": ASKED, "sql": GOLD}
+    assert [task.database for task in read(row | more, row)] == ["shop", "shop"]
+
+
+@pytest.mark.parametrize("script", [SCHEMA.lower(), "create table customers (name, city);"])
+def test_a_schema_in_small_letters_is_one(read, script):
+    assert read({"question": f"{script}\n{ASKED}", "sql": GOLD})[0].db_sql
+
+
+@pytest.fixture(scope="module")
+def firm(tmp_path_factory):
+    file = tmp_path_factory.mktemp("firm") / "firm.sql"
+    file.write_text(ROWS)
+    with Verifier(file, workers=1) as verifier:
+        yield verifier
+
+
+def test_a_column_that_describes_the_served_database_does_not_replace_it(read, shop, firm, caplog):
+    row = {"question": ASKED, "sql": GOLD}
+    (task,) = read(row | {"schema": SCHEMA}, on=firm)
+    assert firm.execute(task.database, GOLD).rows == [[1]]
+    whole = ";\n".join(table.sql for table in shop.schema("shop").tables)
+    assert read(row | {"schema": whole})[0].database == "shop"
+    assert read(row | {"db_sql": SCHEMA}, on=firm)[0].db_sql == SCHEMA
+    assert not caplog.messages
+    assert read(row | {"schema": ROWS}, on=firm)[0].db_sql == ROWS
+    assert "judged on their own rows" in caplog.text
+
+
+def test_one_odd_prompt_does_not_take_the_others_off_the_served_database(read, firm):
+    def row(schema, gold=GOLD):
+        return {"instruction": schema, "input": ASKED, "output": gold}
+
+    stale, example = row(SCHEMA.replace("name", "fax")), row("Like CREATE TABLE pet (age INT)")
+    foreign = row("CREATE TABLE pet (age INT)", "SELECT age FROM pet")
+    tasks = read(row(SCHEMA), stale, example, foreign, on=firm)
+    assert [task.database == "firm" for task in tasks] == [True, True, True, False]
+    # Among rows with their own schemas, one may have the served tables by chance.
+    assert all(task.db_sql for task in read(row(SCHEMA), foreign, foreign, on=firm))

@@ -1,21 +1,25 @@
 """The database of a task that names none."""
 
 import logging
+import re
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 
 from sqlverdict.errors import DatabaseError, InputError
 from sqlverdict.protocol import Database, DatabaseSchema, Script
 from sqlverdict.samples import SAMPLE_DATABASES
-from sqlverdict.tasks.columns import how_to_map, list_names
-from sqlverdict.tasks.own_schemas import tables_of
+from sqlverdict.tasks.columns import Columns, how_to_map, list_names
+from sqlverdict.tasks.own_schemas import inserts_rows, schema_columns, tables_of
 from sqlverdict.tasks.records import Task
 
 log = logging.getLogger(__name__)
 
 FetchSchema = Callable[[Database], DatabaseSchema]
 
+_USUAL = Columns()
+_WORD = re.compile(r"\w+")
 _NO_SCHEMA = "-- Other rows of its file have a schema, and this one has none."
 
 
@@ -24,23 +28,22 @@ def with_database(
 ) -> list[Task]:
     """The tasks, with the only database there is in those that name none.
 
-    Prompts that create other tables than that database has are judged on their own schemas.
-    `fetch_schema`, usually `Client.schema`, is how that is known. Without it, prompts are taken to
-    show any database but the bundled one.
+    A schema in a prompt or a column may only describe that database. If it does not, the task is
+    judged on it. `fetch_schema`, usually `Client.schema`, is how that is known. Without it, prompts
+    are taken to show any database but the bundled one, and columns none.
     """
     tasks = list(tasks)
+    is_users = len(db_ids) == 1 and SAMPLE_DATABASES.isdisjoint(db_ids)
+    if len(db_ids) == 1 and fetch_schema:
+        tasks = _on_served(tasks, next(iter(db_ids)), fetch_schema, in_part=is_users)
     if all(task.db_id for task in tasks):
         return tasks
-    is_users = len(db_ids) == 1 and SAMPLE_DATABASES.isdisjoint(db_ids)
-    shown = dict.fromkeys(task.shown_sql for task in tasks if task.shown_sql and not task.db_id)
-    is_served = is_users
-    if shown and fetch_schema and len(db_ids) == 1:
-        tables = _columns(fetch_schema(*db_ids))
-        is_served = all(_shows(one, tables, fetch_schema, in_part=is_users) for one in shown)
-    if shown and not is_served:
-        first = next(task for task in tasks if task.shown_sql)
+    first = next((task for task in tasks if task.shown_sql and not task.db_id), None)
+    if first and (fetch_schema or not is_users):
         log.warning(
-            "%s and others like it are judged on the schemas in their prompts", first.source
+            "%s and others like it are judged on the schemas in their prompts; to have a database "
+            "instead, give it with --db and name it in a `db_id` column",
+            first.source,
         )
         tasks = [t.with_script(t.shown_sql) if t.shown_sql and not t.db_id else t for t in tasks]
     if not is_users and any(task.db_sql for task in tasks):
@@ -68,16 +71,67 @@ def brings_databases(tasks: Iterable[Task]) -> bool:
     return any(has_own) and all(own or not t.db_id for own, t in zip(has_own, tasks, strict=True))
 
 
-def _shows(
-    script: str, served: dict[str, set[str]], fetch_schema: FetchSchema, *, in_part: bool
-) -> bool:
-    """Many schemas have a `customers` with a `name`, so the sample's tables must be whole."""
-    with suppress(DatabaseError):
+def _on_served(
+    tasks: list[Task], db_id: str, fetch_schema: FetchSchema, *, in_part: bool
+) -> list[Task]:
+    """Names `db_id` in the tasks whose schemas describe it, if most do. A few may by chance."""
+    scripts = {at: script for at, task in enumerate(tasks) if (script := _undecided_script(task))}
+    if not scripts:
+        return tasks
+    served = _columns(fetch_schema(db_id))
+    created = cache(lambda script: set(tables_of(script)) - {"sqlite_sequence"})
+
+    @cache
+    def built(script: str) -> dict[str, set[str]] | None:
+        with suppress(DatabaseError):
+            return _columns(fetch_schema(Script(script)))
+        return None
+
+    def describes(script: str, task: Task) -> bool:
+        words = set(_WORD.findall(" ".join(task.golds).lower()))
+
+        def is_used(name: str) -> bool:
+            return not task.golds or words.issuperset(_WORD.findall(name))
+
+        # A prompt may also show an example's tables, or a column that is gone.
+        wanted = set(filter(is_used, created(script))) if in_part else created(script)
+        if not wanted and in_part and task.shown_sql and any(map(is_used, served)):
+            return True
+        if not (wanted := wanted or created(script)) or not wanted <= served.keys():
+            return False
+        if (tables := built(script)) is None:
+            return in_part or "..." in script  # such as `orders (...)`
+        # Many schemas have a `customers` with a `name`, so the sample's tables must be whole.
         return all(
-            table in served and (columns <= served[table] if in_part else columns == served[table])
-            for table, columns in _columns(fetch_schema(Script(script))).items()
+            not any(map(is_used, own - served[name])) if in_part else own == served[name]
+            for name, own in tables.items()
+            if name in wanted
         )
-    return in_part and served.keys() >= set(tables_of(script))  # such as `orders (...)`
+
+    chosen = {at for at, script in scripts.items() if describes(script, tasks[at])}
+    if 2 * len(chosen) <= len(scripts):
+        return tasks
+    if filled := {at for at in chosen if inserts_rows(tasks[at].db_sql or "")}:
+        log.warning(
+            "%s and others like it are judged on their own rows, though %s has those tables; to "
+            "have that instead, name it in a `db_id` column",
+            tasks[min(filled)].source,
+            db_id,
+        )
+    chosen -= filled
+    return [
+        replace(t, db_id=db_id, db_sql=None) if at in chosen else t for at, t in enumerate(tasks)
+    ]
+
+
+def _undecided_script(task: Task) -> str | None:
+    """A schema that was found in a row which names no database and has no `db_sql`."""
+    if not task.db_sql:
+        return None if task.db_id else task.shown_sql
+    if task.db_id != str(task.database):
+        return None
+    found = schema_columns(task.record, _USUAL, in_prose=True)
+    return task.db_sql if task.db_sql in found.values() else None
 
 
 def _columns(schema: DatabaseSchema) -> dict[str, set[str]]:

@@ -26,6 +26,14 @@ _OPENS_SCRIPT = re.compile(
     r"|INSERT\s+INTO\s|PRAGMA\s|BEGIN(?:\s+TRANSACTION)?\s*;|USE\s+\S+\s*;|SET\s+NAMES\s",
     re.IGNORECASE,
 )
+# Soon after the bracket of a definition, and not of "create table output (one row)".
+_TYPED = re.compile(
+    r"\([^;]{0,400}?[\s\"`\]](?:\w*int(?:eger)?|n?(?:var)?char2?|text|string|real|float|double"
+    r"|numeric|number|decimal|date(?:time)?|time(?:stamp)?|bool(?:ean)?|blob|serial|primary\s+key)"
+    r"\s*(?:[,()\n]|--|not\s+null|primary|unique|default|references)|\([^()]{0,400}\)\s*;",
+    re.IGNORECASE,
+)
+_INSERTS = re.compile(r"\bINSERT\s+(?:\w+\s+){0,2}INTO\b", re.IGNORECASE)
 _LONGEST_VIEW = 20_000
 _BRACKET = re.compile(rf"{QUOTED}|{COMMENT}|([()])")
 _NEXT_ROW = re.compile(r"\s*,\s*(?=\()")
@@ -57,7 +65,7 @@ def schema_columns(
         if not is_usual and columns.fields_among([name]) - {"evidence"}:
             continue
         is_script = _OPENS_SCRIPT.match(text, skip_filler(text))
-        if is_script and (is_usual or _CREATES_TABLE.search(text)):
+        if is_script and ((is_usual and is_script[0].isupper()) or _creates_table(text)):
             found[name] = text
         elif (in_prose or is_usual) and (script := statements_in(text)):
             found[name] = script
@@ -77,15 +85,27 @@ def own_script(
 
 def statements_in(prompt: str) -> str | None:
     """Its CREATE and INSERT statements as a script, if it creates a table."""
-    if not _CREATES_TABLE.search(prompt):
+    if not _creates_table(prompt):
         return None
     return "".join(f"{statement};\n" for statement in _statements(prompt))
+
+
+def inserts_rows(script: str) -> bool:
+    return bool(_INSERTS.search(script))
 
 
 def tables_of(script: str) -> Collection[str]:
     """In lower case, for a script that may not run."""
     names = (found[1].rpartition(".")[2] for found in _CREATES_TABLE.finditer(script))
     return {name.strip("\"`[]'").lower() for name in names}
+
+
+def _creates_table(text: str) -> bool:
+    """In SQL, and not in words."""
+    return any(
+        found[0].startswith("CREATE") or _TYPED.match(text, found.end())
+        for found in _CREATES_TABLE.finditer(text)
+    )
 
 
 def _statements(text: str) -> Iterator[str]:

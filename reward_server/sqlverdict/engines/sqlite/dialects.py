@@ -14,6 +14,8 @@ from sqlverdict.sql.statement import COMMENT, QUOTED, without_comments
 _TEXT = r"(?:'[^']*+')++"
 _NAME = r"""(?:(?:"[^"]*+")++|(?:`[^`]*+`)++|\[[^\]]*+\]|[^\W\d][\w$]*+)"""
 _SKIPPED = rf"{QUOTED}|{COMMENT}"
+# A schema that was copied from sqlite_master lists these, and only SQLite may create them.
+_OWN_TABLES = ("sqlite_sequence", "sqlite_stat1", "sqlite_stat4")
 _IF = r"(?:IF\s+(?:NOT\s+)?EXISTS\s+)?"
 
 
@@ -122,6 +124,8 @@ class Translator:
             return None
         statement = _TEMPORARY.sub("CREATE ", statement)
         if created := _CREATED.match(statement):
+            if _plain(created[3]) in _OWN_TABLES:
+                return None
             self._place(_plain(created[3]), _plain(created[2] or ""))
         statement = Qualifiers(self.schemas, self.homes, self.columns).remove(statement)
         if created and created[1].upper() == "TABLE":

@@ -53,6 +53,8 @@ class Analysis:
     grouped: list[Place] = field(default_factory=list)
     sorted_by: list[Place] = field(default_factory=list)
     averaged: list[Place] = field(default_factory=list)
+    #: Columns whose sum or average it takes.
+    added: list[Place] = field(default_factory=list)
     #: Numbers that a count is compared with.
     counts: list[int] = field(default_factory=list)
     #: The most rows that a LIMIT and its OFFSET reach.
@@ -169,6 +171,10 @@ class _Reader:
         analysis = self.analysis
         analysis.aggregates |= not call.find_ancestor(exp.Where, exp.Having, exp.Order)
         analysis.counts_distinct |= isinstance(call.this, exp.Distinct)
+        if isinstance(call, exp.Sum | exp.Avg) and not call.find(exp.Predicate, exp.Case):
+            bare = call.this.this if isinstance(call.this, exp.Cast) else call.this
+            if isinstance(bare, exp.Column | exp.Add | exp.Sub | exp.Mul | exp.Div):
+                analysis.added += self._columns.places(scope, bare)
         if isinstance(call, exp.Min | exp.Max):
             analysis.ranks = True
             analysis.sorted_by += self._columns.places(scope, call)

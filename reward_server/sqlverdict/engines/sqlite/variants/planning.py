@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import date
 
+from sqlverdict.engines.sqlite.variants import guesses
 from sqlverdict.engines.sqlite.variants.analysis import Analysis
 from sqlverdict.engines.sqlite.variants.layout import Link, Place
 from sqlverdict.engines.sqlite.variants.plan import TablePlan, parents_first
@@ -38,8 +39,13 @@ def make_plan(
     Parents come first in each. `read` is from `depended_on`.
     """
     tables = {name: _table_plan(name, profile, names, trusts_data) for name in names}
+    empty = {n: t for n, t in tables.items() if profile.guesses_keys and not t.profile.sample.size}
+    guesses.guess_formats(empty, analysis)
+    guesses.guess_join_keys(empty, analysis)
     for name, table in tables.items():
         for link in profile.links(name):
+            if analysis.seeks_absence and guesses.rests_on_a_guess(link, empty):
+                continue  # gold may be after the rows that break it
             if _is_usable(link, tables):
                 table.links.append(link)
             elif link.parent in tables and link[:2] != link[2:4]:
@@ -52,6 +58,8 @@ def make_plan(
         if place.table in tables:
             tables[place.table].read.add(place.column)
     gold_tables = [name for name in dict.fromkeys(place.table for place in read) if name in tables]
+    joined_to = {link.parent for name in gold_tables for link in tables[name].links if link.strict}
+    guesses.guess_unique_names(empty, analysis, joined_to)
     _let_names_identify(tables, analysis, gold_tables)
     _let_groups_form(tables, analysis, gold_tables)
     _place_conditions(tables, analysis)

@@ -60,7 +60,7 @@ class TableProfile:
 class Profile:
     def __init__(self, layout: Layout, fetch: Fetch, *, guesses_keys: bool = False) -> None:
         """`guesses_keys` is for tables with neither a key nor rows that could show one."""
-        self._guesses_keys = guesses_keys
+        self.guesses_keys = guesses_keys
         self.layout = layout
         self.fetch = fetch
         self.size_bytes = sum(_OBJECT_BYTES * (2 + len(t.columns)) for t in layout.tables.values())
@@ -68,7 +68,8 @@ class Profile:
         self._tables: dict[str, TableProfile] = {}
         self._formulas: dict[str, dict[str, Formula]] = {}
         self._links: dict[str, list[Link]] = {}
-        self._guessed = _guessed_links(layout)
+        keyless = [name for name, t in layout.tables.items() if guesses_keys and not t.unique]
+        self._guessed = _guessed_links(layout, [name for name in keyless if self._is_empty(name)])
         self._possible = {name: t.links + self._guessed[name] for name, t in layout.tables.items()}
         self._parents, self._children = defaultdict(list), defaultdict(list)
         for name, links in self._possible.items():
@@ -80,13 +81,16 @@ class Profile:
         if name not in self._tables:
             table = self.layout.tables[name]
             sample = take_sample(table, self.fetch)
-            if self._guesses_keys and not (sample.size or table.unique):
+            if self.guesses_keys and not (sample.size or table.unique):
                 sample = replace(sample, unique=_guessed_key(name, table))
             self._tables[name] = TableProfile(table, sample, *self._forms(table, sample))
             cells = [cell for values in (*sample.rows, *sample.values.values()) for cell in values]
             texts = sum(len(cell) for cell in cells if isinstance(cell, str | bytes))
             self.size_bytes += 2 * _CELL_BYTES * len(cells) + texts
         return self._tables[name]
+
+    def _is_empty(self, name: str) -> bool:
+        return not self.fetch(f"SELECT 1 FROM {quote_name(name)} LIMIT 1", float("inf"))
 
     def links(self, name: str) -> list[Link]:
         """The table's declared references, then those that names suggest and the data allows."""
@@ -188,31 +192,34 @@ class Profile:
         return all(parent.scale.point(value) is not None for value in own)
 
 
-def _named_after(table: str, key: str) -> list[str]:
+def named_after(table: str, key: str) -> list[str]:
     stems = (table, table[:-1], re.sub("ies$", "y", table), table.removesuffix("es"))
     return [f"{stem}{gap}{key}" for stem in dict.fromkeys(stems) for gap in ("_", "")]
 
 
 def _guessed_key(name: str, table: Table) -> list[tuple[str, ...]]:
     """`id`, or else a column such as `order_id` or `order_code` in `orders`."""
-    names = ["id", *_named_after(name, "id"), *_named_after(name, "code")]
+    names = ["id", *named_after(name, "id"), *named_after(name, "code")]
     keys: list[tuple[str, ...]] = [(column,) for column in names if column in table.columns]
     return keys[:1]
 
 
-def _guessed_links(layout: Layout) -> defaultdict[str, list[Link]]:
+def _guessed_links(layout: Layout, keyless: list[str]) -> defaultdict[str, list[Link]]:
     """Columns named after another table's key, such as `customer_id` or `eye_colour_id`."""
+    own_keys = {name: table.primary_key for name, table in layout.tables.items()}
+    for name in keyless:
+        own_keys[name] = next(iter(_guessed_key(name, layout.tables[name])), ())
     keys: dict[str, Place] = {}
-    for name, table in layout.tables.items():
-        if len(table.primary_key) == 1:
-            (key,) = table.primary_key
-            keys |= dict.fromkeys(_named_after(name, key) + [key] * (key != "id"), Place(name, key))
+    for name, own in own_keys.items():
+        if len(own) == 1:
+            (key,) = own
+            keys |= dict.fromkeys(named_after(name, key) + [key] * (key != "id"), Place(name, key))
     links = defaultdict(list)
     for name, table in layout.tables.items():
         for column in table.columns:
             words = column.split("_")
             endings = ["_".join(words[at:]) for at in range(max(1, len(words) - 1))]
             parent = next(filter(None, map(keys.get, endings)), None)
-            if parent and parent.table != name and (column,) != table.primary_key:
+            if parent and parent.table != name and (column,) != own_keys[name]:
                 links[name].append(Link(name, (column,), parent.table, (parent.column,)))
     return links
