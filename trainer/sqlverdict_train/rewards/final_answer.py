@@ -130,7 +130,7 @@ _MENTION = re.compile(r"[ ,.:;)]++[^\W\d]|\W*+\Z")
 _LIST_ITEM = re.compile(r"\d{1,2}[.)] +[^\W\d]")
 _OPERATOR = r"(?:[-+*/x×÷^]|\\times|\\cdot|\\div)"
 _EQUATION = re.compile(
-    rf"(?:[a-z] ?|(?:{_OPERATOR}|[\d.,() %]){{1,200}}+)(?:=|≈|\\approx) *", re.IGNORECASE
+    rf"(?:[a-z] ?|(?>{_OPERATOR}|[\d.,() %]){{1,200}}+)(?:=|≈|\\approx) *", re.IGNORECASE
 )
 _HEDGE = re.compile(
     r"[ {]{0,5}(?:(?:about|approximately|exactly) |(?:\\approx|[≈约]|大约) ?)?", re.IGNORECASE
