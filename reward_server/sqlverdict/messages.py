@@ -28,6 +28,8 @@ class Start(NamedTuple):
     limits: dict[str, Any]
     #: The scripts that failed to build at start, as the engine describes them.
     script_faults: Sequence[Any] = ()
+    #: The fields of the PostgreSQL cluster's `Address`, if there is one.
+    postgres: Sequence[Any] = ()
 
 
 class Task(NamedTuple):
@@ -153,6 +155,7 @@ class Dumped(NamedTuple):
 
 class Described(NamedTuple):
     tables: list[Table]
+    dialect: str
 
 
 class Indexed(NamedTuple):

@@ -3,18 +3,22 @@
 The server's routes and `Verifier` both end here. It runs no SQL and no parser itself.
 """
 
+import logging
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlverdict import messages, protocol
 from sqlverdict.answer import DEFAULT_SAMPLES, printable
+from sqlverdict.engines.postgres.dumps import find_dumps
 from sqlverdict.engines.shortages import describe
 from sqlverdict.engines.sqlite.catalog import Catalog
 from sqlverdict.engines.sqlite.scripts import Builds
 from sqlverdict.errors import (
     DatabaseError,
+    InputError,
     RequestTooLargeError,
     ServiceError,
     UnknownDatabaseError,
@@ -28,21 +32,31 @@ from sqlverdict.workers.pool import Pool
 from sqlverdict.workers.reply_size import ReplySize
 from sqlverdict.workers.voting import Question, vote
 
+if TYPE_CHECKING:
+    from sqlverdict.engines.postgres.host import Host
+
+log = logging.getLogger(__name__)
+
 Json = dict[str, Any]
 
 _DEFAULT_SCORES = Scores({}, 0.0)
 
 
 class Service:
-    def __init__(self, databases: Sequence[Path], settings: VerifierSettings) -> None:
-        """No databases means the bundled samples. Raises InputError for a bad path."""
+    def __init__(
+        self, databases: Sequence[Path], settings: VerifierSettings, postgres: Sequence[Path] = ()
+    ) -> None:
+        """No databases of either kind means the samples. Raises InputError for a bad path."""
         limits = settings.limits()
         builds = Builds(limits.for_builds)
         try:
             roots = [path.expanduser().absolute() for path in databases]
-            roots = roots or sample_databases(limits.for_builds)
-            catalog = Catalog(roots, follow_symlinks=limits.follow_symlinks, builds=builds)
-            self.database_count = catalog.check()
+            roots = roots if roots or postgres else sample_databases(limits.for_builds)
+            links = limits.follow_symlinks
+            dumps = find_dumps(postgres, follow_symlinks=links)
+            catalog = Catalog(roots, follow_symlinks=links, builds=builds, other_names=list(dumps))
+            self.database_count = catalog.check() + len(dumps)
+            self._postgres = _start_postgres(dumps, postgres, settings) if dumps else None
         except OSError as error:
             raise ServiceError(f"the databases cannot be read: {describe(error)}") from None
         self._max_execute_mb = settings.max_execute_mb
@@ -53,8 +67,16 @@ class Service:
             workers=settings.workers,
             stall_limit_s=settings.stall_limit_s,
             script_faults=builds.faults(),
+            postgres=self._postgres.address if self._postgres else (),
         )
         self._value_finder = ValueFinder(self.pool)
+
+    async def close(self) -> None:
+        try:
+            await self.pool.close()
+        finally:
+            if self._postgres:
+                self._postgres.close()
 
     async def reward(self, request: protocol.RewardRequest, client: Hashable) -> Json:
         cases = [
@@ -162,7 +184,7 @@ class Service:
     async def schema(self, db_id: str, client: Hashable, samples: int | None = None) -> Json:
         options = messages.SchemaOptions(DEFAULT_SAMPLES if samples is None else samples)
         (reply,) = await self.pool.run(messages.SCHEMA, options, [messages.Task(db_id)], client)
-        schema = {"db_id": db_id, "tables": _sound(reply).tables}
+        schema = {"db_id": db_id, **_sound(reply)._asdict()}
         return schema if samples is None else schema | {"samples": samples}
 
     async def describe(self, request: protocol.DescribeRequest, client: Hashable) -> Json:
@@ -187,6 +209,33 @@ class Service:
         distinct = sorted(dict.fromkeys(items), key=messages.task_of)
         replies = await self.pool.run(operation, options, distinct, client)
         return list(map(dict(zip(distinct, replies, strict=True)).__getitem__, items))
+
+
+def _start_postgres(
+    dumps: Mapping[str, Path], given: Sequence[Path], settings: VerifierSettings
+) -> "Host":
+    if not find_spec("psycopg"):
+        raise InputError(
+            "--postgres needs the `postgres` extra: run pip install '.[postgres]' in sqlverdict's "
+            "folder"
+        )
+    from sqlverdict.engines.postgres.host import Host
+
+    host = Host(
+        dumps,
+        settings.limits(),
+        workers=settings.workers,
+        stall_limit_s=settings.stall_limit_s,
+        programs=settings.postgres_bin,
+    )
+    # As with scripts, a stray dump in a folder must not take the others with it.
+    named = {path.expanduser().absolute() for path in given}
+    for db_id, fault in host.address.faults.items():
+        if dumps[db_id] in named or not host.address.databases:
+            host.close()
+            raise DatabaseError(fault)
+        log.warning("%s (its tasks will get gold_error)", fault)
+    return host
 
 
 def _task(item: protocol.GoldItem) -> tuple[str, tuple[str, ...], str]:

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, Self
 
 from pydantic import Field, ValidationError, field_validator
@@ -62,11 +63,13 @@ class VerifierSettings(BaseSettings):
     )
     max_value_mb: int = Field(32, ge=1, le=950, description="Size of one string or blob.")
     max_heap_mb: int = Field(
-        512, ge=1, le=1 << 20, description="Memory that SQLite may use for one query."
+        512, ge=1, le=1 << 20, description="Memory that the engine may use for one query."
     )
     cache_mb: int = Field(64, ge=0, description="Cached gold results and verdicts, per worker.")
     variant_cache_mb: int = Field(128, ge=1, description="Cached database variants, per worker.")
-    max_open_databases: int = Field(128, ge=1, description="Open database files, per worker.")
+    max_open_databases: int = Field(
+        128, ge=1, description="Open databases, per worker; at most 16 of PostgreSQL's."
+    )
     max_build_s: float | None = Field(
         None,
         gt=0,
@@ -102,7 +105,10 @@ class VerifierSettings(BaseSettings):
     )
     now: datetime = Field(
         datetime(2026, 1, 1, tzinfo=UTC),
-        description="The time that SQL sees as 'now' (ISO 8601; UTC unless it names a zone).",
+        description="The time that SQLite sees as 'now' (ISO 8601; UTC unless it names a zone).",
+    )
+    postgres_bin: Path | None = Field(
+        None, description="The folder of PostgreSQL's programs. By default they are looked for."
     )
     follow_symlinks: bool = Field(
         False, description="Serve links in a database folder that lead out of it."

@@ -24,7 +24,7 @@ class Status(_Described):
     COINCIDENCE = "coincidence", "It matched on the real database and differed on a variant."
     NO_SQL = "no_sql", "The completion holds no query."
     REJECTED = "rejected", "It is not exactly one read-only query, or it uses randomness."
-    ERROR = "error", "SQLite refused it; `detail` has the message."
+    ERROR = "error", "The database refused it; `detail` has the message."
     TIMEOUT = "timeout", "It exceeded its budget of steps or CPU time."
     LIMIT = "limit", "It exceeded a limit on length, rows or memory."
     GOLD_ERROR = (

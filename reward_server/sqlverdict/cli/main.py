@@ -17,6 +17,7 @@ from sqlverdict.cli.import_tables import import_tables
 from sqlverdict.cli.options import (
     Compare,
     Databases,
+    Dumps,
     KeepDistinct,
     Server,
     note_samples,
@@ -30,11 +31,18 @@ from sqlverdict.parent_death import die_when_stdin_closes
 from sqlverdict.settings import ENV_PREFIX, ServerSettings
 from sqlverdict.verdict import CompareMode
 
-_METAVARS: dict[object, str] = {int: "N", int | None: "N", float: "X", float | None: "X"}
+_METAVARS: dict[object, str] = {
+    int: "N",
+    int | None: "N",
+    float: "X",
+    float | None: "X",
+    Path | None: "PATH",
+}
 
 
 def serve(
     db: Databases = None,
+    postgres: Dumps = None,
     exit_with_stdin: Annotated[bool, typer.Option(hidden=True)] = False,
     **flags: Any,
 ) -> None:
@@ -45,12 +53,12 @@ def serve(
     if exit_with_stdin:
         die_when_stdin_closes()
     settings = ServerSettings.load(**flags)
-    if not db:
+    if not db and not postgres:
         note_samples("give --db PATH")
 
     from sqlverdict.server import run
 
-    run.serve(db or [], settings, on_ready=print_result)
+    run.serve(db or [], settings, on_ready=print_result, postgres=postgres or [])
 
 
 def _flags() -> list[inspect.Parameter]:
@@ -85,6 +93,7 @@ def variant(
     number: Annotated[int, typer.Argument(metavar="NUMBER", help="A result's `counterexample`.")],
     out: Annotated[Path, typer.Option(metavar="FILE", help="The SQLite file to create.")],
     db: Databases = None,
+    postgres: Dumps = None,
     server: Server = None,
     compare: Compare = CompareMode.FAIR,
     keep_distinct: KeepDistinct = False,
@@ -93,7 +102,7 @@ def variant(
 
     That is the generated database on which a candidate turned out to be a coincidence.
     """
-    with open_scorer(db, server) as scorer:
+    with open_scorer(db, server, postgres=postgres) as scorer:
         image = scorer.variant(
             db_id, gold_sql, number, compare=compare, keep_distinct=keep_distinct
         )

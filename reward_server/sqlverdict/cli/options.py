@@ -28,6 +28,15 @@ Databases = Annotated[
         "x/x.sqlite. Repeatable. By default the bundled samples.",
     ),
 ]
+Dumps = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--postgres",
+        metavar="PATH",
+        help="A PostgreSQL dump, or a folder of them, to restore into a private cluster. "
+        "Repeatable.",
+    ),
+]
 Server = Annotated[
     str | None,
     typer.Option(
@@ -113,14 +122,19 @@ def note_samples(cure: str = "give --db PATH or --server URL") -> None:
 
 
 def open_scorer(
-    databases: list[Path] | None, server: str | None, tasks: Sequence[Task] = ()
+    databases: list[Path] | None,
+    server: str | None,
+    tasks: Sequence[Task] = (),
+    postgres: list[Path] | None = None,
 ) -> Scorer:
     if server is None:
-        if not databases and not brings_databases(tasks):
+        if not databases and not postgres and not brings_databases(tasks):
             note_samples()
-        return sqlverdict.Verifier(databases)
-    if databases:
-        raise InputError("give either --db or --server, not both")
+        return sqlverdict.Verifier(databases, postgres=postgres)
+    if databases or postgres:
+        raise InputError(
+            f"give either {'--db' if databases else '--postgres'} or --server, not both"
+        )
     client = sqlverdict.Client(server)
     client.check()
     return client

@@ -21,19 +21,30 @@ class Verifier(Scorer):
     """Judges in a pool of worker processes that belongs to this process.
 
     `db` is a SQLite file, a `.sql` script, a folder or several of them; without it, the bundled
-    samples. `settings` are those of docs/settings.md, such as `workers=4`.
+    samples. `postgres` is a PostgreSQL dump, a folder or several of them. `settings` are those of
+    docs/settings.md, such as `workers=4`.
     """
 
-    def __init__(self, db: PathLike | Iterable[PathLike] | None = None, **settings: Any) -> None:
+    def __init__(
+        self,
+        db: PathLike | Iterable[PathLike] | None = None,
+        *,
+        postgres: PathLike | Iterable[PathLike] | None = None,
+        **settings: Any,
+    ) -> None:
         super().__init__()
-        paths = [db] if isinstance(db, str | os.PathLike) else db or []
-        self._databases = [Path(path).expanduser().absolute() for path in paths]
+        self._databases, self._dumps = _paths(db), _paths(postgres)
         self._settings = VerifierSettings.load(**settings)
         # A first call reports a bad path, or workers that cannot start, where they were asked for.
         self.reward([])
 
     def _open(self) -> AbstractAsyncContextManager[Backend]:
-        return _InProcess(Service(self._databases, self._settings))
+        return _InProcess(Service(self._databases, self._settings, self._dumps))
+
+
+def _paths(given: PathLike | Iterable[PathLike] | None) -> list[Path]:
+    paths = [given] if isinstance(given, str | os.PathLike) else given or []
+    return [Path(path).expanduser().absolute() for path in paths]
 
 
 class _InProcess:
@@ -49,7 +60,7 @@ class _InProcess:
 
     async def __aexit__(self, *_: object) -> None:
         await asyncio.gather(self._starting, return_exceptions=True)
-        await self._service.pool.close()
+        await self._service.close()
 
     async def _ask(self, method: Callable[..., Awaitable[T]], *request: object) -> T:
         await asyncio.shield(self._starting)

@@ -15,7 +15,7 @@ from sqlglot.errors import ErrorLevel, SqlglotError
 
 from sqlverdict.answer import QueryError, Row
 from sqlverdict.sql.outline import NamedQueries
-from sqlverdict.sql.statement import quote_name, single_query, without_comments
+from sqlverdict.sql.statement import POSTGRES, quote_name, single_query, without_comments
 
 #: No larger value is taken for noise.
 LARGEST_NOISE = 0.01
@@ -45,7 +45,7 @@ def find_noise(
     if not small:
         return set()
     with contextlib.suppress(QueryError, SqlglotError, RecursionError):
-        flushed = run(_flushing(_with_views(sql, views), dialect)) if sql else []
+        flushed = run(_flushing(_with_views(sql, views, dialect), dialect)) if sql else []
         if list(map(len, flushed)) == list(map(len, rows)):
             pairs = zip(chain(*rows), chain(*flushed), strict=True)
             return small - {cell for cell, again in pairs if again != 0}
@@ -58,17 +58,19 @@ def _looks_cancelled(value: float) -> bool:
     return abs(value) < _LARGEST_BARE_NOISE and (mantissa * 2**_BITS_OF_BARE_NOISE).is_integer()
 
 
-def _with_views(sql: str, views: NamedQueries) -> str:
+def _with_views(sql: str, views: NamedQueries, dialect: str) -> str:
     """With the views that it may read as CTEs, so that their arithmetic is rewritten too."""
-    sql = without_comments(single_query(sql))
+    sql = without_comments(single_query(sql, dialect), dialect)
     ctes: dict[str, str] = {}
     texts = [sql]
     for text in texts:
         for name, view in views.items():
             if name not in ctes and name in text.lower():
-                ctes[name] = f"{quote_name(name)}{view.columns} AS ({view.body})"
+                ctes[name] = f"{quote_name(name, dialect)}{view.columns} AS ({view.body})"
                 texts.append(view.body)
-    return f"WITH {', '.join(ctes.values())} SELECT * FROM ({sql})" if ctes else sql
+    # In the order of `views`, in which each reads only those before it.
+    named = ", ".join(ctes[name] for name in views if name in ctes)
+    return f"WITH {named} SELECT * FROM ({sql}) AS sqlverdict_rows" if ctes else sql
 
 
 def _flushing(sql: str, dialect: str) -> str:
@@ -85,6 +87,8 @@ def _flushing(sql: str, dialect: str) -> str:
             parent = parent.parent
         if isinstance(node, _SUMS) and isinstance(parent, _SUMS):
             continue  # the whole chain is judged at once
+        if dialect == POSTGRES and node.find(exp.Interval, exp.CurrentDate, exp.CurrentTimestamp):
+            continue  # abs() of a date is an error there
         bound = exp.Mul(this=exp.Literal.number(_SHARE_OF_TERMS), expression=_size(node))
         tiny = exp.LT(this=exp.Abs(this=node.copy()), expression=bound)
         flushed = exp.Case(ifs=[exp.If(this=tiny, true=exp.Literal.number(0))], default=node.copy())

@@ -51,6 +51,12 @@ def fits(expected: Expected, rows: Sequence[Row], *, ordered: bool, tolerant: bo
     return fitting_columns(expected, rows, ordered=ordered, tolerant=tolerant) is not None
 
 
+def same_bag(one: Sequence[Row], other: Sequence[Row]) -> bool:
+    if one == other or len(one) != len(other):
+        return one == other
+    return fits(Expected.of_rows(one), other, ordered=False, tolerant=True)
+
+
 def fitting_columns(
     expected: Expected, rows: Sequence[Row], *, ordered: bool, tolerant: bool
 ) -> list[int] | None:

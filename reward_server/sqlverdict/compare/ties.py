@@ -1,8 +1,8 @@
 """Finds the rows that tie on a gold's sort keys, including those that its LIMIT cut off.
 
 The gold is run twice with extra sort keys, ascending and then descending. Only tied rows change
-places, so a group ends wherever both runs have returned the same rows so far. SQLite itself thus
-resolves aliases, ordinals, aggregates and collations, and no sort key is ever rewritten.
+places, so a group ends wherever both runs have returned the same rows so far. The engine itself
+thus resolves aliases, ordinals, aggregates and collations, and no sort key is ever rewritten.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ from itertools import pairwise
 from sqlverdict.answer import Answer, QueryError, Row
 from sqlverdict.compare.rows import Expected, fits_exactly
 from sqlverdict.sql.outline import Outline, Wrapped
+from sqlverdict.sql.statement import SQLITE
 
 Run = Callable[[str], list[Row]]
 
@@ -78,7 +79,12 @@ class _Probe:
 
     def by_columns(self, uncut: str) -> Ties | None:
         """Cheap, as it can use gold's indexes, but it cannot see equal rows change places."""
-        found = self._sweep(uncut.__add__, _every_column(self._gold.width))
+        try:
+            found = self._sweep(uncut.__add__, self._every_column(self._gold.width))
+        except QueryError:
+            if self._outline.dialect == SQLITE or self._outline.columns_end is None:
+                raise
+            return self._by_serial_number(uncut)  # some types, such as json, cannot be sorted
         if found is None:
             return None
         rows, ends = found
@@ -99,7 +105,7 @@ class _Probe:
 
     def through(self, wrapped: Wrapped) -> Ties | None:
         """The wrappers may drop the columns that show tied rows changing places, so add them."""
-        keys = _every_column(len(self._run(wrapped.first_core_row())[0]))
+        keys = self._every_column(len(self._run(wrapped.first_core_row())[0]))
         try:
             found = self._sweep(partial(wrapped.uncut, wide=True), keys)
         except QueryError:  # a wrapper whose columns are named in a list cannot take more
@@ -108,6 +114,11 @@ class _Probe:
             return None
         rows = self._run(f"{wrapped.uncut(self._more_keys(keys, ''))} LIMIT {len(found[0])}")
         return self._ties(rows, found[1])
+
+    def _every_column(self, width: int) -> list[str]:
+        # SQLite's NOCASE holds different texts equal. PostgreSQL's collations, as a rule, do not.
+        exactly = " COLLATE BINARY" if self._outline.dialect == SQLITE else ""
+        return [f"{column + 1}{exactly}" for column in range(width)]
 
     def _more_keys(self, keys: list[str], way: str) -> str:
         joint = "," if self._outline.ordered else "ORDER BY"
@@ -149,10 +160,6 @@ class _Probe:
             return None
         exhaustive = sum(map(len, groups)) == len(rows)
         return Ties(groups, places, exhaustive, self._outline.ordered)
-
-
-def _every_column(width: int) -> list[str]:
-    return [f"{column + 1} COLLATE BINARY" for column in range(width)]
 
 
 def _common_ends(first: list[Row], second: list[Row]) -> list[int]:

@@ -1,14 +1,15 @@
 """What the judge and the audit need of a SQL engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
-from sqlverdict.answer import Answer, Row, RowFilter, Table
+from sqlverdict.answer import Answer, QueryError, Row, RowFilter, Table
 from sqlverdict.compare.ties import Ties
 from sqlverdict.engines.limits import Budget, Phase
 from sqlverdict.errors import DatabaseError
 from sqlverdict.sql.outline import NamedQueries
+from sqlverdict.verdict import Cause, Status
 
 
 class Version(Hashable, Protocol):
@@ -19,6 +20,7 @@ class Version(Hashable, Protocol):
 
 
 V = TypeVar("V", bound=Version)
+T = TypeVar("T")
 
 
 class Gold(NamedTuple, Generic[V]):
@@ -41,6 +43,13 @@ class Relation(NamedTuple):
     columns: list[str]
     #: The CREATE statement, if it is a view.
     view: str | None
+
+
+def columns_in(relations: Mapping[str, Relation], table: str) -> list[str]:
+    """Raises QueryError if there is no such table."""
+    if table.lower() not in relations:
+        raise QueryError(Status.ERROR, f"no such table: {table}", Cause.UNKNOWN_TABLE)
+    return relations[table.lower()].columns
 
 
 class TextSource(NamedTuple):
@@ -73,6 +82,8 @@ class Outcome(NamedTuple):
     gold_gave: str = ""
     candidate_gave: str = ""
     candidate_failed: bool = False
+    #: It passed them all, but only spells out what gold finds in the data.
+    is_constant: bool = False
 
 
 class NoVariantsError(Exception):
@@ -142,6 +153,15 @@ class Engine(ABC, Generic[V]):
     @abstractmethod
     def is_current(self, version: V) -> bool:
         """False if it has changed, so that what ran on it must run again."""
+
+    def attempt(
+        self, versions: tuple[V, ...], golds: Sequence[str], work: Callable[[tuple[V, ...]], T]
+    ) -> T:
+        """Does all of one item's work, again if the engine was cut off in the middle of it.
+
+        `work` may get versions that are narrowed to what the item's gold queries depend on.
+        """
+        return work(versions)
 
     @abstractmethod
     def run(

@@ -13,9 +13,10 @@ from sqlglot import exp
 from sqlverdict.answer import Answer, GivenRowsError, QueryError, Row, as_json
 from sqlverdict.caches import SizedCache
 from sqlverdict.compare.ties import Ties, find_ties
-from sqlverdict.engines.base import Contents, Engine, Version
+from sqlverdict.engines.base import Contents, Engine, Version, columns_in
 from sqlverdict.engines.limits import MEGABYTE, Budget, Limits, Phase, collect
 from sqlverdict.sql.outline import Outline, outline_of, outline_through
+from sqlverdict.sql.statement import POSTGRES
 
 _ENTRY_BYTES = 1000
 _NO_TIES = object()
@@ -67,6 +68,8 @@ class Golds:
 
     def column_names(self, version: Version, table: str) -> list[str]:
         """Raises QueryError if there is no such table."""
+        if self._engine.dialect == POSTGRES:  # where the name may have lost its case or its schema
+            return columns_in(self._engine.relations(version), table)
         name = exp.to_identifier(table, quoted=True).sql(self._engine.dialect)
         return self.answer(version, f"SELECT * FROM {name} LIMIT 0").columns
 
@@ -75,11 +78,11 @@ class Golds:
         if not sql:
             return Outline(ordered=False)
         if not (views := self.contents(version).views):
-            return outline_of(sql)
+            return outline_of(sql, self._engine.dialect)
         key = (version, sql, "outline")
         known: Outline | None = self._recall(key)
         if known is None:
-            known = outline_through(sql, views)
+            known = outline_through(sql, views, self._engine.dialect)
             self._remember(key, known, len(sql) + 3 * len(known.uncut or ""))
         return known
 

@@ -158,7 +158,7 @@ class Judge:
                 return _CONSTANT._replace(status=Status.MISMATCH)
         elif (miss := self._on_every_database([gold], sql, budget, ordered, rules)) is not _MATCH:
             return miss
-        if ordered is None and (outline := outline_of(gold.sql)).limited:
+        if ordered is None and (outline := outline_of(gold.sql, self._engine.dialect)).limited:
             ordered = outline.ordered  # no real result has shown that their order is right
         verdict = self._on_variants(gold, sql, ordered, with_enough_variants(rules))
         is_wrong = is_schema_only and verdict.status is Status.COINCIDENCE
@@ -196,6 +196,8 @@ class Judge:
 
         variants, budget = self._engine.variants, self._budget(gold.version, 0, 0)
         found = variants.check(gold, rules.variants, sql, budget, difference)
+        if found.is_constant:
+            return _CONSTANT._replace(variants_checked=found.checked)
         if not found.counterexample:
             detail = found.why_unchecked and f"{_UNCHECKED}: {found.why_unchecked}"
             return Verdict(Status.MATCH, detail, variants_checked=found.checked)
@@ -221,7 +223,7 @@ class Judge:
     ) -> tuple[Pair, bool | None, Difference | None]:
         """Both results there, whether their order counts, and how they differ."""
         # Without views, like the outline from which a variant's ties were found.
-        outline, mode = outline_of(gold.sql), MODES[rules.compare]
+        outline, mode = outline_of(gold.sql, self._engine.dialect), MODES[rules.compare]
         if ordered is None and outline.limited:
             ordered = False  # the ORDER BY of a top three is there to choose them
         on = self._database(gold.version, variant.run)

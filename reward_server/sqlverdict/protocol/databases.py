@@ -47,7 +47,9 @@ class ForeignKey(BaseModel):
 class Table(BaseModel):
     name: str
     kind: str = Field(description="table, view or virtual.")
-    sql: str = Field(description="The CREATE statement as stored.")
+    sql: str = Field(
+        description="The CREATE statement: as stored, or for PostgreSQL as its catalog has it."
+    )
     columns: list[Column]
     foreign_keys: list[ForeignKey]
 
@@ -55,6 +57,7 @@ class Table(BaseModel):
 class DatabaseSchema(BaseModel):
     db_id: str = Field(description="Empty for a `db_sql`.")
     tables: list[Table]
+    dialect: str = Field("sqlite", description="Which SQL it takes: sqlite or postgres.")
     samples: int | None = Field(
         None, description="The most sample values of a column, if the request chose it."
     )

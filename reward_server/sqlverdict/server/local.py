@@ -14,12 +14,17 @@ _STOP_LIMIT_S = 10
 
 @contextmanager
 def local_server(
-    databases: Sequence[Path] = (), *, workers: int | None = None, log: Path | None = None
+    databases: Sequence[Path] = (),
+    *,
+    postgres: Sequence[Path] = (),
+    workers: int | None = None,
+    log: Path | None = None,
 ) -> Iterator[str]:
     """Yields the server's URL. It ends with the block, or with this process."""
     command = [sys.executable, "-P", "-m", "sqlverdict", "serve", "--exit-with-stdin"]
     command += ["--host=127.0.0.1", "--port=0", "--drain-s=1"]
     command += [f"--db={path}" for path in databases]
+    command += [f"--postgres={path}" for path in postgres]
     command += [f"--workers={workers}"] if workers else []
     with (
         log.open("ab+") if log else tempfile.TemporaryFile() as messages,

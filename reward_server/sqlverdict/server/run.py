@@ -27,7 +27,10 @@ log = logging.getLogger(__name__)
 
 
 def serve(
-    databases: Sequence[Path], settings: ServerSettings, on_ready: Callable[[str], None]
+    databases: Sequence[Path],
+    settings: ServerSettings,
+    on_ready: Callable[[str], None],
+    postgres: Sequence[Path] = (),
 ) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%F %T")
     logging.getLogger("sqlverdict").setLevel(logging.INFO)
@@ -38,7 +41,7 @@ def serve(
     # Scripts are built next. A container's first process would ignore a signal with no handler.
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda number, _: sys.exit(128 + number))
-    service = Service(databases, settings)
+    service = Service(databases, settings, postgres)
     app = create_app(service, settings)
     connections = Connections(settings, app.state.metrics)
     server = uvicorn.Server(
@@ -73,7 +76,7 @@ def serve(
                 await server.serve([listener])
         finally:
             sweeping.cancel()
-            await service.pool.close()
+            await service.close()
         log.info("stopped")
 
     # A batch is thousands of short-lived objects, none in a cycle.

@@ -4,7 +4,7 @@ A wrapper reads one subquery, CTE or view, and may choose columns, filter and cu
 group, aggregate, remove duplicates or use a window.
 
 sqlglot's tokens are used and not its tree: the pieces stay the gold's own text, so a query built
-from them means to SQLite exactly what the gold means.
+from them means to the engine exactly what the gold means.
 """
 
 import contextlib
@@ -14,16 +14,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from sqlglot.dialects.sqlite import SQLite
 from sqlglot.errors import SqlglotError
 from sqlglot.tokenizer_core import Token, TokenType
 
-from sqlverdict.sql import statement
+from sqlverdict.sql import postgres, statement
+from sqlverdict.sql.clauses import Cut, outermost, split_cut, tokenize
+from sqlverdict.sql.statement import POSTGRES, SQLITE
 
 COMPOUNDS = frozenset({TokenType.UNION, TokenType.INTERSECT, TokenType.EXCEPT})
 BODIES = frozenset({TokenType.SELECT, TokenType.VALUES})
-
-_TOKENIZER = SQLite().tokenizer()
 
 _DEEPEST = 32
 _NOT_IN_A_WRAPPER = COMPOUNDS | {TokenType.GROUP_BY, TokenType.HAVING, TokenType.JOIN}
@@ -33,18 +32,10 @@ _AGGREGATES = frozenset(
     {"avg", "count", "group_concat", "string_agg", "sum", "total"}
     | {"median", "percentile", "percentile_cont", "percentile_disc"}
     | {f"{json}_group_{shape}" for json in ("json", "jsonb") for shape in ("array", "object")}
+    | {"array_agg", "json_agg", "jsonb_agg", "json_object_agg", "jsonb_object_agg", "mode", "corr"}
+    | {"bool_and", "bool_or", "every", "stddev", "stddev_pop", "stddev_samp"}
+    | {"variance", "var_pop", "var_samp"}
 )
-
-
-def outermost(tokens: Sequence[Token]) -> list[Token]:
-    """The tokens outside all parentheses, and the outermost parentheses themselves."""
-    outer, depth = [], 0
-    for token in tokens:
-        depth -= token.token_type == TokenType.R_PAREN
-        if depth == 0:
-            outer.append(token)
-        depth += token.token_type == TokenType.L_PAREN
-    return outer
 
 
 def _from_keyword(kinds: Sequence[TokenType]) -> int | None:
@@ -53,26 +44,6 @@ def _from_keyword(kinds: Sequence[TokenType]) -> int | None:
         if kinds[at] == TokenType.FROM and kinds[at - 1] != TokenType.DISTINCT:
             return at
     return None
-
-
-class _Cut(NamedTuple):
-    #: From LIMIT on, or nothing.
-    clause: str
-    offset: str | None
-
-
-def _split_limit(sql: str, outer: Sequence[Token]) -> tuple[str, _Cut]:
-    """The query up to its LIMIT, and the rest."""
-    limit = next((token for token in outer if token.token_type == TokenType.LIMIT), None)
-    if limit is None:
-        return sql, _Cut("", None)
-    offset = None
-    for token in outer:
-        if token.start > limit.start and token.token_type == TokenType.OFFSET:
-            offset = sql[token.end + 1 :]
-        elif token.start > limit.start and token.token_type == TokenType.COMMA:
-            offset = sql[limit.end + 1 : token.start]
-    return sql[: limit.start], _Cut(sql[limit.start :], offset)
 
 
 class NamedQuery(NamedTuple):
@@ -120,7 +91,7 @@ class Wrapped:
     core: str
     #: From the inside out. The core has the first cut, and each wrapper one more.
     wrappers: tuple[_Wrapper, ...]
-    cuts: tuple[_Cut, ...]
+    cuts: tuple[Cut, ...]
 
     def uncut(self, more_keys: str = "", *, wide: bool = False) -> str:
         """Without any LIMIT. If `wide`, each row ends with the core's own columns."""
@@ -132,22 +103,22 @@ class Wrapped:
     def first_core_row(self) -> str:
         sql = self.core
         for wrapper in self.wrappers:
-            sql = f"{wrapper.ctes} SELECT * FROM ({sql})"
+            sql = f"{wrapper.ctes} SELECT * FROM ({sql}) AS sqlverdict_rows"
         return f"{sql} LIMIT 1"
 
     def offset_query(self) -> str | None:
         """A query for how many of the uncut rows come before gold's first."""
         counts = []
         for level, cut in enumerate(self.cuts):
-            if cut.offset:
+            if cut.skipped:
                 # The rows that this OFFSET skips, and that no filter above it would have dropped.
                 clauses = [below.clause for below in self.cuts[:level]]
-                clauses += [f"LIMIT max(0, CAST(({cut.offset}) AS INTEGER))"]
+                clauses += [f"LIMIT {cut.skipped}"]
                 clauses += [""] * (len(self.wrappers) - level)
                 sql = f"{self.core} {clauses[0]}"
                 for wrapper, clause in zip(self.wrappers, clauses[1:], strict=True):
                     sql = f"{wrapper.around(sql)} {clause}"
-                counts.append(f"(SELECT count(*) FROM ({sql}))")
+                counts.append(f"(SELECT count(*) FROM ({sql}) AS sqlverdict_rows)")
         return f"SELECT {' + '.join(counts)}" if counts else None
 
 
@@ -166,15 +137,16 @@ class Outline:
     inherits_order: bool = False
     #: Set where the outermost query merely passes on the rows of one that sorts them.
     wrapped: Wrapped | None = None
+    dialect: str = SQLITE
 
 
-def _through_wrappers(sql: str, views: NamedQueries) -> Outline | None:
+def _through_wrappers(sql: str, views: NamedQueries, dialect: str) -> Outline | None:
     """For a query with no ORDER BY of its own and no comments. Raises SqlglotError."""
     wrappers: list[_Wrapper] = []
-    cuts: list[_Cut] = []
+    cuts: list[Cut] = []
     named = dict(views)
     for _ in range(_DEEPEST):
-        every_token = tokenize(sql)
+        every_token = tokenize(sql, dialect)
         outer = outermost(every_token)
         kinds = [token.token_type for token in outer]
         if BODIES.isdisjoint(kinds):
@@ -182,7 +154,7 @@ def _through_wrappers(sql: str, views: NamedQueries) -> Outline | None:
                 return None
             sql = _inside(sql, outer, 0)
             continue
-        uncut, cut = _split_limit(sql, outer)
+        uncut, cut = split_cut(sql, outer, dialect)
         cuts.insert(0, cut)
         if TokenType.ORDER_BY in kinds:
             wrapped = Wrapped(uncut, tuple(wrappers), tuple(cuts))
@@ -193,9 +165,10 @@ def _through_wrappers(sql: str, views: NamedQueries) -> Outline | None:
                 offset_query=wrapped.offset_query(),
                 compound=not COMPOUNDS.isdisjoint(kinds),
                 wrapped=wrapped,
+                dialect=dialect,
             )
         outer = [token for token in outer if token.start < len(uncut)]
-        found = _take_off(uncut, every_token, outer, named)
+        found = _take_off(uncut, every_token, outer, named, dialect)
         if found is None:
             return None
         wrappers.insert(0, found[0])
@@ -204,7 +177,11 @@ def _through_wrappers(sql: str, views: NamedQueries) -> Outline | None:
 
 
 def _take_off(
-    sql: str, every_token: Sequence[Token], outer: Sequence[Token], named: dict[str, NamedQuery]
+    sql: str,
+    every_token: Sequence[Token],
+    outer: Sequence[Token],
+    named: dict[str, NamedQuery],
+    dialect: str,
 ) -> tuple[_Wrapper, str] | None:
     """The wrapper and the query that it reads. Its CTEs are added to `named`."""
     kinds = [token.token_type for token in outer]
@@ -222,8 +199,9 @@ def _take_off(
 
     last = source + 1
     if kinds[last] == TokenType.L_PAREN:
-        read, alias = NamedQuery("", _inside(sql, outer, last)), ""
+        read = NamedQuery("", _inside(sql, outer, last))
         last += 1
+        alias = "sqlverdict_rows" if last + 1 == where else ""  # PostgreSQL 15 insists on one
     else:
         last += 2 * (kinds[last + 1 : last + 2] == [TokenType.DOT])
         name = outer[last].text
@@ -231,9 +209,9 @@ def _take_off(
             return None
         read = named.pop(name.lower())
         # The ORDER BY of a recursive CTE steers the recursion and sorts nothing.
-        if _is_recursive(name, read):
+        if _is_recursive(name, read, dialect):
             return None
-        alias = statement.quote_name(name) if last + 1 == where else ""
+        alias = sql[outer[last].start : outer[last].end + 1] if last + 1 == where else ""
     rest = f"{alias} {sql[outer[last].end + 1 :]}"
     return _Wrapper(sql[:begin], sql[begin:end], read.columns, rest), read.body
 
@@ -259,8 +237,8 @@ def _ctes(sql: str, clause: Sequence[Token]) -> dict[str, NamedQuery]:
     return found
 
 
-def _is_recursive(name: str, query: NamedQuery) -> bool:
-    outer = outermost(tokenize(query.body))
+def _is_recursive(name: str, query: NamedQuery, dialect: str) -> bool:
+    outer = outermost(tokenize(query.body, dialect))
     is_compound = any(token.token_type in COMPOUNDS for token in outer)
     in_from = False
     for token in outer:
@@ -292,46 +270,47 @@ def _combines_rows(columns: Sequence[Token]) -> bool:
 
 
 @lru_cache(maxsize=2048)
-def outline_of(gold: str) -> Outline:
-    return outline_through(gold, {})
+def outline_of(gold: str, dialect: str = SQLITE) -> Outline:
+    return outline_through(gold, {}, dialect)
 
 
-def outline_through(gold: str, views: NamedQueries) -> Outline:
-    sql = statement.without_comments(statement.single_query(gold))
+def outline_through(gold: str, views: NamedQueries, dialect: str = SQLITE) -> Outline:
+    sql = statement.without_comments(statement.single_query(gold, dialect), dialect)
     try:
-        every_token = tokenize(sql)
+        every_token = tokenize(sql, dialect)
     except SqlglotError:
-        return Outline(ordered=_has_outer_order_by(sql))
+        return Outline(_has_outer_order_by(postgres.masked(sql) if dialect == POSTGRES else sql))
     tokens = outermost(every_token)
     kinds = [token.token_type for token in tokens]
     ordered = TokenType.ORDER_BY in kinds
     compound = not COMPOUNDS.isdisjoint(kinds)
-    if TokenType.SELECT not in kinds:
+    if TokenType.SELECT not in kinds and dialect == SQLITE:
         return Outline(ordered)
     sorts = [token.start for token in every_token if token.token_type == TokenType.ORDER_BY]
-    # IndexError is for text that SQLite would refuse too.
+    # IndexError is for text that the engine would refuse too.
     with contextlib.suppress(SqlglotError, IndexError):
-        if not ordered and (sorts or views) and (outline := _through_wrappers(sql, views)):
+        if not ordered and (sorts or views) and (outline := _through_wrappers(sql, views, dialect)):
             return outline
 
     columns_end = None
-    select, source = kinds.index(TokenType.SELECT), _from_keyword(kinds)
-    if source and not compound and kinds[select + 1] != TokenType.DISTINCT:
+    source = _from_keyword(kinds) if TokenType.SELECT in kinds else None
+    if source and not compound and kinds[kinds.index(TokenType.SELECT) + 1] != TokenType.DISTINCT:
         columns_end = tokens[source].start
-    uncut, (limit, offset) = _split_limit(sql, tokens)
+    uncut, (limit, skipped) = split_cut(sql, tokens, dialect)
     if not limit:
-        return Outline(ordered, sql, columns_end=columns_end, compound=compound)
+        return Outline(ordered, sql, columns_end=columns_end, compound=compound, dialect=dialect)
 
-    ctes = sql[: next(token.start for token in tokens if token.token_type in BODIES)]
+    ctes = sql[: next((token.start for token in tokens if token.token_type in BODIES), 0)]
     where = next((token.start for token in tokens if token.token_type == TokenType.WHERE), None)
     return Outline(
         ordered,
         uncut,
         limited=True,
-        offset_query=offset and f"{ctes} SELECT max(0, CAST(({offset}) AS INTEGER))",
+        offset_query=skipped and f"{ctes} SELECT {skipped}",
         columns_end=columns_end,
         compound=compound,
         inherits_order=not ordered and any(start < (where or len(uncut)) for start in sorts),
+        dialect=dialect,
     )
 
 
@@ -342,14 +321,3 @@ def _has_outer_order_by(sql: str) -> bool:
         if found[1] and depth == 0:
             return True
     return False
-
-
-def tokenize(sql: str) -> list[Token]:
-    """Raises SqlglotError."""
-    try:
-        return _TOKENIZER.tokenize(sql)
-    except SqlglotError as error:
-        # sqlglot wraps every error, and a query that it cannot read counts as unordered.
-        if isinstance(error.__cause__, MemoryError):
-            raise MemoryError from None
-        raise

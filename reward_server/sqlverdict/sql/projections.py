@@ -62,7 +62,7 @@ def projections_of(
 
 @lru_cache(maxsize=8)  # the same pair of queries is compared on each variant
 def _parsed(sql: str, dialect: str) -> exp.Expr:
-    return sqlglot.parse_one(without_comments(single_query(sql)), dialect=dialect)
+    return sqlglot.parse_one(without_comments(single_query(sql, dialect), dialect), dialect=dialect)
 
 
 class _Reader:

@@ -7,7 +7,12 @@ What a query may touch is the authorizer's business.
 import re
 
 from sqlverdict.answer import QueryError
+from sqlverdict.sql import postgres
 from sqlverdict.verdict import Status
+
+#: The dialects, as sqlglot names them.
+SQLITE, POSTGRES = "sqlite", "postgres"
+DIALECT_NAMES = {SQLITE: "SQLite", POSTGRES: "PostgreSQL"}
 
 # As in SQLite, an unclosed string or comment runs to the end of the text.
 QUOTED = r"""'[^']*+'?|"[^"]*+"?|`[^`]*+`?|\[[^\]]*+\]?"""
@@ -21,6 +26,12 @@ _NOT_A_QUERY = re.compile(
     r"|REINDEX|RELEASE|REPLACE|ROLLBACK|SAVEPOINT|UPDATE|VACUUM)\b",
     re.IGNORECASE | re.ASCII,
 )
+_NOT_A_POSTGRES_QUERY = re.compile(
+    r"(?:ABORT|CALL|CHECKPOINT|CLOSE|CLUSTER|COMMENT|COPY|DEALLOCATE|DECLARE|DISCARD|DO|EXECUTE"
+    r"|FETCH|GRANT|IMPORT|LISTEN|LOAD|LOCK|MERGE|MOVE|NOTIFY|PREPARE|REASSIGN|REFRESH|RESET|REVOKE"
+    rf"|SECURITY|SET|SHOW|START|TRUNCATE|UNLISTEN|ANALYSE)\b|{_NOT_A_QUERY.pattern}",
+    re.IGNORECASE | re.ASCII,
+)
 _UNENCODABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -29,21 +40,29 @@ def skip_filler(sql: str, start: int = 0) -> int:
     return _end_of(_FILLER, sql, start)
 
 
-def single_query(sql: str) -> str:
+def single_query(sql: str, dialect: str = SQLITE) -> str:
     """The one statement in `sql`, without its semicolon. Raises QueryError (rejected)."""
     if ("\0" in sql or not sql.isascii()) and _UNENCODABLE.search(sql):
         raise QueryError(Status.REJECTED, "the text holds a NUL or a lone surrogate")
-    start = skip_filler(sql)
+    code, not_a_query = sql, _NOT_A_QUERY
+    if dialect == POSTGRES:
+        code, not_a_query = _as_sqlite_would_split(sql), _NOT_A_POSTGRES_QUERY
+    start = skip_filler(code)
     if start == len(sql):
         raise QueryError(Status.REJECTED, "the text holds no statement")
-    if keyword := _NOT_A_QUERY.match(sql, start):
+    if keyword := not_a_query.match(code, start):
         raise QueryError(Status.REJECTED, f"{keyword[0].upper()} is not a read-only query")
-    if ";" not in sql:
+    if ";" not in code:
         return sql[start:]
-    end = statement_end(sql, start)
-    if skip_filler(sql, end) < len(sql):
+    end = statement_end(code, start)
+    if skip_filler(code, end) < len(sql):
         raise QueryError(Status.REJECTED, "the text holds more than one statement")
     return sql[start:end]
+
+
+def _as_sqlite_would_split(sql: str) -> str:
+    """PostgreSQL's text, as long as it was, with nothing left that SQLite takes for a quote."""
+    return postgres.masked(sql).replace("'", "_").replace("[", "_").replace("`", "_")
 
 
 def first_statement(sql: str) -> str:
@@ -56,7 +75,9 @@ def statement_end(sql: str, start: int) -> int:
     return _end_of(_STATEMENT, sql, start)
 
 
-def without_comments(sql: str) -> str:
+def without_comments(sql: str, dialect: str = SQLITE) -> str:
+    if dialect == POSTGRES:
+        return postgres.without_comments(sql)
     return _QUOTED_OR_COMMENT.sub(lambda found: found[1] or " ", sql)
 
 
@@ -65,6 +86,8 @@ def _end_of(pattern: re.Pattern[str], text: str, start: int) -> int:
     return found.end() if found else start
 
 
-def quote_name(name: str) -> str:
+def quote_name(name: str, dialect: str = SQLITE) -> str:
+    if dialect == POSTGRES:
+        return postgres.spell_name(name)
     # Backticks, because a double-quoted name that does not exist turns into a string.
     return "`" + name.replace("`", "``") + "`"

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -102,7 +103,8 @@ class Operations:
                 if respell and operation not in _AS_WRITTEN:
                     item = _respelt(item, respell, getattr(options, "answer_in", None))
                 try:
-                    replies.append(handle(versions, item, options))
+                    work = partial(_handled, handle, item, options)
+                    replies.append(self._engine.attempt(versions, item.gold_queries, work))
                 except (DatabaseError, GivenRowsError) as error:
                     replies.append(_fault(error))
             return replies
@@ -182,9 +184,10 @@ class Operations:
         return Executed("ok", extracted, None, answer.columns, rows, truncated, size)
 
     def _schema(self, versions: Versions, _task: Task, options: SchemaOptions) -> Described:
+        engine = self._engine
         if options.samples == DEFAULT_SAMPLES:
-            return Described(self._engine.schema(versions[0]))
-        return Described(self._engine.sampled_schema(versions[0], options.samples))
+            return Described(engine.schema(versions[0]), engine.dialect)
+        return Described(engine.sampled_schema(versions[0], options.samples), engine.dialect)
 
     def _index(self, versions: Versions, _: Task, options: IndexOptions) -> messages.Indexed:
         return self._values.build(versions[0], options.skip)
@@ -193,6 +196,12 @@ class Operations:
         self, versions: Versions, case: Case, options: ValuesOptions
     ) -> messages.Mentioned:
         return self._values.search(versions[0], case.text, options.max_values)
+
+
+def _handled(
+    handle: Callable[[Versions, Any, Any], object], item: object, options: object, on: Versions
+) -> object:
+    return handle(on, item, options)
 
 
 def _extracted(_versions: Versions, case: Case, rules: Rules) -> messages.Extracted:

@@ -48,8 +48,9 @@ class Pool:
         workers: int,
         stall_limit_s: float,
         script_faults: Sequence[Any] = (),
+        postgres: Sequence[Any] = (),
     ) -> None:
-        self._start = Start(list(map(str, roots)), asdict(limits), script_faults)
+        self._start = Start(list(map(str, roots)), asdict(limits), script_faults, tuple(postgres))
         self._spawning = asyncio.Lock()
         self._limits = limits
         self._size = workers

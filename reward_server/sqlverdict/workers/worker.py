@@ -8,16 +8,30 @@ import os
 import socket
 import sys
 import traceback
+from functools import partial
 from io import BufferedReader
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from sqlverdict.caches import SharedCache
 from sqlverdict.engines.limits import NOTE, CpuTimer, Limits
+from sqlverdict.engines.postgres.address import Address
 from sqlverdict.engines.shortages import CURED_BY_RESTART, describe, is_shortage
 from sqlverdict.engines.sqlite.engine import SqliteEngine
 from sqlverdict.errors import ServiceError
-from sqlverdict.messages import LENGTH, Start, Turn, decode, encode, pack_replies, unpack_request
+from sqlverdict.messages import (
+    LENGTH,
+    AnyOperation,
+    Case,
+    Start,
+    Task,
+    Turn,
+    decode,
+    encode,
+    pack_replies,
+    unpack_request,
+)
 from sqlverdict.parent_death import die_when_stdin_closes, prepare_child
 from sqlverdict.workers.operations import Operations
 
@@ -33,8 +47,14 @@ def main(socket_fd: int, note_fd: int, cache_fd: int) -> None:
     timer = CpuTimer(mmap.mmap(note_fd, NOTE.size), limits.max_cpu_s)
     shared = SharedCache(mmap.mmap(cache_fd, 0))
     roots = [Path(root) for root in start.roots]
-    engine = SqliteEngine(roots, limits, timer, shared, start.script_faults)
-    operations = Operations(engine, limits, timer)
+    others: dict[str, Operations] = {}
+    if start.postgres:
+        from sqlverdict.engines.postgres.engine import PostgresEngine  # psycopg is an extra
+
+        postgres = PostgresEngine(Address(*start.postgres), limits, timer)
+        others = dict.fromkeys(postgres.names(), Operations(postgres, limits, timer))
+    engine = SqliteEngine(roots, limits, timer, shared, start.script_faults, list(others))
+    perform = partial(_perform, Operations(engine, limits, timer), others)
     # Rows hold no cycles, and the collector would walk every cached one again and again.
     gc.freeze()
     gc.set_threshold(100_000)
@@ -42,12 +62,26 @@ def main(socket_fd: int, note_fd: int, cache_fd: int) -> None:
     while True:
         request = _receive(incoming)
         try:
-            reply = encode(tuple(Turn(pack_replies(operations.perform(*unpack_request(request))))))
+            reply = encode(tuple(Turn(pack_replies(perform(*unpack_request(request))))))
         except MemoryError:
             raise
         except Exception as error:
             reply = encode(tuple(_report(error)))
         pool.sendall(reply)
+
+
+def _perform(
+    sqlite: Operations,
+    others: dict[str, Operations],
+    operation: AnyOperation,
+    options: Any,
+    items: list[Task | Case],
+) -> list[Any]:
+    """Replies to the first items, as far as they are for one engine. SQLite's has the unknown."""
+    chosen = others.get(items[0].db_id, sqlite)
+    if others:
+        items = list(takewhile(lambda item: others.get(item.db_id, sqlite) is chosen, items))
+    return chosen.perform(operation, options, items)
 
 
 def _report(error: Exception) -> Turn:

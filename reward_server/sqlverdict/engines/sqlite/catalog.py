@@ -30,8 +30,15 @@ _SUGGESTIONS_LAST_S = 2.0
 
 class Catalog:
     def __init__(
-        self, roots: Sequence[Path], *, follow_symlinks: bool = False, builds: Builds | None = None
+        self,
+        roots: Sequence[Path],
+        *,
+        follow_symlinks: bool = False,
+        builds: Builds | None = None,
+        other_names: Sequence[str] = (),
     ) -> None:
+        """`other_names` are another engine's databases, which are listed and suggested too."""
+        self._other_names = set(other_names)
         roots = list(dict.fromkeys(root.absolute() for root in roots))
         # Not resolved: a link to a folder may be pointed at a newer one while we serve.
         self._folders = [root for root in roots if root.is_dir()]
@@ -61,6 +68,9 @@ class Catalog:
             if first != path and not first.samefile(path):
                 raise InputError(_name_clash(first, path))
         scripts = sorted(self._script_names() - seen.keys())
+        if clashes := self._other_names.intersection([*seen, *scripts]):
+            name = min(clashes)
+            raise InputError(f"--db and --postgres both have a database named {name!r}; rename one")
         failures = []
         with self._builds.in_one_process():
             for file in self._files:
@@ -81,7 +91,9 @@ class Catalog:
 
     def names(self) -> list[str]:
         self._require_roots()
-        return sorted({name for name, _ in self._entries()} | self._script_names())
+        return sorted(
+            {name for name, _ in self._entries()} | self._script_names() | self._other_names
+        )
 
     def find(self, db_id: str) -> Path:
         """The database's file or script. Raises UnknownDatabaseError, naming close ones."""

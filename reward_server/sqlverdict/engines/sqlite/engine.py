@@ -31,11 +31,14 @@ class SqliteEngine(Engine[Snapshot]):
         timer: CpuTimer,
         shared: SharedCache,
         script_faults: Faults = (),
+        other_names: Sequence[str] = (),
     ) -> None:
         self._limits = limits
         self._timer = timer
         builds = Builds(limits.for_builds, script_faults)
-        self._catalog = Catalog(roots, follow_symlinks=limits.follow_symlinks, builds=builds)
+        self._catalog = Catalog(
+            roots, follow_symlinks=limits.follow_symlinks, builds=builds, other_names=other_names
+        )
         self._sandbox = Sandbox(limits, timer)
         self._item_scripts = ItemScripts(limits, timer)
         self._snapshots: LRUCache[str, Snapshot] = LRUCache(4096)

@@ -102,7 +102,8 @@ class Auditor:
             found[Finding.READS_CLOCK] = "the gold query's result depends on the date"
         if Finding.EMPTY_RESULT in found or Finding.ONLY_NULL in found:
             return found
-        if outline_of(sql).limited and (ties := self.golds.ties(version, sql, answer)):
+        is_limited = outline_of(sql, self.engine.dialect).limited
+        if is_limited and (ties := self.golds.ties(version, sql, answer)):
             for group in ties.cut_groups:
                 if ties.exhaustive and len(ties.groups) == 1:
                     found[Finding.ALL_ROWS_TIE] = f"LIMIT chooses among {len(group)} rows, all tied"

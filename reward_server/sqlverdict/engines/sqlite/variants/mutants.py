@@ -5,13 +5,12 @@ row that only one filter excludes. An edit that breaks the query does no harm. A
 SQLite's free choices another way. If gold's rows then change, it is ambiguous on that variant.
 """
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 
 from sqlverdict.engines.sqlite.variants.analysis import Analysis
-from sqlverdict.sql.statement import QUOTED, quote_name, without_comments
+from sqlverdict.sql.statement import quote_name, without_comments
+from sqlverdict.sql.tie_breaks import TOKEN, with_inner_ties_broken, with_insertions
 
-_TOKEN = re.compile(rf"{QUOTED}|\d+(?:\.\d+)?(?!\w)|\w+|[<>!=]=|<>|\S")
 _MOST = 80
 _SWAPS = {
     ">": (">=", "="),
@@ -44,7 +43,7 @@ _ENDS_A_TEST |= {"UNION", "INTERSECT", "EXCEPT", "THEN", ")"}
 def mutants_of(query: str, countable: Sequence[str] = ()) -> list[str]:
     """`countable` are columns whose distinct values one could count in place of rows."""
     sql = without_comments(query)
-    tokens = list(_TOKEN.finditer(sql))
+    tokens = list(TOKEN.finditer(sql))
     words = [token[0].upper() for token in tokens]
     edits = dict.fromkeys(_edits(words, countable))
     return [
@@ -104,7 +103,7 @@ def with_rounding_nudged(query: str) -> list[str]:
     sql = without_comments(query)
     starts: list[int | None] = []
     arguments, previous = [], ""
-    for token in _TOKEN.finditer(sql):
+    for token in TOKEN.finditer(sql):
         if token[0] == "(":
             starts.append(token.end() if previous == "ROUND" else None)
         elif token[0] in ",)" and starts:
@@ -112,18 +111,7 @@ def with_rounding_nudged(query: str) -> list[str]:
                 arguments += [(start, "("), (token.start(), ") {} 1e-7")]
             starts[-1:] = [None] * (token[0] == ",")
         previous = token[0].upper()
-    return _with_insertions(sql, arguments, "+-")
-
-
-def _with_insertions(sql: str, insertions: list[tuple[int, str]], ways: Sequence[str]) -> list[str]:
-    """The query once for each way, which takes the place of `{}` in the inserted texts."""
-    edited = []
-    for way in ways if insertions else ():
-        text = sql
-        for at, insertion in sorted(insertions, reverse=True):
-            text = text[:at] + insertion.format(way) + text[at:]
-        edited.append(text)
-    return edited
+    return with_insertions(sql, arguments, "+-")
 
 
 def ranking_subqueries(query: str) -> list[str]:
@@ -131,7 +119,7 @@ def ranking_subqueries(query: str) -> list[str]:
     sql = without_comments(query)
     opened: list[tuple[int, set[str]]] = [(0, set())]
     found, ctes_end = [], 0
-    for token in _TOKEN.finditer(sql):
+    for token in TOKEN.finditer(sql):
         word = token[0].upper()
         if word == "(":
             opened.append((token.end(), set()))
@@ -144,30 +132,6 @@ def ranking_subqueries(query: str) -> list[str]:
         else:
             opened[-1][1].add(word)
     return found
-
-
-def with_ties_kept(query: str) -> str | None:
-    """With rank() for row_number(), so that rows which tie stay together. None if it has none."""
-    sql = without_comments(query)
-    ranked = _TOKEN.sub(lambda token: "rank" if token[0].lower() == "row_number" else token[0], sql)
-    return ranked if ranked != sql else None
-
-
-def with_inner_ties_broken(query: str, *, sorted_only: bool = False) -> list[str]:
-    """The query with its subqueries' ties at a LIMIT broken one way, and the other."""
-    sql = without_comments(query)
-    sorts, joints = [False], []
-    for token in _TOKEN.finditer(sql):
-        word = token[0].upper()
-        if word == "(":
-            sorts.append(False)
-        elif word == ")" and len(sorts) > 1:
-            sorts.pop()
-        elif word == "ORDER":
-            sorts[-1] = True
-        elif word == "LIMIT" and len(sorts) > 1 and (sorts[-1] or not sorted_only):
-            joints.append((token.start(), " , 1 {} " if sorts[-1] else " ORDER BY 1 {} "))
-    return _with_insertions(sql, joints, ("ASC", "DESC"))
 
 
 def with_rows_shuffled(query: str, names: Collection[str]) -> list[str]:
@@ -186,7 +150,7 @@ def without_a_tied_extreme(query: str) -> list[str]:
     """`SELECT name, max(x) FROM ...` with no row if several rows share that x."""
     sql = without_comments(query)
     depth, outer = 0, []
-    for token in _TOKEN.finditer(sql):
+    for token in TOKEN.finditer(sql):
         depth -= token[0] == ")"
         outer += [token] * (depth == 0)
         depth += token[0] == "("

@@ -14,7 +14,7 @@ from random import Random
 from typing import NamedTuple
 
 from sqlverdict.answer import Answer, QueryError, Row, says_something
-from sqlverdict.compare.rows import Expected, fits
+from sqlverdict.compare.rows import same_bag
 from sqlverdict.compare.ties import Ties, find_ties
 from sqlverdict.engines.sqlite.variants import mutants
 from sqlverdict.engines.sqlite.variants.analysis import Analysis
@@ -55,12 +55,6 @@ class _Trial(NamedTuple):
     population: Population | None
     gold: Answer
     ties: Ties | None
-
-
-def same_bag(one: Sequence[Row], other: Sequence[Row]) -> bool:
-    if one == other or len(one) != len(other):
-        return one == other
-    return fits(Expected.of_rows(one), other, ordered=False, tolerant=True)
 
 
 def _countable(analysis: Analysis, core: Sequence[TableSpec]) -> list[str]:

@@ -25,7 +25,8 @@ from sqlverdict.engines.sqlite.variants.layout import Place, fold, read_layout
 from sqlverdict.engines.sqlite.variants.plan import TablePlan
 from sqlverdict.engines.sqlite.variants.planning import depended_on, make_plan
 from sqlverdict.engines.sqlite.variants.profile import Profile
-from sqlverdict.engines.sqlite.variants.search import Search, Variant, same_bag
+from sqlverdict.engines.sqlite.variants.search import Search, Variant
+from sqlverdict.engines.tolerances import GoldFacts, why_unchecked
 from sqlverdict.errors import DatabaseError
 from sqlverdict.sql.statement import single_query
 
@@ -33,8 +34,6 @@ from sqlverdict.sql.statement import single_query
 _STEPS_A_LOOK = 500_000
 # Enough variants to include one of real rows.
 _FIRST_LOOK = 4
-
-NONE_WILL_DO = "the gold query is ambiguous or fails on each that was tried"
 
 _ENTRY_BYTES, _VARIANT_BYTES, _ROW_BYTES = 600, 800, 150
 
@@ -99,14 +98,7 @@ class Built(NamedTuple):
     variants: list[Variant]
     #: Why they cannot tell a lucky match from a right one, if they cannot.
     why_unchecked: str | None = None
-    #: Whether gold selects an aggregate, so that its 0 may stand for no rows.
-    aggregates: bool = False
-    #: Whether gold sorts rows or takes an extreme, and so has its own say on what ties.
-    ranks: bool = False
-    #: Gold's result where no table has a row.
-    of_nothing: list[Row] | None = None
-    #: How many rows gold returns on the real database. None where that vouches for nothing.
-    real_count: int | None = 0
+    facts: GoldFacts = GoldFacts()
 
 
 class VariantStore:
@@ -180,9 +172,9 @@ class VariantStore:
                 variants = list(filter(None, islice(endless, count)))
         except NoVariantsError as error:
             return Built([], str(error))
-        why = why_unchecked(variants, gold.answer, analysis.aggregates)
-        real_count = len(gold.answer.rows)
-        return Built(variants, why, analysis.aggregates, analysis.ranks, of_nothing, real_count)
+        why = why_unchecked((one.gold.rows for one in variants), gold.answer, analysis.aggregates)
+        facts = GoldFacts(analysis.aggregates, analysis.ranks, of_nothing, len(gold.answer.rows))
+        return Built(variants, why, facts)
 
     def _profile(self, snapshot: Snapshot) -> Profile:
         def fetch(sql: str, steps: float) -> list[Row]:
@@ -193,37 +185,22 @@ class VariantStore:
             return Profile(read_layout(connection), fetch, guesses_keys=type(snapshot) is InMemory)
 
 
-def why_unchecked(variants: Iterable[Variant], real: Answer, aggregates: bool) -> str | None:
-    """Takes no more of `variants` than it needs."""
-    has_any = has_telling = has_varied = False
-    for variant in variants:
-        has_any = True
-        has_telling = has_telling or says_something(variant.gold.rows, aggregates)
-        has_varied = has_varied or not same_bag(variant.gold.rows, real.rows)
-        if has_telling and has_varied:
-            return None
-    if not has_any:
-        return NONE_WILL_DO
-    if not has_telling:
-        return "the gold query finds nothing on any"
-    return "the gold query returns the same rows on all"
-
-
 def _pack(built: Built) -> bytes:
     """marshal writes a page that several variants share only once."""
     variants = [
         (one.number, tuple(one.image), one.gold.columns, one.gold.rows, one.ties and vars(one.ties))
         for one in built.variants
     ]
-    return marshal.dumps((variants, *built[1:]))
+    return marshal.dumps((variants, built.why_unchecked, tuple(built.facts)))
 
 
 def _unpack(packed: bytes) -> Built:
-    variants, *rest = marshal.loads(packed)
+    variants, why, facts = marshal.loads(packed)
     return Built(
         [
             Variant(number, Image(*image), Answer(columns, rows), ties and Ties(**ties))
             for number, image, columns, rows, ties in variants
         ],
-        *rest,
+        why,
+        GoldFacts(*facts),
     )
