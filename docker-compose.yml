@@ -16,7 +16,7 @@ x-reward-server: &reward-server
         create_host_path: false
   # A server of strangers' SQL gets its settings and no other variable. A name without a value is
   # taken from the shell or .env, and stays unset if neither has it.
-  environment:
+  environment: &reward-settings
     SQLVERDICT_HOST: 0.0.0.0
     SQLVERDICT_PORT: "8000"
     SQLVERDICT_WORKERS: ${SQLVERDICT_WORKERS:-2}
@@ -56,6 +56,7 @@ x-reward-server: &reward-server
     SQLVERDICT_MAX_SQL_CHARS:
     SQLVERDICT_MAX_VALUE_MB:
     SQLVERDICT_NOW:
+    SQLVERDICT_POSTGRES_BIN:
     SQLVERDICT_SESSION_IDLE_S:
     SQLVERDICT_STALL_LIMIT_S:
     SQLVERDICT_STEP_FLOOR:
@@ -75,6 +76,37 @@ services:
   reward:
     <<: *reward-server
     ports: ["127.0.0.1:${SQLVERDICT_PUBLISHED_PORT:-8000}:8000"]
+
+  postgres:
+    <<: *reward-server
+    profiles: [postgres]
+    build:
+      context: .
+      dockerfile: reward_server/Dockerfile
+      args:
+        POSTGRES: "yes"
+    command: sqlverdict serve --postgres /dumps ${SQLVERDICT_DB_DIR:+--db /databases}
+    environment:
+      <<: *reward-settings
+      XDG_CACHE_HOME: /cache
+    volumes:
+      - restored:/cache
+      - type: bind
+        source: ${SQLVERDICT_DUMP_DIR:-./dumps}
+        target: /dumps
+        read_only: true
+        bind:
+          create_host_path: false
+      - type: bind
+        source: ${SQLVERDICT_DB_DIR:-./db}
+        target: /databases
+        read_only: true
+        bind:
+          create_host_path: false
+    ports: ["127.0.0.1:${SQLVERDICT_POSTGRES_PORT:-8001}:8000"]
+    # A first start restores the dumps.
+    healthcheck:
+      start_period: 10m
 
   trainer:
     profiles: [train]
@@ -145,5 +177,6 @@ services:
     restart: unless-stopped
 
 volumes:
+  restored:
   runs:
   models:

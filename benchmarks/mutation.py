@@ -22,15 +22,17 @@ _OPERATORS: dict[Any, tuple[Any, ...]] = {
 _COLUMNS_TRIED = 2
 
 
-def mutants(gold: str, columns: Mapping[str, list[str]]) -> Iterator[tuple[str, str]]:
+def mutants(
+    gold: str, columns: Mapping[str, list[str]], dialect: str = "sqlite"
+) -> Iterator[tuple[str, str]]:
     """Each mutant's kind and text. `columns` lists each table's, all in lower case."""
-    tree = sqlglot.parse_one(gold, dialect="sqlite")
+    tree = sqlglot.parse_one(gold, dialect=dialect)
     tables = {table.alias_or_name.lower(): table.name.lower() for table in tree.find_all(exp.Table)}
     for at, node in enumerate(tree.walk()):
         for kind, replacement in _changes(node, tables, columns):
             copy = tree.copy()
             list(copy.walk())[at].replace(replacement)
-            yield kind, copy.sql("sqlite")
+            yield kind, copy.sql(dialect)
 
 
 def _changes(

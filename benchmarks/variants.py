@@ -80,7 +80,7 @@ def _columns(verifier: Verifier, db_id: str, *, only_text: bool = False) -> dict
     }
 
 
-def _mutants_of(verifier: Verifier, golds: Sequence[Gold]) -> list[Item]:
+def mutants_of(verifier: Verifier, golds: Sequence[Gold]) -> list[Item]:
     columns = {db_id: _columns(verifier, db_id) for db_id in dict(golds)}
     return [
         _item(db_id, gold, sql) for db_id, gold in golds for _, sql in mutants(gold, columns[db_id])
@@ -105,12 +105,12 @@ def _item(db_id: str, gold: str, sql: str) -> Item:
     return {"db_id": db_id, "gold_sql": gold, "sql": sql}
 
 
-def _is_held_out(gold: str) -> bool:
+def is_held_out(gold: str) -> bool:
     """A third of the golds. No change to variants may be tuned on them or on their candidates."""
     return zlib.crc32(gold.encode()) % 3 == 0
 
 
-def _labelled() -> dict[str, list[Item]]:
+def labelled() -> dict[str, list[Item]]:
     sets: dict[str, list[Item]] = defaultdict(list)
     bird = test_data() / "data" / "bird"
     tasks = read_tasks(bird / "dev.json")
@@ -186,8 +186,8 @@ def rates(scratch: Path) -> None:
     with Verifier(roots, max_sql_chars=10**7) as verifier:
         own = verifier.reward([_item(*gold, gold[1]) for gold in train], variants=_VARIANTS).results
         checked = [result.variants_checked for result in own if result.status is Status.MATCH]
-        dev, train = ([gold for gold in golds if _is_held_out(gold[1])] for golds in (dev, train))
-        sets = _labelled() | _hedges_of(verifier, train)
+        dev, train = ([gold for gold in golds if is_held_out(gold[1])] for golds in (dev, train))
+        sets = labelled() | _hedges_of(verifier, train)
         sets["Right: Spider dev golds with USING, against themselves"] = [
             _item(db_id, sql, f"{sql};") for db_id, gold in dev if (sql := with_using(gold))
         ]
@@ -199,14 +199,14 @@ def rates(scratch: Path) -> None:
                 _item(*gold, make(verifier, *gold)) for gold in dev
             ]
         for name, items in sorted(sets.items()):
-            held_out = [item for item in items if _is_held_out(item["gold_sql"]) or "USING" in name]
+            held_out = [item for item in items if is_held_out(item["gold_sql"]) or "USING" in name]
             refuted, survivors = _outcomes(verifier, held_out)
             report(name, len(refuted), len(refuted) + len(survivors))
         for name, golds in (
             (f"{_TRAIN_GOLDS:,} Spider train golds", Random(0).sample(train, _TRAIN_GOLDS)),
             (f"{len(_CHINOOK)} Chinook golds", [("chinook", gold) for gold in _CHINOOK]),
         ):
-            refuted, survivors = _outcomes(verifier, _mutants_of(verifier, golds))
+            refuted, survivors = _outcomes(verifier, mutants_of(verifier, golds))
             missed = _not_equivalent(verifier, survivors, files, scratch)
             report(
                 f"Mutants of {name}, less the equivalent", len(refuted), len(refuted) + len(missed)

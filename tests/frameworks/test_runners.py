@@ -169,7 +169,7 @@ def test_verl_pays_only_the_last_turn_and_learns_no_tool_reply(server, tmp_path)
     assert "no such table: customer" in last["mends"]
     assert "<observation>\ncount(*)\n300\n</observation>" in last["mends"]
     assert last["cell"].count("<|im_end|>") == last["early"].count("<|im_end|>")
-    assert "give one SQLite query" in last["no text"]
+    assert "give one SQL query" in last["no text"]
 
 
 @pytest.mark.parametrize("fault", ["outage", "no database"])

@@ -56,6 +56,16 @@ def test_the_user_chooses_the_folder(tmp_path):
     assert server["command"][-2:] == ["--db", mount["target"]]
 
 
+def test_the_postgres_profile_is_as_confined_and_keeps_what_it_restores(tmp_path):
+    server = services("postgres", SQLVERDICT_DUMP_DIR=str(tmp_path))["postgres"]
+    mounts = {mount["target"]: mount for mount in server["volumes"]}
+    assert server["command"] == ["sqlverdict", "serve", "--postgres", "/dumps"]
+    assert (mounts["/dumps"]["source"], mounts["/dumps"]["read_only"]) == (str(tmp_path), True)
+    assert mounts[server["environment"]["XDG_CACHE_HOME"]]["type"] == "volume"
+    assert (server["read_only"], server["cap_drop"]) == (True, ["ALL"])
+    assert server["build"]["args"]["POSTGRES"]
+
+
 def environments(folder, in_file, in_shell):
     """What each container gets. Compose shows a variable that it leaves unset as null."""
     (folder / ".env").write_text("".join(f"{name}={text}\n" for name, text in in_file.items()))
@@ -80,6 +90,7 @@ def test_each_service_gets_its_own_variables_and_no_others(tmp_path, place):
     served = settings | {"SQLVERDICT_HOST": "0.0.0.0", "SQLVERDICT_PORT": "8000"}
     for server in ("reward", "replica-1", "replica-2"):
         assert found.pop(server) == served
+    assert found.pop("postgres") == served | {"XDG_CACHE_HOME": "/cache"}
     assert found.pop("trainer") == trainers | {"SQLVERDICT_API_KEY": "api_key"}
     assert found.pop("proxy").keys() == {"PROXY_BIND", "REPLICA_1", "REPLICA_2"}
     assert found == {}

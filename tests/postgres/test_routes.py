@@ -23,9 +23,7 @@ def test_both_engines_serve_one_batch(club):
 
 
 def test_a_query_is_found_in_a_completion(club):
-    sql = (
-        "SELECT (ARRAY[name])[1]::text FROM players WHERE name ILIKE 'ann' AND extra ->> 'a' ~ '2'"
-    )
+    sql = "SELECT (ARRAY[name])[1]::text FROM players WHERE name ILIKE 'ann' AND extra->>'a' ~ '2'"
     items = [
         {"db_id": "club", "gold_sql": "SELECT 'Ann'", "completion": form.format(sql)}
         for form in ("{};", "```postgresql\n{}\n```", "```pgsql\n{}\n```", "Try this:\n\n{}")
@@ -73,7 +71,8 @@ def test_vote_audit_values_and_diff(club, club_server):
     }
     findings = club.audit([{"db_id": "club", "gold_sql": gold} for gold in golds])
     assert list(map(list, findings)) == list(golds.values())
-    (found,) = club.values([{"db_id": "club", "question": "Who plays in lima, or is v987?"}])
+    asked = {"db_id": "club", "question": "Who plays in lima, or is v987?"}
+    (found,) = club.values([asked]).results
     assert {(one.table, one.value) for one in found.values} == {("teams", "Lima"), ("t", "v987")}
     pair = {"db_id": "club", "gold_sql": "SELECT count(*) FROM players", "sql": "SELECT 8"}
     shown = httpx.post(f"{club_server.url}/diff", json=pair | {"counterexample": 1}).json()

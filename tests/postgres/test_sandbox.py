@@ -70,7 +70,10 @@ def test_bad_queries_earn_nothing_and_change_nothing(club, shared_cases, tmp_pat
         ("SELECT '\0'", "rejected"),
         ("EXPLAIN ANALYZE DELETE FROM t", "rejected"),
         ("SELECT 'tablesample', 2", "mismatch"),
-        ("SELECT 1e130000::numeric + g, 1 FROM generate_series(1, 9000) g", "limit"),
+        (
+            f"SELECT id{', 1e130000' * 8} FROM t",
+            "limit",
+        ),
         ("SELECT repeat('x', 20000000)::int", "error"),
         ("SELECT " + "(" * 20_000 + "1" + ")" * 20_000, "error"),
         ("SELECT ltrim(repeat('é', 400000), repeat('è', 400000) || 'é')", "timeout"),

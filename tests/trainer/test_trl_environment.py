@@ -160,7 +160,7 @@ def test_a_template_with_its_own_tool_calls_needs_no_change(trainer_for, tokeniz
     trainer.train()
     assert (rewards(trainer), "<solution>" in trainer.shown[0]) == ([1, 0], True)
     assert "<tool_response>\ncount(*)\n300\n</tool_response>" in trainer.shown[2]
-    assert "give one SQLite query" in trainer.shown[3]
+    assert "give one SQL query" in trainer.shown[3]
 
 
 def test_the_model_itself_can_sample(trainer_for):

@@ -10,7 +10,7 @@ from sqlverdict.errors import SqlVerdictError
 from sqlverdict.protocol import Database, ExecuteResponse
 
 NO_PROBES_LEFT = "Nothing was run, as no queries are left. Give your answer in solution tags."
-NOT_A_QUERY = "Error: give one SQLite query, as text, in the argument `query`."
+NOT_A_QUERY = "Error: give one SQL query, as text, in the argument `query`."
 
 
 class FailedCall:

@@ -21,11 +21,11 @@ _SCHEMA = {
     "type": "function",
     "function": {
         "name": "sql",
-        "description": "Run a read-only SQLite query and see its first rows. When you know the "
+        "description": "Run a read-only SQL query and see its first rows. When you know the "
         "answer, reply with the final query between <solution> and </solution>.",
         "parameters": {
             "type": "object",
-            "properties": {"query": {"type": "string", "description": "One SQLite query."}},
+            "properties": {"query": {"type": "string", "description": "One SQL query."}},
             "required": ["query"],
         },
     },

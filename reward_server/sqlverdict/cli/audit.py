@@ -19,6 +19,7 @@ _LONGEST_LINE = 600
 def audit(
     tasks_file: options.TaskSource,
     db: options.Databases = None,
+    postgres: options.Dumps = None,
     server: options.Server = None,
     out: Annotated[
         Path | None,
@@ -40,10 +41,10 @@ def audit(
     columns: options.Columns = None,
 ) -> None:
     """Find the tasks that would teach nothing or the wrong thing."""
-    options.check_task_output(out, tasks_file, *(db or []))
+    options.check_task_output(out, tasks_file, *(db or []), *(postgres or []))
     tasks = read_tasks(tasks_file, options.parse_columns(columns), need_questions=False)
     with (
-        options.open_scorer(db, server, tasks) as scorer,
+        options.open_scorer(db, server, tasks, postgres) as scorer,
         progress("auditing", len(tasks)) as advance,
     ):
         tasks = with_database(tasks, scorer.databases(), scorer.schema)

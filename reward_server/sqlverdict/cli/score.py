@@ -45,6 +45,7 @@ def score(
         ),
     ],
     db: options.Databases = None,
+    postgres: options.Dumps = None,
     server: options.Server = None,
     compare: options.Compare = CompareMode.FAIR,
     keep_distinct: options.KeepDistinct = False,
@@ -72,14 +73,14 @@ def score(
     submission_format: options.SubmissionFormatOption = None,
 ) -> None:
     """Execution accuracy of a prediction file."""
-    inputs = predictions_file, *(db or [])
+    inputs = predictions_file, *(db or []), *(postgres or [])
     options.check_task_output(out, tasks_file, *inputs)
     options.check_submission(submission, submission_format, out, tasks_file, *inputs)
     tasks = read_tasks(tasks_file, options.parse_columns(columns), need_questions=False)
     published = compare in (CompareMode.BIRD, CompareMode.SPIDER)
     given = {"compare": compare.value, "variants": variants, "keep_distinct": keep_distinct}
     rule = {name: value for name, value in given.items() if value}
-    with options.open_scorer(db, server, tasks) as scorer, RecordFile(out) as file:
+    with options.open_scorer(db, server, tasks, postgres) as scorer, RecordFile(out) as file:
         tasks = with_database(tasks, scorer.databases(), scorer.schema)
         samples = read_samples(
             predictions_file, tasks, cut_at_tab=published, column=prediction_column

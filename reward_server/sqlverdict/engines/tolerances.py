@@ -31,7 +31,7 @@ class GoldFacts(NamedTuple):
     #: Gold's result where no table has a row.
     of_nothing: list[Row] | None = None
     #: How many rows gold returns on the real database.
-    real_count: int = 0
+    real_count: int | None = 0
 
 
 def aggregates(sql: str) -> bool:

@@ -15,7 +15,8 @@ from sqlglot.errors import SqlglotError
 
 from sqlverdict.protocol import DatabaseSchema, Table
 from sqlverdict.sql.marks import quoted_exactly
-from sqlverdict.tasks.prompts import spell_name
+from sqlverdict.sql.statement import POSTGRES
+from sqlverdict.tasks.prompts.schema_text import spell_name, spell_table
 
 # Chinese and Japanese put no space between words, so each such character is taken alone.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W_\u3040-\u30ff\u3400-\u9fff]+")
@@ -48,20 +49,27 @@ class GoldQuery:
 
     def __init__(self, sql: str, schema: DatabaseSchema, question: str) -> None:
         self._sql, self._question = sql, question
+        self._dialect = schema.dialect
         self._tables = {table.name.lower(): table for table in schema.tables}
+        if schema.dialect == POSTGRES:  # where a name may begin with its schema's
+            bare = {name.rpartition(".")[2].strip('"'): one for name, one in self._tables.items()}
+            self._tables = bare | self._tables
         self._tree: exp.Expr = exp.Select()
         with suppress(SqlglotError, RecursionError):
-            self._tree = sqlglot.parse_one(sql, read="sqlite")
+            self._tree = sqlglot.parse_one(sql, read=schema.dialect)
         self.values = sorted(self._compared(), key=lambda value: value.span)
 
     def lookups(self, value: Value) -> list[Lookup]:
         """By each of the question's words that the value has, and then the whole column."""
-        column = spell_name(value.column)
-        listing = f"SELECT DISTINCT {column} FROM {spell_name(value.table)}"
+        column = spell_name(value.column, self._dialect)
+        listing = f"SELECT DISTINCT {column} FROM {spell_table(value.table, self._dialect)}"
+        like = "ILIKE" if self._dialect == POSTGRES else "LIKE"
         words = sorted(
             dict.fromkeys(word for word, _ in self._shared(value)), key=len, reverse=True
         )
-        searches = [f"{listing} WHERE {column} LIKE '%{word}%'" for word in words[:_MOST_KEYWORDS]]
+        searches = [
+            f"{listing} WHERE {column} {like} '%{word}%'" for word in words[:_MOST_KEYWORDS]
+        ]
         return [Lookup(sql, value.text) for sql in (*searches, listing)]
 
     def mistakes(self, draw: random.Random) -> list[str]:

@@ -5,26 +5,32 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PosixPath
 
 from sqlverdict.errors import InputError, ServiceError
 
 _STOP_LIMIT_S = 10
 
 
+class Dump(PosixPath):
+    """Among the paths of databases, one that is for `--postgres`."""
+
+
+def with_dumps(databases: Sequence[Path] | None, postgres: Sequence[Path] | None) -> list[Path]:
+    return [*(databases or ()), *map(Dump, postgres or ())]
+
+
 @contextmanager
 def local_server(
     databases: Sequence[Path] = (),
     *,
-    postgres: Sequence[Path] = (),
     workers: int | None = None,
     log: Path | None = None,
 ) -> Iterator[str]:
     """Yields the server's URL. It ends with the block, or with this process."""
     command = [sys.executable, "-P", "-m", "sqlverdict", "serve", "--exit-with-stdin"]
     command += ["--host=127.0.0.1", "--port=0", "--drain-s=1"]
-    command += [f"--db={path}" for path in databases]
-    command += [f"--postgres={path}" for path in postgres]
+    command += [f"--{'postgres' if type(path) is Dump else 'db'}={path}" for path in databases]
     command += [f"--workers={workers}"] if workers else []
     with (
         log.open("ab+") if log else tempfile.TemporaryFile() as messages,

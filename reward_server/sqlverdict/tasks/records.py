@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from sqlverdict.protocol.items import Database, Script, database_field
 from sqlverdict.protocol.options import as_truth, is_gap
 from sqlverdict.tasks.chats import Chat, read_chat
 from sqlverdict.tasks.columns import GOLD_FIELDS, Columns, as_lists, list_names, plain_name
+from sqlverdict.tasks.formats import defog
 from sqlverdict.tasks.formats.benchmarks import spider_hardness
 from sqlverdict.tasks.formats.text import as_text, fields_of, parsed_cell
 from sqlverdict.tasks.gold_cells import (
@@ -274,11 +276,14 @@ def make_task(
             task = task.with_script(script)
     # In the sets that carry their own schemas, two queries are two halves of one answer.
     if len(task.golds) == 1 and not (task.db_sql or task.shown_sql):
-        task = replace(task, golds=alternatives(task.golds[0]))
+        golds = (defog.with_each_choice(source, gold) for gold in alternatives(task.golds[0]))
+        task = replace(task, golds=tuple(chain.from_iterable(golds)))
     return replace(
         task,
         question=question,
-        evidence=as_prose(fields.get("evidence")) or text("evidence"),
+        evidence=as_prose(fields.get("evidence"))
+        or text("evidence")
+        or as_prose(defog.instructions_of(others)),
         reasoning=as_prose(fields.get("reasoning")),
         difficulty=text("difficulty") or spider_hardness(parsed_cell(others.get("sql"))),
         system=system,

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from sqlverdict.cli.options import AnswerIn, AsJson, Databases
+from sqlverdict.cli.options import AnswerIn, AsJson, Databases, Dumps
 from sqlverdict.cli.output import print_note, print_result, print_table
 from sqlverdict.episodes import Ending
 from sqlverdict.errors import InputError, SqlVerdictError
@@ -51,6 +51,7 @@ def ask(
     question: QuestionArgument,
     server: startup.ServerOption = None,
     databases: Databases = None,
+    postgres: Dumps = None,
     db_id: DbId = None,
     evidence: Evidence = None,
     max_rows: Annotated[int, typer.Option(min=0, max=1_000_000, help="Rows to show.")] = 20,
@@ -84,7 +85,7 @@ def ask(
     Prints its SQL and the rows, or for a word problem its solution.
     """
     with startup.session():
-        startup.check_one_source(server, databases)
+        databases = startup.own_databases(server, databases, postgres)
         check_question(question)
         check_sampling(samples, temperature := model_setup.choose_temperature(samples, temperature))
         chosen = model_setup.Model(

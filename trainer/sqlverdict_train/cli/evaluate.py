@@ -54,6 +54,7 @@ def evaluate(
     ] = None,
     server: startup.ServerOption = None,
     databases: options.Databases = None,
+    postgres: options.Dumps = None,
     compare: Annotated[
         CompareMode | None, typer.Option(help=f"The comparison rule for SQL. {startup.AS_TRAINED}")
     ] = None,
@@ -119,7 +120,7 @@ def evaluate(
     same command goes on where it stopped.
     """
     with startup.session():
-        startup.check_one_source(server, databases)
+        databases = startup.own_databases(server, databases, postgres)
         check_sampling(samples, temperature := model_setup.choose_temperature(samples, temperature))
         chosen = model_setup.Model(
             model, base_url, precision, seed, concurrency, deadline_s, extra_body
@@ -277,7 +278,7 @@ def _source(
 
 def _needs_no_database(tasks: Sequence[Task], setup: model_setup.Setup) -> bool:
     """Whole prompts may show the run's own database, which is then the one to judge them on."""
-    has_paths = bool(setup.data and setup.data.databases)
+    has_paths = bool(setup.data and (setup.data.databases or setup.data.postgres))
     return brings_databases(tasks) and (not has_paths or all(task.db_sql for task in tasks))
 
 

@@ -16,6 +16,7 @@ from sqlverdict.episodes.settings import MOST_TURNS
 from sqlverdict.errors import InputError
 from sqlverdict.evaluation.generator import Generator
 from sqlverdict.samples import SAMPLE_DATABASES
+from sqlverdict.server.local import with_dumps
 from sqlverdict.tasks.columns import list_names
 from sqlverdict.tasks.prompts import FindLimit, PromptSettings, asking_for, check_amounts
 from sqlverdict.tasks.prompts.answers import without_answer_format
@@ -172,7 +173,7 @@ class Setup:
     @property
     def has_own_databases(self) -> bool:
         others = set(self.trained.db_ids) - SAMPLE_DATABASES
-        return bool(others or (self.data and self.data.databases))
+        return bool(others or (self.data and (self.data.databases or self.data.postgres)))
 
     def databases(
         self, given: Sequence[Path] | None, server: str | None, named: Collection[str] = ()
@@ -181,8 +182,12 @@ class Setup:
         if given:
             return list(given)
         data, db_ids = self.data or DataSettings(), self.trained.db_ids
-        known = [path for path in data.databases if data.folder or not path.startswith(FOLDER)]
-        paths = [Path(expand_folder(data, path)) for path in known]
+
+        def known(paths: list[str]) -> list[Path]:
+            placed = (path for path in paths if data.folder or not path.startswith(FOLDER))
+            return [Path(expand_folder(data, path)) for path in placed]
+
+        paths = with_dumps(known(data.databases), known(data.postgres))
         if server:  # They are wanted only for their column descriptions.
             return [path for path in paths if path.exists()]
         # The user's own database may have the name of a sample.
@@ -191,7 +196,7 @@ class Setup:
         if wants_samples or not self.has_own_databases:
             note_samples()
             return []
-        if len(known) < len(data.databases):
+        if len(paths) < len(data.databases) + len(data.postgres):
             raise InputError(
                 "the recipe does not say where its databases lie: give --db PATH or --server URL"
             )

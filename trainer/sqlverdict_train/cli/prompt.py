@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sqlverdict.cli.options import AnswerIn, Databases
+from sqlverdict.cli.options import AnswerIn, Databases, Dumps
 from sqlverdict.cli.output import print_note, print_result
 from sqlverdict_train.cli import ask, model_setup, startup
 from sqlverdict_train.kinds.base import PromptContext, Question
@@ -20,6 +20,7 @@ def prompt(
     question: ask.QuestionArgument,
     server: startup.ServerOption = None,
     databases: Databases = None,
+    postgres: Dumps = None,
     db_id: ask.DbId = None,
     evidence: ask.Evidence = None,
     kind: ask.QuestionKind = None,
@@ -40,7 +41,7 @@ def prompt(
     but uses the model's tokenizer, if it can, for a prompt that may have to be shrunk.
     """
     with startup.session():
-        startup.check_one_source(server, databases)
+        databases = startup.own_databases(server, databases, postgres)
         ask.check_question(question)
         setup = model_setup.setup_from(source)
         setup.change(overrides, answer_in, max_turns)

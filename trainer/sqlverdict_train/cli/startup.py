@@ -14,6 +14,7 @@ from sqlverdict import Client
 from sqlverdict.cli.output import print_note
 from sqlverdict.errors import InputError
 from sqlverdict.evaluation.generator import Generator
+from sqlverdict.server.local import with_dumps
 from sqlverdict_train.config import Precision
 from sqlverdict_train.kinds import KINDS
 from sqlverdict_train.kinds.base import TaskKind
@@ -82,9 +83,15 @@ def session() -> Iterator[None]:
         yield
 
 
-def check_one_source(server: str | None, databases: list[Path] | None) -> None:
-    if server is not None and databases:
-        raise InputError("give --server or --db, not both: a running server has its own databases")
+def own_databases(
+    server: str | None, databases: list[Path] | None, postgres: list[Path] | None
+) -> list[Path]:
+    if server is not None and (databases or postgres):
+        flag = "--db" if databases else "--postgres"
+        raise InputError(
+            f"give --server or {flag}, not both: a running server has its own databases"
+        )
+    return with_dumps(databases, postgres)
 
 
 def open_generator(

@@ -196,7 +196,7 @@ def _anchor_paths(tree: dict[str, Any], base: Path) -> None:
         return f"{absolute(file)}:{name}" if file.endswith(".py") else path
 
     _map_sources(tree, source)
-    _map_keys(tree.get("data"), ("folder",), absolute)
+    _map_keys(tree.get("data"), ("folder", "postgres"), absolute)
     _map_keys(
         tree.get("data"), ("databases",), lambda one: absolute(_bundled_files().get(one, one))
     )
@@ -216,7 +216,7 @@ def _map_sources(tree: dict[str, Any], change: Callable[[str], str]) -> dict[str
 
 
 def _map_files(tree: dict[str, Any], change: Callable[[str], str]) -> dict[str, Any]:
-    _map_keys(tree.get("data"), ("databases",), change)
+    _map_keys(tree.get("data"), ("databases", "postgres"), change)
     return _map_sources(tree, change)
 
 

@@ -133,7 +133,9 @@ class DataSettings(Section):
     columns: dict[str, Text] = Field(default_factory=dict)
     """Other column names, as `{ question = "Frage" }`, in every file but the samples."""
     databases: Annotated[list[Text], ONE_OR_MANY] = Field(default_factory=list)
-    """Files or folders for the run's own server; empty means the samples."""
+    """Files or folders for the run's own server; with no `postgres`, empty means the samples."""
+    postgres: Annotated[list[Text], ONE_OR_MANY] = Field(default_factory=list)
+    """PostgreSQL dumps, or folders of them, for the run's own server."""
     keep: Literal["usable", "runnable"] = "usable"
     """Train on tasks that the audit finds `usable`, or on all that are `runnable`."""
 

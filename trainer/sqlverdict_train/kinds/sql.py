@@ -15,6 +15,7 @@ from sqlverdict.errors import InputError
 from sqlverdict.evaluation.records import task_fields, verdict_fields
 from sqlverdict.protocol import ExecuteResponse, database_field
 from sqlverdict.samples import sample_tasks
+from sqlverdict.server.local import with_dumps
 from sqlverdict.sql.extraction.extract import extract_sql
 from sqlverdict.tasks.audit import AuditReport, audit_tasks
 from sqlverdict.tasks.columns import list_names
@@ -246,7 +247,10 @@ class SqlKind(base.TaskKind[Task, SqlExample]):
 
 
 def database_paths(data: DataSettings) -> list[Path]:
-    return [Path(_existing(data, path)) for path in data.databases]
+    databases, dumps = (
+        [Path(_existing(data, path)) for path in paths] for paths in (data.databases, data.postgres)
+    )
+    return with_dumps(databases, dumps)
 
 
 def local_databases(data: DataSettings) -> list[Path]:
@@ -292,7 +296,7 @@ def _sources(data: DataSettings) -> dict[str, str]:
 
 
 def _existing(data: DataSettings, path: str) -> str:
-    paths = [*_sources(data).values(), *data.databases]
+    paths = [*_sources(data).values(), *data.databases, *data.postgres]
     wanted = ", ".join(base.within_folder(one) for one in paths if one.startswith(FOLDER))
     return base.existing_path(data, path, wanted)
 

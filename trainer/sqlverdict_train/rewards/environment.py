@@ -70,11 +70,11 @@ class SqlEnvironment:
         self._db_id = database_in("SqlEnvironment: a row", row, _COLUMNS) or self._only_database()
 
     async def sql(self, query: str) -> str:
-        """Run a read-only SQLite query and see its first rows. When you know the answer, reply
+        """Run a read-only SQL query and see its first rows. When you know the answer, reply
         with the final query between <solution> and </solution>.
 
         Args:
-            query: One SQLite query.
+            query: One SQL query.
         """
         self._probes += 1
         if self._probes >= self._settings.max_turns:

@@ -1,6 +1,7 @@
 """A schema-linking reward, which the bundled `reasoning` recipe adds through `reward.custom`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import sqlglot
@@ -8,6 +9,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from sqlverdict.sql.extraction.extract import extract_sql
+from sqlverdict.sql.statement import DIALECT_NAMES
 from sqlverdict_train.rewards.completions import Completion, text_of
 
 
@@ -32,9 +34,9 @@ def table_overlap(
 
 
 def _tables_read(sql: str) -> set[str]:
-    try:
-        tree = sqlglot.parse_one(sql, dialect="sqlite")
-    except (SqlglotError, RecursionError):
-        return set()
-    own = {one.alias.casefold() for one in tree.find_all(exp.CTE)}
-    return {one.name.casefold() for one in tree.find_all(exp.Table)} - own
+    for dialect in DIALECT_NAMES:
+        with suppress(SqlglotError, RecursionError):
+            tree = sqlglot.parse_one(sql, dialect=dialect)
+            own = {one.alias.casefold() for one in tree.find_all(exp.CTE)}
+            return {one.name.casefold() for one in tree.find_all(exp.Table)} - own
+    return set()

@@ -280,7 +280,11 @@ def _commands(
     elif server is None:
         server = "http://127.0.0.1:0"
         root = recipe.data.folder or FOLDER
-        databases = [f"--db={path.replace(FOLDER, root, 1)}" for path in recipe.data.databases]
+        databases = [
+            f"--{flag}={path.replace(FOLDER, root, 1)}"
+            for flag, paths in (("db", recipe.data.databases), ("postgres", recipe.data.postgres))
+            for path in paths
+        ]
         yield "\nreward server:"
         yield shlex.join(["sqlverdict", "serve", "--host=127.0.0.1", "--port=0", *databases])
     training = [*recipe.stages, *["control"] * control]

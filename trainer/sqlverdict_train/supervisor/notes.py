@@ -20,7 +20,8 @@ def notes_at_start(recipe: Recipe, asked: Recipe, server: str | None) -> list[No
     """`recipe` is the one that runs, which may be an earlier version of the one `asked` for."""
     notes = [(logging.INFO, update)] if (update := describe_update(recipe, asked)) else []
     notes += [(logging.WARNING, f"Warning: {warning}") for warning in recipe.warnings()]
-    if not (sources := SQL.sources(recipe)) or server or recipe.data.databases:
+    has_own = server or recipe.data.databases or recipe.data.postgres
+    if not (sources := SQL.sources(recipe)) or has_own:
         return notes
     if own := [SQL.key(name) for name, source in sources.items() if not is_bundled(source)]:
         text = (

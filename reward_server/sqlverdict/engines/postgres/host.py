@@ -72,6 +72,7 @@ class Host:
                 cluster.stop()
                 self._start(None)
             cluster.keep_running()
+            self._store.sync_soon()
             self.close = stack.pop_all().close
         self.address = Address(str(cluster.folder), self._databases, self._faults, stall_limit_s)
 
@@ -111,7 +112,7 @@ class Host:
         largest = max((self._dumps[db_id].stat().st_size for db_id in missing), default=0)
         _, memory_mb, file_mb = self._limits.for_builds.for_script(largest * _EXPANSION)
         settings = {"temp_file_limit": f"{min(file_mb, 1 << 20)}MB"}
-        if manifest:
+        if not is_new:
             self._store.record(kept)
         self._cluster.start([ADMIN, *missing.values()], memory_mb, settings)
         if is_new:

@@ -9,7 +9,7 @@ from operator import length_hint
 from pathlib import Path
 from typing import NamedTuple
 
-from psycopg import pq
+from psycopg import abc, pq
 from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
 
@@ -60,7 +60,7 @@ class Sandbox:
         self._limits = limits
         self._truce = Truce(Path(address.folder))
         self._sessions: OrderedDict[str, Session] = OrderedDict()
-        self._loaders: dict[str, Transformer] = {}
+        self._loaders: dict[str, abc.Transformer] = {}
         self._plain = Transformer(cells.adapters([]))
         #: Of the item in hand: the backend that each lost query was running on.
         self._lost: dict[str, list[int]] = {}
@@ -149,7 +149,7 @@ class Sandbox:
         result = self._session(database).start([sql.encode()], float("inf"))
         return _rows(self._plain, self._sound(result))
 
-    def _loader(self, database: str) -> Transformer:
+    def _loader(self, database: str) -> abc.Transformer:
         if database not in self._loaders:
             arrays = self.read_catalog(database, _ARRAYS)
             self._loaders[database] = Transformer(cells.adapters(arrays))
@@ -209,7 +209,7 @@ def _entering(target: Target) -> Sequence[bytes]:
     )
 
 
-def _rows(loader: Transformer, result: PGresult) -> list[Row]:
+def _rows(loader: abc.Transformer, result: PGresult) -> list[Row]:
     loader.set_pgresult(result)
     try:
         return loader.load_rows(0, result.ntuples, tuple)

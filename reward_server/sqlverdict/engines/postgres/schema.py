@@ -179,7 +179,9 @@ def _definition(one: _Object) -> str:
 
 
 def _described(one: _Object, run: Run, count: int) -> Table:
-    primary = next((columns for kind, _, columns, *_ in one.constraints if kind == "p"), [])
+    primary: list[str] = next(
+        (columns for kind, _, columns, *_ in one.constraints if kind == "p"), []
+    )
     samples = _samples(run, one, count)
     return Table(
         name=one.name,

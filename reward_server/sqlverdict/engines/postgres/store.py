@@ -1,16 +1,20 @@
 """The cluster's files, which are kept between starts.
 
 Only one server can run on a data directory, so the cache has numbered stores, and a server takes
-the first that is free. A store's manifest names the databases that are whole and on the disk.
+the first that is free. A store's manifest names the databases that are whole.
 """
 
+import contextlib
 import hashlib
 import itertools
 import json
 import os
 import shutil
+import threading
 import time
 from pathlib import Path
+
+import psutil
 
 from sqlverdict.engines.cache_folders import cache_folders
 from sqlverdict.engines.postgres.address import ADMIN
@@ -21,7 +25,7 @@ from sqlverdict.errors import ServiceError
 from sqlverdict.files import atomic_write, sync
 
 # Raise it when a restored database would come out differently.
-_FORMAT = 1
+_FORMAT = 2
 # For the cluster of a server that has just been killed.
 _SHUTDOWN_S = 6
 # ICU sorts as most servers do, and alike on every machine, whatever locales it has.
@@ -35,6 +39,8 @@ class Store:
     def __init__(self, programs: Programs) -> None:
         """Raises ServiceError if there is no folder to keep it in."""
         self._programs = programs
+        self._syncing: threading.Thread | None = None
+        self._closing = threading.Event()
         build = hashlib.sha256(os.fsencode(programs.folder)).hexdigest()[:8]
         failures = []
         try:
@@ -67,7 +73,7 @@ class Store:
                     (self.data / "postmaster.pid").unlink(missing_ok=True)
                     return
                 time.sleep(POLL_S)
-            self.close()
+            self._release()
 
     @property
     def data(self) -> Path:
@@ -78,18 +84,33 @@ class Store:
         return f"{path_through(self.descriptor, self.folder)}/data"
 
     def manifest(self) -> dict[str, str] | None:
-        """Each database's dump. None if there is no cluster yet."""
+        """Each database's dump. None if there is no cluster, or a power cut may have torn it."""
         try:
-            return dict(json.loads((self.folder / "manifest.json").read_text()))
+            databases, unsynced_since = json.loads((self.folder / "manifest.json").read_text())
         except (FileNotFoundError, ValueError, TypeError):
             return None
+        is_lost = unsynced_since and unsynced_since < psutil.boot_time()
+        return None if is_lost else dict(databases)
 
-    def record(self, manifest: dict[str, str]) -> None:
-        """The cluster never waits for the disk, so this does, while the cluster is stopped."""
-        for path in self.data.rglob("*"):
-            sync(path)
+    def record(self, manifest: dict[str, str], *, is_synced: bool = False) -> None:
         with atomic_write(self.folder / "manifest.json") as draft:
-            draft.write_text(json.dumps(manifest))
+            draft.write_text(json.dumps([manifest, None if is_synced else time.time()]))
+
+    def sync_soon(self) -> None:
+        """The cluster never waits for the disk. Its thousands of files would delay the start."""
+
+        def sync_all() -> None:
+            with contextlib.suppress(OSError):
+                manifest, unsynced_since = json.loads((self.folder / "manifest.json").read_text())
+                for path in self.data.rglob("*") if unsynced_since else ():
+                    if self._closing.is_set():
+                        return
+                    with contextlib.suppress(FileNotFoundError):
+                        sync(path)
+                self.record(manifest, is_synced=True)
+
+        self._syncing = threading.Thread(target=sync_all, daemon=True)
+        self._syncing.start()
 
     def create(self) -> None:
         """An empty cluster, in place of whatever is there."""
@@ -102,5 +123,11 @@ class Store:
             raise ServiceError(f"PostgreSQL's files cannot be made in {self.folder}: {said}")
 
     def close(self) -> None:
+        self._closing.set()
+        if self._syncing:
+            self._syncing.join()
+        self._release()
+
+    def _release(self) -> None:
         os.close(self.descriptor)
         os.close(self._owned)

@@ -55,7 +55,7 @@ Links = Mapping[Row, list[Row]]
 
 def choose_rows(owner: Connection) -> list[set[Row]]:
     """Those of each variant. The rows are read as their owner, since `=` may be the dump's own."""
-    tops = dict(owner.execute(_TABLES).fetchall())
+    tops: dict[str, str] = dict(owner.execute(_TABLES).fetchall())
     tables = sorted(set(tops.values()))
     most = min(max(_ROWS_IN_ALL // max(len(tables), 1), _FEWEST_ROWS_A_TABLE), _ROWS_A_TABLE)
     sample = {table: _sample(owner, table, most) for table in tables}

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from sqlverdict.errors import InputError
 from sqlverdict.tasks.columns import FIELDS, GOLD_FIELDS, Columns, plain_name
+from sqlverdict.tasks.formats import defog
 from sqlverdict.tasks.formats.text import as_text, check_distinct
 
 log = logging.getLogger(__name__)
@@ -122,6 +123,8 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _rows(path: Path, text: str, header: Header) -> list[_Row]:
+    if defog.CATEGORY in text.partition("\n")[0]:
+        text = defog.with_quotations_doubled(text)
     try:
         return list(_quoted_rows(path, text, header))
     except InputError:

@@ -13,6 +13,7 @@ from sqlverdict.client.scorer import Scorer
 from sqlverdict.errors import InputError
 from sqlverdict.protocol import MOST_SAMPLES, Database, DatabaseSchema
 from sqlverdict.protocol.values import Value, ValuesResponse, ValuesResult
+from sqlverdict.sql.statement import DIALECT_NAMES, SQLITE
 from sqlverdict.tasks.formats.benchmarks import find_descriptions, read_descriptions
 from sqlverdict.tasks.prompts.schema_text import SchemaText, describe_values
 from sqlverdict.tasks.prompts.settings import (
@@ -95,8 +96,8 @@ class PromptBuilder:
 
         def write(schema: str, values: Sequence[Value]) -> Messages:
             template = self._with_values if values else self._settings.template
-            shown = {"schema": schema, "values": describe_values(values)}
-            return self._chat(task, fill(template, slots | shown))
+            shown = {"schema": schema, "values": describe_values(values, text.dialect)}
+            return self._chat(task, fill(self._naming_dialect(template, task), slots | shown))
 
         text = self._text(task.database, task.folder)
         self.fetch_values([task])
@@ -134,13 +135,22 @@ class PromptBuilder:
         return result.values
 
     def _chat(self, task: Task, content: str) -> Messages:
-        system = task.system or self._settings.system
+        system = task.system or self._naming_dialect(self._settings.system, task)
         if self._instruction and system:
             system = f"{system} {self._instruction}"
         elif self._instruction:  # Some chat templates have no system role.
             content = f"{self._instruction}\n{content}"
         user = {"role": "user", "content": printable(content)}
         return [{"role": "system", "content": printable(system)}, user] if system else [user]
+
+    def _naming_dialect(self, wording: str, task: Task) -> str:
+        """One recipe serves both engines, and a stored one keeps its words for SQLite."""
+        usual = DIALECT_NAMES[SQLITE]
+        if usual not in wording or task.db_sql or not task.db_id:
+            return wording
+        with suppress(InputError, LookupError):  # a whole prompt needs no schema
+            return wording.replace(usual, DIALECT_NAMES[self._schema(task.db_id).dialect])
+        return wording
 
     def _is_whole_prompt(self, task: Task) -> bool:
         if self._settings.wrap != "auto":

@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterable, Mapping
 from sqlverdict.engines.sqlite.connection import KEYWORDS
 from sqlverdict.protocol import Cell, Column, DatabaseSchema, ForeignKey, Table
 from sqlverdict.protocol.values import Value
+from sqlverdict.sql import postgres
 from sqlverdict.sql.marks import quoted
+from sqlverdict.sql.statement import POSTGRES, SQLITE
 from sqlverdict.tasks.formats.benchmarks import Descriptions, description_key
 from sqlverdict.tasks.prompts.settings import PromptSettings
 
@@ -28,6 +30,7 @@ class SchemaText:
         descriptions: Descriptions | None = None,
     ) -> None:
         self.tables, self.style = schema.tables, settings.schema_style
+        self.dialect = dialect = schema.dialect
         #: What the comments say, for the columns that have any.
         self.descriptions: dict[Place, str] = {}
         self.samples: dict[Place, str] = {}
@@ -37,7 +40,7 @@ class SchemaText:
                     self.descriptions[at, position] = meaning
                 if samples := column.samples[: settings.sample_values]:
                     self.samples[at, position] = ", ".join(map(spell_value, samples))
-        self._statements = [_describe_table(table, self.style) for table in self.tables]
+        self._statements = [_describe_table(table, self.style, dialect) for table in self.tables]
         self.bare = "\n".join(self._statements)
         self.whole = self.with_comments(self.descriptions, self.samples)
 
@@ -47,7 +50,8 @@ class SchemaText:
         comments += [(place, 1, self.samples[place]) for place in sampled]
         blocks = [[statement] for statement in self._statements]
         for (at, position), _, text in sorted(comments):
-            blocks[at].append(f"-- {spell_name(self.tables[at].columns[position].name)}: {text}")
+            name = spell_name(self.tables[at].columns[position].name, self.dialect)
+            blocks[at].append(f"-- {name}: {text}")
         return "\n".join(map("\n".join, blocks))
 
     def part(self, kept: Mapping[int, Collection[int]]) -> str:
@@ -63,7 +67,11 @@ class SchemaText:
             keys = [key for key in table.foreign_keys if _is_shown(key, table, shown)]
             table = table.model_copy(update={"columns": columns, "foreign_keys": keys})
             is_ddl = self.style == "ddl" and table.kind == "table"
-            lines.append(_create_table(table) if is_ddl else _describe_table(table, self.style))
+            lines.append(
+                _create_table(table, self.dialect)
+                if is_ddl
+                else _describe_table(table, self.style, self.dialect)
+            )
         return "\n".join(lines)
 
 
@@ -73,16 +81,16 @@ def describe_schema(
     return SchemaText(schema, settings, descriptions).whole
 
 
-def describe_values(values: Iterable[Value]) -> str:
+def describe_values(values: Iterable[Value], dialect: str = SQLITE) -> str:
     """As the conditions that a query would have, or nothing."""
-    conditions = "; ".join(map(_condition, values))
+    conditions = "; ".join(_condition(value, dialect) for value in values)
     return conditions and f"Values: {conditions}\n"
 
 
-def _condition(found: Value) -> str:
+def _condition(found: Value, dialect: str) -> str:
     """A pattern where the value cannot be shown exactly, since `=` would then match nothing."""
     pattern, gaps = _GAP.subn("%", found.value)
-    column = f"{spell_name(found.table)}.{spell_name(found.column)}"
+    column = f"{spell_table(found.table, dialect)}.{spell_name(found.column, dialect)}"
     return f"{column} {'LIKE' if gaps else '='} {spell_value(pattern)}"
 
 
@@ -93,68 +101,82 @@ def _is_shown(key: ForeignKey, table: Table, shown: Mapping[str, set[str]]) -> b
     )
 
 
-def _create_table(table: Table) -> str:
+def _create_table(table: Table, dialect: str) -> str:
     """Written afresh, as the stored one may name a missing column in any check or default."""
     primary = [column.name for column in table.columns if column.primary_key]
     parts = []
     for column in table.columns:
         key = "PRIMARY KEY" if primary == [column.name] else ""
-        words = [spell_name(column.name), _spell_type(column.type), key]
-        words += [_references(one) for one in table.foreign_keys if _is_only(column, one)]
+        words = [spell_name(column.name, dialect), _spell_type(column.type, dialect), key]
+        words += [_references(one, dialect) for one in table.foreign_keys if _is_only(column, one)]
         parts.append(" ".join(filter(None, words)))
     if len(primary) > 1:
-        parts.append(f"PRIMARY KEY ({_list(primary)})")
+        parts.append(f"PRIMARY KEY ({_list(primary, dialect)})")
     parts += [
-        f"FOREIGN KEY ({_list(key.columns)}) {_references(key)}"
+        f"FOREIGN KEY ({_list(key.columns, dialect)}) {_references(key, dialect)}"
         for key in table.foreign_keys
         if len(key.columns) > 1
     ]
-    return f"CREATE TABLE {spell_name(table.name)} ({', '.join(parts)});"
+    return f"CREATE TABLE {spell_table(table.name, dialect)} ({', '.join(parts)});"
 
 
 def _is_only(column: Column, key: ForeignKey) -> bool:
     return len(key.columns) == 1 and key.columns[0].lower() == column.name.lower()
 
 
-def _references(key: ForeignKey) -> str:
-    columns = f"({_list(key.references)})" if len(key.references) == len(key.columns) else ""
-    return f"REFERENCES {spell_name(key.table)}{columns}"
+def _references(key: ForeignKey, dialect: str) -> str:
+    columns = (
+        f"({_list(key.references, dialect)})" if len(key.references) == len(key.columns) else ""
+    )
+    return f"REFERENCES {spell_table(key.table, dialect)}{columns}"
 
 
-def _list(names: Iterable[str]) -> str:
-    return ", ".join(map(spell_name, names))
+def _list(names: Iterable[str], dialect: str) -> str:
+    return ", ".join(spell_name(name, dialect) for name in names)
 
 
-def _spell_type(declared: str) -> str:
+def _spell_type(declared: str, dialect: str) -> str:
     """SQLite takes any text for a type, and reports it without its quotes."""
     words = found[1].split() if (found := _TYPE.fullmatch(declared)) else []
     is_plain = not declared or (words and all(spell_name(word) == word for word in words))
-    return declared if is_plain else spell_name(declared)
+    return declared if is_plain or dialect == POSTGRES else spell_name(declared)
 
 
-def _describe_table(table: Table, style: str) -> str:
+def _describe_table(table: Table, style: str, dialect: str) -> str:
     # Only a real table's statement lists its columns.
     if style == "ddl" and table.kind == "table":
         return f"{table.sql.strip().removesuffix(';')};"
     columns = (
-        spell_name(column.name) if style == "names" else _describe_column(table, column)
+        spell_name(column.name, dialect)
+        if style == "names"
+        else _describe_column(table, column, dialect)
         for column in table.columns
     )
-    return f"{spell_name(table.name)}({', '.join(columns)})"
+    return f"{spell_table(table.name, dialect)}({', '.join(columns)})"
 
 
-def _describe_column(table: Table, column: Column) -> str:
-    words = [spell_name(column.name), column.type.lower(), "key" if column.primary_key else ""]
+def _describe_column(table: Table, column: Column, dialect: str) -> str:
+    words = [
+        spell_name(column.name, dialect),
+        column.type.lower(),
+        "key" if column.primary_key else "",
+    ]
     for key in table.foreign_keys:
         for position, name in enumerate(key.columns):
             if name.lower() == column.name.lower():
-                target = [key.table, *key.references[position : position + 1]]
-                words.append(f"-> {'.'.join(map(spell_name, target))}")
+                target = (spell_name(one, dialect) for one in key.references[position:][:1])
+                words.append(f"-> {'.'.join([spell_table(key.table, dialect), *target])}")
     return " ".join(filter(None, words))
 
 
-def spell_name(name: str) -> str:
+def spell_table(name: str, dialect: str) -> str:
+    return postgres.spell_table(name) if dialect == POSTGRES else spell_name(name)
+
+
+def spell_name(name: str, dialect: str = SQLITE) -> str:
     """A name as a query has to spell it: models copy what they see."""
+    if dialect == POSTGRES:
+        return postgres.spell_name(name)
     if _PLAIN_NAME.fullmatch(name) and name.upper() not in KEYWORDS:
         return name
     return '"' + name.replace('"', '""') + '"'

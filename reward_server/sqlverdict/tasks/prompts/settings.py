@@ -23,7 +23,7 @@ class PromptSettings(BaseModel):
     )
 
     system: str = "Answer with one SQLite query."
-    """The system message, or empty for none."""
+    """The system message, or empty for none. On PostgreSQL, that name replaces SQLite's."""
     # The question comes last, so that prompts on one database share the longest prefix.
     template: str = "{schema}\n\n{hint}Question: {question}"
     """The user message, with slots in braces."""

@@ -62,7 +62,7 @@ class SqliteVariants(Variants[Snapshot]):
     ) -> Outcome:
         built = self._store.of(gold, count)
         if self.are_needed(gold):
-            built = built._replace(real_count=None)
+            built = built._replace(facts=built.facts._replace(real_count=None))
         to_run = () if sql == gold.sql else self._on_each(built, budget)
         sql = single_query(sql)
         for checked, (variant, run) in enumerate(to_run, start=1):

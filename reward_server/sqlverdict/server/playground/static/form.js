@@ -2,7 +2,7 @@
 
 import { cellText } from "./cells.js";
 import { byId, element, hint } from "./dom.js";
-import { quoteName } from "./sql.js";
+import { quoteName, quoteTable } from "./sql.js";
 
 const DEFAULT_VARIANTS = 16;
 const MODES = {
@@ -178,7 +178,7 @@ function fromSchema(tables) {
     const story = "An integer equals the float of the same value.";
     return [{ title: "Two constants", story, gold: "SELECT 1", candidate: "SELECT 1.0" }];
   }
-  const from = quoteName(table.name);
+  const from = quoteTable(table.name, table.dialect);
   const columns = sampled(table).length ? sampled(table) : table.columns;
   const names = columns.slice(0, 3).map(({ name }) => quoteName(name));
   const select = (list) => `SELECT ${list.join(", ")}\nFROM ${from}\nLIMIT 5`;

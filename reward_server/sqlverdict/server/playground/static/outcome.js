@@ -119,7 +119,7 @@ const STATUSES = {
   coincidence: ["warn", "!", "Right by luck: it matches on this database, but not on a variant."],
   no_sql: ["bad", "✕", "The completion holds nothing to run."],
   rejected: ["bad", "✕", "The sandbox runs only a single read-only query with no randomness."],
-  error: ["bad", "✕", "SQLite refused the candidate."],
+  error: ["bad", "✕", "The database refused the candidate."],
   timeout: ["bad", "✕", "The candidate ran over its budget."],
   limit: ["bad", "✕", "The candidate went over a limit on length, rows or memory."],
   gold_error: ["fault", "?", "The task is at fault, so the candidate was not judged."],
@@ -229,7 +229,8 @@ async function variantView({ items: [item], compare, keep_distinct }, verdict, s
 
 function tablesView(tables, queries) {
   const names = new Set(queries.flatMap(tokens).map((word) => unquoteName(word).toLowerCase()));
-  const isNamed = ({ name }) => names.has(name.toLowerCase());
+  const isNamed = ({ name }) =>
+    [name, ...tokens(name).slice(-1).map(unquoteName)].some((one) => names.has(one.toLowerCase()));
   const others = tables.filter((table) => !isNamed(table));
   const options = { leading: ROWS_SHOWN, verb: "tell the queries apart" };
   const show = (table) => {

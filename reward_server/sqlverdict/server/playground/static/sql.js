@@ -6,6 +6,10 @@ const TOKEN = new RegExp(`(${COMMENT})|(?:${QUOTED})+|[\\w$\\u0080-\\uffff]+|\\S
 
 export const quoteName = (name) => `"${name.replaceAll('"', '""')}"`;
 
+/** PostgreSQL's listing has already spelt a table that needs its schema. */
+export const quoteTable = (name, dialect) =>
+  dialect === "postgres" && /[."]/.test(name) ? name : quoteName(name);
+
 export function unquoteName(token) {
   const [mark] = token;
   if (mark === "[") return token.slice(1, -1);
