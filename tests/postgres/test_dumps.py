@@ -121,9 +121,10 @@ def test_a_dump_is_restored_once_and_again_when_it_changes(tmp_path, caplog, mon
     dump = tmp_path / "notes.sql"
     counts = []
     for text in (NOTES, NOTES, TABLE):
-        dump.write_text(text)
+        dump.write_text(f"{text}CREATE TABLE days AS SELECT '2024-01-01'::timestamptz;")
         with Verifier(postgres=dump, workers=1) as verifier:
             assert verifier.databases() == ["notes"]
+            assert verifier.execute("notes", "TABLE days").rows == [["2024-01-01"]]
             ((rows,),) = verifier.execute("notes", "SELECT count(*) FROM notes").rows
         counts.append((rows, caplog.text.count("restoring")))
     assert counts == [(2, 1), (2, 1), (0, 2)]

@@ -43,7 +43,6 @@ def test_the_question_files_of_defog_are_read_as_published(shared):
     assert sorted((task.db_id, plain(task.golds[0])) for task in tasks) == sorted(
         (first["db_id"], plain(first["gold_sql"])) for first in firsts
     )
-    assert any('to be "in inventory" if' in task.question for task in tasks)
     assert any("join the customer and transaction" in (task.evidence or "") for task in tasks)
 
 
@@ -98,8 +97,8 @@ def test_the_playground(browser, club_server):
     gold = "SELECT count(*)::int FROM players"
     assert playground.judge(gold, "SELECT 8", variants=4) == "coincidence"
     names = playground.page.evaluate(
-        """import("/static/sql.js").then(({ quoteTable }) =>
-            ["a.b", "A b"].flatMap(name => ["postgres", "sqlite"].map(on => quoteTable(name, on))))"""
+        """import("/playground/sql.js").then(({ quoteTable }) =>
+            ["a.b", "A b"].flatMap(t => ["postgres", "sqlite"].map(on => quoteTable(t, on))))"""
     )
     assert names == ["a.b", '"a.b"', '"A b"', '"A b"']
     assert not playground.errors

@@ -30,7 +30,7 @@ class GoldFacts(NamedTuple):
     ranks: bool = False
     #: Gold's result where no table has a row.
     of_nothing: list[Row] | None = None
-    #: How many rows gold returns on the real database.
+    #: How many rows gold returns on the real database. None where that vouches for nothing.
     real_count: int | None = 0
 
 

@@ -17,9 +17,10 @@ _PLAIN_NAME = re.compile(r"[a-z_][a-z0-9_]*")
 _MAY_READ_CLOCK = re.compile(r"(?i)now|today|tomorrow|yesterday|current_|localtime|_timestamp|age")
 _CLOCK_CALL = re.compile(
     r"\b(?:current_(?:date|time|timestamp)|localtime(?:stamp)?)\b"
-    r"|\b(?:now|transaction_timestamp)\s*\(|\b(age)\s*\(",
+    r"|\b(?:now|transaction_timestamp)\s*\(",
     re.IGNORECASE,
 )
+_AGE_OR_MARK = re.compile(r"(?i)\bage\s*+\(|[(),]")
 _CLOCK_WORD = re.compile(r"(?i)'\s*(?:now|today|tomorrow|yesterday)(?:\s[\d\s:.]*)?'")
 #: Those that cannot name a column unless they are quoted.
 RESERVED = frozenset(
@@ -86,23 +87,26 @@ def mentions(sql: str, names: Collection[str]) -> bool:
     return bool(names) and any((a or b) in names for a, b in _WORD.findall(sql.lower()))
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=16)  # a gold query's items come together
 def reads_clock(sql: str) -> bool:
     if not _MAY_READ_CLOCK.search(sql):
         return False
     code = masked(sql)
-    calls = _CLOCK_CALL.finditer(code)
-    return any(not call[1] or _has_one_argument(code, call.end()) for call in calls) or any(
-        _CLOCK_WORD.fullmatch(sql, start, end) for start, end, _ in _pieces(sql)
-    )
+    if _CLOCK_CALL.search(code) or _has_age_of_one_date(code):
+        return True
+    return any(_CLOCK_WORD.fullmatch(sql, start, end) for start, end, _ in _pieces(sql))
 
 
-def _has_one_argument(code: str, start: int) -> bool:
-    depth = 0
-    for mark in re.compile(r"[(),]").finditer(code, start):
-        depth += (mark[0] == "(") - (mark[0] == ")")
-        if depth < 0 or (depth == 0 and mark[0] == ","):
-            return depth < 0
+def _has_age_of_one_date(code: str) -> bool:
+    #: For each open parenthesis, whether it is age()'s and has had no comma yet.
+    opened = [False]
+    for mark in _AGE_OR_MARK.findall(code):
+        if mark == ",":
+            opened[-1] = False
+        elif mark != ")":
+            opened.append(mark != "(")
+        elif len(opened) > 1 and opened.pop():
+            return True
     return False
 
 

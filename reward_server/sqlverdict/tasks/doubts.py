@@ -16,6 +16,7 @@ from sqlverdict.tasks.columns import (
     is_empty_list,
     plain_name,
 )
+from sqlverdict.tasks.formats import defog
 from sqlverdict.tasks.formats.text import as_text
 from sqlverdict.tasks.own_schemas import SCHEMA_NAMES, schema_columns
 from sqlverdict.tasks.records import NoGoldError, Task, as_prose, is_query, read_record
@@ -53,7 +54,9 @@ def warn_of_doubts(tasks: Sequence[Task], columns: Columns) -> None:
         ],
         "the gold is several queries with semicolons between them, and a match with any one is "
         'accepted; to say so, write a list such as ["SELECT 1", "SELECT 2"]': [
-            t for t in tasks if len(t.golds) > 1 and _was_split(t, columns)
+            t
+            for t in tasks
+            if len(t.golds) > 1 and defog.CATEGORY not in t.record and _was_split(t, columns)
         ],
     }
     doubts |= _unread_prose(tasks, columns) | _unused_schemas(tasks, columns)

@@ -111,7 +111,9 @@ class Cluster:
         was_up = False
         while True:
             try:
-                return psycopg.connect(conninfo, autocommit=True, prepare_threshold=None)
+                connection = psycopg.connect(conninfo, autocommit=True, prepare_threshold=None)
+                # libpq sends PGTZ and PGDATESTYLE, whatever it is told.
+                return connection.execute("SET timezone = UTC; SET datestyle = ISO, MDY").connection
             except psycopg.OperationalError as error:
                 has_ended = not self._keeper or self._keeper.poll() is not None
                 if was_up or has_ended or time.monotonic() > deadline:

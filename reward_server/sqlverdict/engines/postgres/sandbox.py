@@ -9,7 +9,7 @@ from operator import length_hint
 from pathlib import Path
 from typing import NamedTuple
 
-from psycopg import abc, pq
+from psycopg import DataError, abc, pq
 from psycopg.adapt import Transformer
 from psycopg.pq.abc import PGresult
 
@@ -213,5 +213,7 @@ def _rows(loader: abc.Transformer, result: PGresult) -> list[Row]:
     loader.set_pgresult(result)
     try:
         return loader.load_rows(0, result.ntuples, tuple)
+    except (UnicodeError, DataError) as error:
+        raise QueryError(Status.ERROR, f"a value cannot be read: {str(error)[:200]}") from None
     finally:
         loader.set_pgresult(None)

@@ -11,17 +11,10 @@ from sqlverdict.sql.postgres import masked
 #: The column by which they are known.
 CATEGORY = "query_category"
 
-# At the start of a row, a quoted cell with a quotation in the middle of its sentence.
-_QUOTATION = re.compile(r'^("[^"\n]* )"(\w[\w ]*)"( [^"\n]*",)', re.MULTILINE)
 _BRACES = re.compile(r"\{[^{}]*\}")
 _COMMA = re.compile(r"[,(\[\])]")
 # Each is run, and they double with every column.
 _MOST_COLUMNS = 6
-
-
-def with_quotations_doubled(text: str) -> str:
-    """As CSV wants them, and as one published question does not have them."""
-    return _QUOTATION.sub(r'\1""\2""\3', text)
 
 
 def instructions_of(record: Mapping[str, Any]) -> object:

@@ -123,8 +123,6 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _rows(path: Path, text: str, header: Header) -> list[_Row]:
-    if defog.CATEGORY in text.partition("\n")[0]:
-        text = defog.with_quotations_doubled(text)
     try:
         return list(_quoted_rows(path, text, header))
     except InputError:
@@ -140,8 +138,10 @@ def _rows(path: Path, text: str, header: Header) -> list[_Row]:
 def _quoted_rows(path: Path, text: str, header: Header) -> Iterator[_Row]:
     # A whole prompt can be longer than the default limit.
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    # Two of defog's published questions have a stray quote, which its own reader lets pass.
+    is_strict = defog.CATEGORY not in text.partition("\n")[0]
     reader = csv.reader(
-        io.StringIO(text), delimiter=header.delimiter, skipinitialspace=True, strict=True
+        io.StringIO(text), delimiter=header.delimiter, skipinitialspace=True, strict=is_strict
     )
     line = header.line
     try:

@@ -28,8 +28,9 @@ export const hasKey = () => key !== "";
 
 export const databases = (signal) => json("databases", null, signal, (r) => r.databases.slice());
 
+const withDialect = ({ tables, dialect }) => tables.map((table) => ({ ...table, dialect }));
 export const tables = (dbId, signal) =>
-  json(`databases/${encodeURIComponent(dbId)}`, null, signal, (r) => r.tables.slice(), true);
+  json(`databases/${encodeURIComponent(dbId)}`, null, signal, withDialect, true);
 
 // `explain` serves the page alone, so it stays out of the request that is shown as a curl command.
 export const reward = (request, signal) =>
