@@ -71,7 +71,7 @@ def _translated(sql: str, columns: set[str]) -> str:
                 column.replace(exp.Literal.string(column.name))
         for name in tree.find_all(exp.Identifier):
             name.set("this", name.name.lower())
-        for subquery in tree.find_all(exp.Subquery):
+        for subquery in tree.find_all(exp.Subquery, exp.Values):
             if isinstance(subquery.parent, exp.From) and not subquery.alias:
                 subquery.set("alias", exp.TableAlias(this=exp.to_identifier("s")))
         return tree.sql("postgres")
