@@ -7,8 +7,9 @@ these must all be told apart on the real rows, so each of them changes what the 
 from collections.abc import Collection, Iterator
 from enum import StrEnum
 
-from sqlverdict.engines.sqlite.variants.mutants import _TOKEN, _end_of_test
+from sqlverdict.engines.sqlite.variants.mutants import _end_of_test
 from sqlverdict.sql.statement import without_comments
+from sqlverdict.sql.tie_breaks import TOKEN
 
 
 class Slip(StrEnum):
@@ -46,7 +47,7 @@ _CLAUSES = ("ON", "WHERE", "HAVING", "WHEN")
 
 def near_misses(gold: str, slips: Collection[Slip] = frozenset(Slip)) -> dict[str, Slip]:
     sql = without_comments(gold)
-    tokens = list(_TOKEN.finditer(sql))
+    tokens = list(TOKEN.finditer(sql))
     texts = [token[0] for token in tokens]
     words = [text.upper() for text in texts]
     return {
