@@ -31,6 +31,7 @@ from sqlverdict.settings import VerifierSettings
 _GROUP = 16
 #: Of 16 published predictions for a Spider question, 9 are distinct on average.
 _WORKLOADS = {"9 distinct": 9, "16 distinct": 16}
+_PLAIN = "A plain psycopg loop"
 _ROUNDS = 3
 # Connecting for each query is slow, so that scorer gets every tenth group.
 _EVERY = 10
@@ -142,7 +143,7 @@ def _one_round(items: list[Item]) -> dict[tuple[str, int], float]:
     check_agreement("the plain loop", plain[2].rewards, as_sets)
     return {
         ("sqlverdict, 1,024 items a request", 2): len(items) / own.seconds,
-        **{("A plain psycopg loop", n): len(items) / one.seconds for n, one in plain.items()},
+        **{(_PLAIN, n): len(items) / one.seconds for n, one in plain.items()},
         ("defog's way", 2): len(some) / defog.seconds,
     }
 
@@ -153,14 +154,13 @@ def speed(scratch: Path) -> None:
             name: [_one_round(items) for _ in range(_ROUNDS)] for name, items in _groups().items()
         }
     rows = []
-    for scorer in next(iter(rounds.values()))[0]:
-        row: list[object] = [*scorer]
-        for rates in rounds.values():
-            ratio = median(one[scorer] / one["A plain psycopg loop", 2] for one in rates)
-            row += [f"{median(one[scorer] for one in rates):,.0f}", f"{ratio:.2f}"]
-        rows.append(row)
-    about = [text for name in rounds for text in (f"Items a second, {name}", "Against the loop")]
-    print_table(["Scorer", "Processes", *about], rows)
+    for name, rates in rounds.items():
+        for scorer in rates[0]:
+            ratios = (median(one[scorer] / one[_PLAIN, n] for one in rates) for n in (1, 2))
+            rate = median(one[scorer] for one in rates)
+            rows.append([name, *scorer, f"{rate:,.0f}", *(f"{ratio:.2f}" for ratio in ratios)])
+    about = ["Items a second", "Speed against the loop", "Against the loop on two processes"]
+    print_table(["Group", "Scorer", "Processes", *about], rows)
 
 
 def memory(scratch: Path) -> None:

@@ -25,6 +25,7 @@ COMPOUNDS = frozenset({TokenType.UNION, TokenType.INTERSECT, TokenType.EXCEPT})
 BODIES = frozenset({TokenType.SELECT, TokenType.VALUES})
 
 _DEEPEST = 32
+_SORTS_OR_CUTS = re.compile("order|limit|offset|fetch", re.IGNORECASE)
 _NOT_IN_A_WRAPPER = COMPOUNDS | {TokenType.GROUP_BY, TokenType.HAVING, TokenType.JOIN}
 # Those of one argument. With more, min and max are not aggregates.
 _EXTREMES = frozenset({"min", "max"})
@@ -276,6 +277,8 @@ def outline_of(gold: str, dialect: str = SQLITE) -> Outline:
 
 def outline_through(gold: str, views: NamedQueries, dialect: str = SQLITE) -> Outline:
     sql = statement.without_comments(statement.single_query(gold, dialect), dialect)
+    if dialect == POSTGRES and not views and not _SORTS_OR_CUTS.search(sql):
+        return Outline(False, sql, dialect=dialect)  # its tokens cost more than running it
     try:
         every_token = tokenize(sql, dialect)
     except SqlglotError:

@@ -32,6 +32,7 @@ _NOT_A_POSTGRES_QUERY = re.compile(
     rf"|SECURITY|SET|SHOW|START|TRUNCATE|UNLISTEN|ANALYSE)\b|{_NOT_A_QUERY.pattern}",
     re.IGNORECASE | re.ASCII,
 )
+_BEGINS_A_QUERY = re.compile(r"(?:SELECT|WITH)\s", re.IGNORECASE | re.ASCII)
 _UNENCODABLE = re.compile("[\0\ud800-\udfff]")
 
 
@@ -46,6 +47,8 @@ def single_query(sql: str, dialect: str = SQLITE) -> str:
         raise QueryError(Status.REJECTED, "the text holds a NUL or a lone surrogate")
     code, not_a_query = sql, _NOT_A_QUERY
     if dialect == POSTGRES:
+        if _BEGINS_A_QUERY.match(sql) and ";" not in sql:  # nearly always, and much faster
+            return sql
         code, not_a_query = _as_sqlite_would_split(sql), _NOT_A_POSTGRES_QUERY
     start = skip_filler(code)
     if start == len(sql):

@@ -102,13 +102,17 @@ class Sandbox:
         if holds_keyword(query, "tablesample"):
             raise QueryError(Status.REJECTED, "TABLESAMPLE is not allowed: it picks rows at random")
         session = self._session(target.database)
-        crashes = [crash_of(Path(self._address.folder), pid) for pid in self._lost.get(query, ())]
-        if len(crashes := list(filter(None, crashes))) >= _CRASHES_TO_BLAME:
-            raise QueryError(Status.ERROR, f"it crashes PostgreSQL ({crashes[-1]})")
+        if self._lost:
+            self._blame_crashes(query)
         try:
             return self._fetch(session, target, query, cpu_s, keep)
         except ConnectionLostError:
             raise ConnectionLostError(query, session.pid) from None
+
+    def _blame_crashes(self, query: str) -> None:
+        found = (crash_of(Path(self._address.folder), pid) for pid in self._lost.get(query, ()))
+        if len(crashes := list(filter(None, found))) >= _CRASHES_TO_BLAME:
+            raise QueryError(Status.ERROR, f"it crashes PostgreSQL ({crashes[-1]})")
 
     def _fetch(
         self, session: Session, target: Target, query: str, cpu_s: float, keep: RowFilter

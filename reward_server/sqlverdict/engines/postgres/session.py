@@ -32,7 +32,9 @@ _UNDO = b"ROLLBACK TO query"
 _READS_UNWATCHED = 4
 # libpq's buffer and its result each hold the reply, and the buffer doubles as it grows.
 _COPIES_OF_A_REPLY = 2
-_SYNC = pq.ExecStatus.PIPELINE_SYNC
+_SYNC, _FAILED = int(pq.ExecStatus.PIPELINE_SYNC), int(pq.ExecStatus.FATAL_ERROR)
+_CONNECTED = int(pq.ConnStatus.OK)
+_LOSSES = (psycopg.OperationalError, psutil.NoSuchProcess, OSError)
 
 
 class ConnectionLostError(Exception):
@@ -52,12 +54,15 @@ class Session:
         self._connection = _connect(address, database)
         self.pid = self._connection.backend_pid
         self._lease: int | None = take_lease(Path(address.folder), self.pid)
-        with self._losing():
+        try:
             self._backend = psutil.Process(self.pid)
+            self._cpu_at_end = cpu_time(self.pid)
             self._connection.nonblocking = 1
             self._connection.enter_pipeline_mode()
             self._poll = select.poll()
             self._poll.register(self._connection.socket, select.POLLIN)
+        except _LOSSES as error:
+            raise self._lost(error) from None
         self._opening: Sequence[bytes] = _BEGIN
         #: When its transaction began, by `time.monotonic`.
         self.moment = time.monotonic()
@@ -75,8 +80,7 @@ class Session:
 
     def start(self, statements: Sequence[bytes], cpu_s: float) -> PGresult:
         """Undoes the last query, and runs the first statements of the next. See `proceed`."""
-        with self._losing():
-            self._cpu_at_start = cpu_time(self.pid)
+        self._cpu_at_start = self._cpu_at_end  # it has been idle since
         self._stop_at_cpu_s = self._cpu_at_start + cpu_s
         opening, self._opening = self._opening, (_UNDO,)
         return self.proceed([*opening, *statements])
@@ -88,7 +92,7 @@ class Session:
         QueryError at a limit, and ConnectionLostError.
         """
         connection = self._connection
-        with self._losing():
+        try:
             for statement in statements:
                 connection.send_query_params(statement, None)
             connection.pipeline_sync()
@@ -99,25 +103,27 @@ class Session:
                     next(waits)
                     connection.consume_input()
                 if (result := connection.get_result()) is None:
-                    if connection.status != pq.ConnStatus.OK:
+                    if connection.status != _CONNECTED:
                         raise psycopg.OperationalError
                 elif (status := result.status) == _SYNC:
                     break
-                elif status == pq.ExecStatus.FATAL_ERROR:
+                elif status == _FAILED:
                     failure = failure or result
                 else:
                     last = result
-            # Also if it has ended since, so that the verdict does not hang on when we looked.
-            if cpu_time(self.pid) > self._stop_at_cpu_s:
-                raise QueryError(Status.TIMEOUT, OUT_OF_TIME)
+            self._cpu_at_end = cpu_time(self.pid)
+        except _LOSSES as error:
+            raise self._lost(error) from None
+        # Also if it has ended since, so that the verdict does not hang on when we looked.
+        if self._cpu_at_end > self._stop_at_cpu_s:
+            raise QueryError(Status.TIMEOUT, OUT_OF_TIME)
         final = failure or last
         assert final
         return final
 
     def cpu_s(self) -> float:
         """What the backend has spent on this query."""
-        with self._losing():
-            return cpu_time(self.pid) - self._cpu_at_start
+        return self._cpu_at_end - self._cpu_at_start
 
     def close(self) -> None:
         """If the backend is still at work, the keeper ends it."""
@@ -170,14 +176,10 @@ class Session:
                 time.sleep(POLL_S)
         self.close()
 
-    @contextlib.contextmanager
-    def _losing(self) -> Iterator[None]:
-        try:
-            yield
-        except (psycopg.OperationalError, psutil.NoSuchProcess, OSError) as error:
-            self.close()
-            raise_if_shortage(error)
-            raise ConnectionLostError from None
+    def _lost(self, error: Exception) -> ConnectionLostError:
+        self.close()
+        raise_if_shortage(error)
+        return ConnectionLostError()
 
 
 def _connect(address: Address, database: str) -> PGconn:
