@@ -182,6 +182,17 @@ def test_variants_accept_right_queries(on_club, gold, sql):
     assert (result.status, result.variants_checked) == ("match", 16), result.detail
 
 
+def test_a_constant_is_refused_where_the_sample_lacks_the_rows_of_gold(on_club):
+    # Only the whole table satisfies this, as with a row that lies outside a large table's sample.
+    whole = "(SELECT count(*) FROM t) = 1000"
+    gold = f"SELECT name, goals FROM players WHERE id = 3 AND {whole}"
+    right = on_club(gold, f"{gold} LIMIT 1", variants=16)
+    assert (right.status, right.variants_checked) == ("match", 0)
+    for constant in ("* FROM (VALUES ('Cy', 7)) v(a, b)", "'C' || 'y', 3 + 4"):
+        result = on_club(gold, f"SELECT {constant} WHERE {whole}", variants=16)
+        assert result.status == "coincidence"
+
+
 def test_what_variants_cannot_check_is_said(on_club):
     stored = on_club("SELECT size FROM squad", "SELECT count(*) FROM players", variants=16)
     assert (stored.status, stored.variants_checked) == ("match", 0)

@@ -195,11 +195,14 @@ class PostgresVariants(Variants[Restored]):
         reads_data = partial(self._databases.reads_data, version)
         if is_unchecked and not reads_data(sql):
             return reads_data(gold.sql)
-        if "'" not in sql and not tolerances.spells_out(sql, rows):
+        if not is_unchecked and (len(set(rows)) != 1 or not _may_spell(sql, rows)):
+            return False  # which spares most matches the parser
+        if not rows or tolerances.spells_out(gold.sql, rows):
             return False
+        # Where gold finds nothing in the sample, a test of a table's size hides any constant.
+        if is_unchecked and _quotes(sql, rows):
+            return True
         layout = self._databases.layout(version)
-        if len(set(rows)) != 1 or tolerances.spells_out(gold.sql, rows):
-            return False
 
         def selects_constants(query: str) -> bool:
             found = projections_of(query, gold.answer.width, layout.column_names, POSTGRES)
@@ -207,6 +210,20 @@ class PostgresVariants(Variants[Restored]):
             return bool(is_known) and all(one.kind is Kind.CONSTANT for one in found or ())
 
         return selects_constants(sql) and not selects_constants(gold.sql)
+
+
+def _may_spell(sql: str, rows: list[Row]) -> bool:
+    return "'" in sql or tolerances.spells_out(sql, rows)
+
+
+def _quotes(sql: str, rows: list[Row]) -> bool:
+    """Whether each value is a literal of the query's. Any query may hold a 0 or a 1."""
+    cells = {cell for row in rows for cell in row} - {None, 0, 1}
+    texts = {cell for cell in cells if isinstance(cell, str)}
+    figures = [(cell,) for cell in cells - texts]
+    if figures and not tolerances.is_a_spelt_figure(sql, figures):
+        return False
+    return bool(cells) and all("'" + text.replace("'", "''") + "'" in sql for text in texts)
 
 
 def _first_rows(rows: Iterator[Row]) -> Iterator[Row]:
