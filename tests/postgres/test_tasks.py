@@ -2,8 +2,10 @@ import json
 import random
 
 import pytest
+from typer.main import get_command
 
 from sqlverdict.cli.main import build_app
+from sqlverdict.episodes import Episode
 from sqlverdict.episodes.gold_queries import GoldQuery
 from sqlverdict.errors import InputError
 from sqlverdict.server.local import Dump
@@ -63,9 +65,18 @@ def test_the_lookups_of_an_episode_run(club):
     assert gold.mistakes(random.Random(0))
 
 
-def test_every_command_that_serves_databases_takes_dumps():
-    from typer.main import get_command
+def test_an_episode_is_played_and_judged(club):
+    episode = Episode("club")
+    for probe in ("SELECT strftime('%Y', born) FROM players", "SELECT min(born) FROM players"):
+        episode.observe(club.execute("club", episode.act(f"<sql>{probe}</sql>")))
+    assert "strftime" in episode.messages[1]["content"]
+    assert "1990-01-15" in episode.observation
+    episode.act("<solution>SELECT extract(year FROM min(born)) FROM players</solution>")
+    item = {"db_id": "club", "gold_rows": [[1990]], "completion": episode.solution}
+    assert (club.reward([item]).rewards, episode.errors) == ([1], 1)
 
+
+def test_every_command_that_serves_databases_takes_dumps():
     for name, command in get_command(build_app()).commands.items():
         flags = {flag for parameter in command.params for flag in parameter.opts}
         assert ("--postgres" in flags) == ("--db" in flags and name not in ("init", "generate"))
