@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 NO_ANSWER = "SELECT no_answer"
 _BIRD_SEPARATOR = "\t----- bird -----\t"
 _BREAK = re.compile(r"[\t\n\r]")
-_QUOTED_OR_SPACE = re.compile(rf"((?:'[^']*+')++|{QUOTED})|[ \t\n\r\f]+")
+_QUOTED_OR_SPACE = re.compile(rf"((?>'[^']*+')++|{QUOTED})|[ \t\n\r\f]+")
 
 
 class SubmissionFormat(StrEnum):

@@ -13,7 +13,7 @@ _SPECIAL = (
     r"|\[(?:PAD|CLS|SEP|UNK|BOS|EOS|/?INST|\|\w{1,40}+\|)\]|\[e~\["
 )
 _SPECIAL_TOKEN = re.compile(_SPECIAL)
-_SPECIAL_RUN = re.compile(rf"(?:(?:{_SPECIAL})\s*+)++")
+_SPECIAL_RUN = re.compile(rf"(?>(?:{_SPECIAL})\s*+)++")
 # Tokenisers may change white space and all that is not ASCII. The rest is a text's skeleton.
 _SOFT = r"[^!-~]"
 _SOFT_BYTES = bytes([*range(ord("!")), 127])

@@ -7,7 +7,7 @@ from functools import lru_cache
 _LETTER = r"A-Za-z_\x80-\U0010ffff"
 # An unclosed string runs to the end of the text, which the server then refuses.
 _PIECE = re.compile(
-    rf"""(?<![{_LETTER}0-9$])(?:[eE]'(?:[^'\\]++|\\.|'')*+'?|\$(?:[{_LETTER}][{_LETTER}0-9]*+)?\$)"""
+    rf"""(?<![{_LETTER}0-9$])(?:[eE]'(?>[^'\\]++|\\.|'')*+'?|\$(?:[{_LETTER}][{_LETTER}0-9]*+)?\$)"""
     r"""|'[^']*+'?|"[^"]*+"?|--[^\n\r]*+|/\*""",
     re.DOTALL,
 )

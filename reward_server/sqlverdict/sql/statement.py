@@ -16,10 +16,10 @@ DIALECT_NAMES = {SQLITE: "SQLite", POSTGRES: "PostgreSQL"}
 
 # As in SQLite, an unclosed string or comment runs to the end of the text.
 QUOTED = r"""'[^']*+'?|"[^"]*+"?|`[^`]*+`?|\[[^\]]*+\]?"""
-COMMENT = r"--[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?"
+COMMENT = r"--[^\n]*+|/\*(?>[^*]++|\*(?!/))*+(?:\*/)?"
 
-_FILLER = re.compile(rf"(?:[\s;\ufeff]++|{COMMENT})*+")
-_STATEMENT = re.compile(rf"""(?:[^;'"`\[/-]++|{QUOTED}|{COMMENT}|[/-])*+""")
+_FILLER = re.compile(rf"(?>[\s;\ufeff]++|{COMMENT})*+")
+_STATEMENT = re.compile(rf"""(?>[^;'"`\[/-]++|{QUOTED}|{COMMENT}|[/-])*+""")
 _QUOTED_OR_COMMENT = re.compile(rf"({QUOTED})|{COMMENT}")
 _NOT_A_QUERY = re.compile(
     r"(?:ALTER|ANALYZE|ATTACH|BEGIN|COMMIT|CREATE|DELETE|DETACH|DROP|END|EXPLAIN|INSERT|PRAGMA"

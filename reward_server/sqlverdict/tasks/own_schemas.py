@@ -13,7 +13,7 @@ from sqlverdict.tasks.formats.text import parsed_cell, without_fence
 SCHEMA_NAMES = ("sqlcontext", "context", "schema", "dbschema", "databaseschema", "ddl")
 _ANSWER_NAMES = ("answer", "response", "completion", "prediction")
 
-_PART = r"""(?:"[^"\n]{1,200}"|`[^`\n]{1,200}`|\[[^\]\n]{1,200}\]|[^\s("`\[]){1,200}+"""
+_PART = r"""(?>"[^"\n]{1,200}"|`[^`\n]{1,200}`|\[[^\]\n]{1,200}\]|[^\s("`\[]){1,200}+"""
 _TABLE = rf"CREATE\s+(?:TEMP(?:ORARY)?\s+)?TABLE\s+(?:IF\s+NOT\s+EXISTS\s+)?({_PART})\s*(?=\()"
 _CREATES_TABLE = re.compile(rf"(?<![a-z]){_TABLE}", re.IGNORECASE)
 _STATEMENT = re.compile(

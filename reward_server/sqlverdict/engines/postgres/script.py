@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 Text = bytes | mmap.mmap
 
-_FILLER = re.compile(rb"(?:[\s;]++|--[^\n]*+)*+")
+_FILLER = re.compile(rb"(?>[\s;]++|--[^\n]*+)*+")
 _COMMENT_MARK = re.compile(rb"/\*|\*/")
 _WORD = rb"[\w\x80-\xff][\w$\x80-\xff]*+"
 _DOLLAR_TAG = re.compile(rb"\$(?:[A-Za-z_\x80-\xff][\w\x80-\xff]*+)?\$")
-_ESCAPED = rb"'(?:[^'\\]++|\\.|'')*+'"
+_ESCAPED = rb"'(?>[^'\\]++|\\.|'')*+'"
 
 
 def _passing(string: bytes) -> re.Pattern[bytes]:
     """All up to a semicolon, a block comment, a dollar, a backslash or a quote that stays open."""
     return re.compile(
-        rb"""(?:[eE]%s|%s|[^;'"$/\\\w\x80-\xff-]++|%s|"[^"]*+"|--[^\n]*+|/(?!\*)|-)*+"""
+        rb"""(?>[eE]%s|%s|[^;'"$/\\\w\x80-\xff-]++|%s|"[^"]*+"|--[^\n]*+|/(?!\*)|-)*+"""
         % (_ESCAPED, _WORD, string),
         re.DOTALL,
     )

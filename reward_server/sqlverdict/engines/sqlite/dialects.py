@@ -11,8 +11,8 @@ from typing import NamedTuple
 from sqlverdict.engines.sqlite.scripts import statements
 from sqlverdict.sql.statement import COMMENT, QUOTED, without_comments
 
-_TEXT = r"(?:'[^']*+')++"
-_NAME = r"""(?:(?:"[^"]*+")++|(?:`[^`]*+`)++|\[[^\]]*+\]|[^\W\d][\w$]*+)"""
+_TEXT = r"(?>'[^']*+')++"
+_NAME = r"""(?:(?>"[^"]*+")++|(?>`[^`]*+`)++|\[[^\]]*+\]|[^\W\d][\w$]*+)"""
 _SKIPPED = rf"{QUOTED}|{COMMENT}"
 # A schema that was copied from sqlite_master lists these, and only SQLite may create them.
 _OWN_TABLES = ("sqlite_sequence", "sqlite_stat1", "sqlite_stat4")
@@ -49,7 +49,7 @@ _ENUM = _pattern(rf"^\s*ENUM\s*(\(\s*{_TEXT}(?:\s*,\s*{_TEXT})*\s*\))")
 _INTEGER = _pattern(r"^\s*(?:(?:TINY|SMALL|MEDIUM|BIG)?INT(?:EGER)?)\b(?:\s*\(\d+\))?")
 _NUMBERED = (
     r"^\s*(?:SMALL|BIG)?SERIAL\b|\bAUTO_INCREMENT\b"
-    r"|\b(?:GENERATED\s+(?:ALWAYS|BY\s+DEFAULT)\s+AS\s+)?IDENTITY\b(?:\s*\(\s*1\s*,\s*1\s*\))?+"
+    r"|\b(?:GENERATED\s+(?:ALWAYS|BY\s+DEFAULT)\s+AS\s+)?IDENTITY\b(?>\s*\(\s*1\s*,\s*1\s*\))?+"
     r"(?!\s*\()"
 )
 _NO_EFFECT = (
@@ -61,7 +61,7 @@ _NOW = r"(\bDEFAULT\s+(?:NOW|GETDATE|CURRENT_TIMESTAMP)\s*\(\s*\))"
 # A CHECK, a default or a reference may name a column that is called `identity` or `unsigned`.
 _EXPRESSION = _pattern(rf"\b(CHECK\b|REFERENCES\b|(?:AS|DEFAULT)\s*\()|{QUOTED}")
 _TABLE_OPTIONS = _pattern(
-    r"(?:[\s,]*+(?:DEFAULT\s+)?(?:ENGINE|CHARSET|CHARACTER\s+SET|COLLATE|ROW_FORMAT|COMMENT"
+    r"(?>[\s,]*+(?:DEFAULT\s+)?(?:ENGINE|CHARSET|CHARACTER\s+SET|COLLATE|ROW_FORMAT|COMMENT"
     rf"|AUTO_INCREMENT)\s*+=?\s*+(?:\w++|{_TEXT}))*+\s*"
 )
 _LATE_START = _pattern(r"AUTO_INCREMENT\s*=?\s*(?!1\b)\d")

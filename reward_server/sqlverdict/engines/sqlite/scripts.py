@@ -45,7 +45,7 @@ _DISPLAY_COMMAND = re.compile(
 )
 _DUMP_START = re.compile(r"PRAGMA foreign_keys=OFF;\s+BEGIN TRANSACTION;")
 _STRAY_BYTE = re.compile("[\udc80-\udcff]")
-_PIECE = re.compile(rf"((?:'[^']*+')++)|({COMMENT})|{QUOTED}")
+_PIECE = re.compile(rf"((?>'[^']*+')++)|({COMMENT})|{QUOTED}")
 
 _DIGEST_CHARS = 16
 DEFAULT_LIMITS = BuildLimits()

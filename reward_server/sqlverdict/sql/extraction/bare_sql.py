@@ -44,7 +44,7 @@ _UNFINISHED = re.compile(
 )
 _FOREIGN_COMMENT = re.compile(rf"(?:#|//)[^\n]*+\n[ \t]*+(?:{_CLAUSES})\b")
 _ALIAS_AND_CLAUSE = re.compile(
-    rf"(?:\w++|{QUOTED})(?:\s++|{COMMENT})*+(?:;|,\s*+[\w(]|(?:{_CLAUSES}|USING|AS)\b)"
+    rf"(?:\w++|{QUOTED})(?>\s++|{COMMENT})*+(?:;|,\s*+[\w(]|(?:{_CLAUSES}|USING|AS)\b)"
 )
 _HEADING = re.compile(r"#|\*\*|\w{1,20}+(?: \w{1,20}+)?[:：]|\|.*\|$|[•–—] |\d{1,2}[.)] ")
 # A sentence with no full stop: a capital, then three plain words that do not read as SQL.
@@ -52,20 +52,20 @@ _PLAIN_WORDS = re.compile(
     r"(?!Select|With|Case)[A-Z][a-z']*+"
     r"(?: (?!(?:as|from|on|join|where|and|or|like|in|desc|asc)\b)[a-z']++\b){2}"
 )
-_TOKEN = re.compile(rf"{COMMENT}|(?P<name>\w++(?:['.]\w++)*+|{QUOTED})|\S")
+_TOKEN = re.compile(rf"{COMMENT}|(?P<name>\w++(?>['.]\w++)*+|{QUOTED})|\S")
 _ENGLISH = re.compile(r"the|this|that|these|those|you|your|which|will|here|there|(?:it|that)'s")
 _BULLET = re.compile(r"[-+*>]\s*+(?:\*\*|`[^`]*+`\s*+[-–—:(]\s?[A-Za-z]++ [a-z])")
 _ITEM_WORDS = re.compile(
     r"[-+*>] ++(?:(?:[A-Z][a-z]++(?<=s)|It|We)"
-    r"(?: (?!(?:as|from|and|or|where|end)\b)[a-z]++\b)++\.?$"
+    r"(?> (?!(?:as|from|and|or|where|end)\b)[a-z]++\b)++\.?$"
     r"|\S++ [a-z]++(?<=s) (?!from\b)(?<!\b[ai]s )[a-z]++\.?$)"
 )
 
 _NAME = r"""(?:[\w.]{1,128}+|["`\[][^"`\]\n]{1,128}+["`\]])"""
 # Space and comments, bounded so that a search may try it at every word.
-_GAP = r"(?:\s++|--[^\n]{0,1000}+|/\*(?:[^*]{1,1000}+|\*(?!/)){0,80}+\*/){0,200}+"
+_GAP = r"(?>\s++|--[^\n]{0,1000}+|/\*(?>[^*]{1,1000}+|\*(?!/)){0,80}+\*/){0,200}+"
 _CTE = (
-    rf"{_NAME}{_GAP}(?:\((?:--[^\n]{{0,200}}+|[^()]){{1,400}}+\){_GAP})?"
+    rf"{_NAME}{_GAP}(?:\((?>--[^\n]{{0,200}}+|[^()]){{1,400}}+\){_GAP})?"
     rf"AS{_GAP}(?:NOT\b{_GAP})?(?:MATERIALIZED{_GAP})?\("
 )
 _OPENING = re.compile(
@@ -92,12 +92,12 @@ _QUOTED_OR_END_OF_TURN = re.compile(rf"({_END_OF_TURN})|{QUOTED}|{COMMENT}")
 _LANDMARK = re.compile(
     r"""(?=[`*<\['"/();\n.Ss-])(?:"""  # most characters fail here, at once
     rf"(?P<stop>```|\*\*|(?<=\n)``?\s*+\Z|{_END_OF_TURN})|{QUOTED}|[();]"
-    rf"|(?P<gap>(?:\n|{COMMENT})(?:\s++|{COMMENT})*+)|(?P<select>\b(?i:SELECT)\b)"
+    rf"|(?P<gap>(?:\n|{COMMENT})(?>\s++|{COMMENT})*+)|(?P<select>\b(?i:SELECT)\b)"
     r"|(?P<full_stop>\.(?=\s++[A-Z][a-z' ])|(?<=[a-z])\.(?=[ \t\r]*+\n)))"
 )
 _BLANK_LINE = re.compile(r"\n[ \t\r]*+\n")
 _LEADS_TO_SELECT = re.compile(r"WITH|INSERT|REPLACE|EXPLAIN", re.IGNORECASE)
-_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_JSON_STRING = re.compile(r'"(?>[^"\\]++|\\.)*+"?', re.DOTALL)
 _LEAD_INS = ("", "\n", "\r", ":", "：", "`", ">", "*", "\ufeff")
 # Bounds every look around a position, which keeps the search linear.
 _REACH = 400

@@ -17,8 +17,8 @@ _FENCE = re.compile(
     r"(`{3,}+|~{3,}+)(?!(?<=['%]```)['%])(?:[ \t]{0,3}+([A-Za-z][\w+#-]{0,99}+)(?![\w(]))?"
 )
 _CUT_MARK = re.compile(r"(?:(?<=[\n;])[ \t]{0,8}+`{1,2}|(?<!`)``)\Z")
-_BLOCK_QUOTE = re.compile(r"(?:^[ \t]*+>[^\n]*+\n?)++", re.MULTILINE)
-_QUOTE_MARKS = re.compile(r"^(?:[ \t]*+>)++[ ]?", re.MULTILINE)
+_BLOCK_QUOTE = re.compile(r"(?>^[ \t]*+>[^\n]*+\n?)++", re.MULTILINE)
+_QUOTE_MARKS = re.compile(r"^(?>[ \t]*+>)++[ ]?", re.MULTILINE)
 
 _MISSPELT = re.compile(r"\s*+\w++\s[^\n]{0,400}?\s?\bFROM\s")
 _VERB = re.compile(

@@ -9,13 +9,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-_STRING = r'"(?:[^"\\]++|\\.)*+"?'
-_SQL_FIELD = re.compile(r'"sql"\s*+:\s*+("(?:[^"\\]++|\\.)*+")', re.IGNORECASE | re.DOTALL)
+_STRING = r'"(?>[^"\\]++|\\.)*+"?'
+_SQL_FIELD = re.compile(r'"sql"\s*+:\s*+("(?>[^"\\]++|\\.)*+")', re.IGNORECASE | re.DOTALL)
 # An object may be cut off or lack a comma, so it is read as a run of JSON's tokens.
 _OBJECT = re.compile(
-    rf"""(?i:```[ ]?sql)(?:[^`]++|`(?!``))*+
+    rf"""(?i:```[ ]?sql)(?>[^`]++|`(?!``))*+
       | (?P<object>(?<!['\[])\[?\{{\s*+(?="[\w -]{{1,60}}+"\s*+:)
-            (?:\s*+(?:{_STRING}|[\d,:\[\]{{}}.+-]++|true|false|null))*+)""",
+            (?>\s*+(?:{_STRING}|[\d,:\[\]{{}}.+-]++|true|false|null))*+)""",
     re.DOTALL | re.VERBOSE,
 )
 _TOKEN = re.compile(rf"({_STRING})(\s*+:)?|null|[{{}}]", re.DOTALL)
