@@ -66,8 +66,9 @@ def test_a_folder_of_databases(tmp_path, capsys):
     for name in ("a", "b"):
         build(tmp_path / f"{name}.sqlite", TABLES + ROWS)
     init(tmp_path / "new", tmp_path, count=10)
-    assert {task.db_id for task in read_tasks(tmp_path / "new/tasks.csv")} == {"a", "b"}
-    assert commands(capsys.readouterr().out)[2][-1] == "--db-id=a"
+    tasks = read_tasks(tmp_path / "new/tasks.csv")
+    assert {task.db_id for task in tasks} == {"a", "b"}
+    assert commands(capsys.readouterr().out)[2][-1] == f"--db-id={tasks[0].db_id}"
 
 
 @pytest.mark.parametrize("name", ["recipe.toml", "tasks.csv"])

@@ -260,3 +260,11 @@ def test_one_odd_prompt_does_not_take_the_others_off_the_served_database(read, f
     assert [task.database == "firm" for task in tasks] == [True, True, True, False]
     # Among rows with their own schemas, one may have the served tables by chance.
     assert all(task.db_sql for task in read(row(SCHEMA), foreign, foreign, on=firm))
+
+
+def test_columns_that_only_resemble_a_published_set_s(tmp_path):
+    row = {"instruction": "How many?", "output": "SELECT 1", "sql_complexity": 2.5}
+    row |= {"metadata": {"database": "postgres"}, "reward_model": {"ground_truth": "42"}}
+    (path := tmp_path / "tasks.json").write_text(json.dumps([row]))
+    (task,) = read_tasks(path)
+    assert (task.db_id, task.golds, task.difficulty) == ("", ("SELECT 1",), "2.5")

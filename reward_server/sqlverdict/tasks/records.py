@@ -196,6 +196,8 @@ def _database_elsewhere(
     extras = [(one, _USUAL_COLUMNS) for fields, _ in levels for one in _extras(fields)]
     for fields, columns in reversed(extras):
         found = columns.find(fields)
+        if "db_id" in found and plain_name(found["db_id"][0]) != "dbid":
+            del found["db_id"]  # Among extras, `database` may name an engine.
         if "db_id" in found or "db_sql" in found:
             return {n: columns.value(source, fields, n, found[n]) for n in _OF_A_TASK if n in found}
     for fields, columns in (*reversed(levels), *extras):
@@ -231,6 +233,8 @@ def make_task(
     if not isinstance(record, dict):
         raise InputError(f"{source}: expected an object with db_id, question and gold_sql")
     fields, others = columns.pick(source, record), fields_of(record)
+    if isinstance(fields.get("difficulty"), float):
+        fields["difficulty"] = str(fields["difficulty"])
 
     def text(name: str) -> str | None:
         return _text(source, name, fields.get(name))
@@ -361,6 +365,9 @@ def _gold_kind(record: Mapping[str, Any], found: dict[str, list[str]], columns: 
     if "gold_sql" in found:
         return "gold_sql"
     label = as_lists(record[found["label"][0]]) if "label" in found else None
+    is_reward = "label" in found and plain_name(found["label"][0]) in ("rewardmodel", "rewardspec")
+    if "output" in found and is_reward and is_query(record[found["output"][0]]):
+        return "output"
     if "output" in found and not is_query(label) and not _holds_gold(label):
         present = columns.fields_among(record)
         # Beside a column for the gold, `output` may be a model's answer or a result.

@@ -279,7 +279,7 @@ def _source(
 def _needs_no_database(tasks: Sequence[Task], setup: model_setup.Setup) -> bool:
     """Whole prompts may show the run's own database, which is then the one to judge them on."""
     has_paths = bool(setup.data and (setup.data.databases or setup.data.postgres))
-    return brings_databases(tasks) and (not has_paths or all(task.db_sql for task in tasks))
+    return brings_databases(tasks) and not has_paths
 
 
 def _max_tasks(overrides: Sequence[str] | None, trained: TrainedWith) -> int:

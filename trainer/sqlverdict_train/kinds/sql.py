@@ -310,7 +310,7 @@ def _in_parts(values: Sequence[_T]) -> Iterator[Sequence[_T]]:
 def _audited(
     name: str, tasks: Sequence[Task], client: Client, keep: base.Keep, variants: int
 ) -> AuditReport:
-    if not all(task.db_id for task in tasks):
+    if not all(task.db_id and not task.db_sql for task in tasks):
         tasks = with_database(tasks, client.databases(), client.schema)
     with working_on(f"Checking the {len(tasks)} tasks of {name}"):
         report = audit_tasks(

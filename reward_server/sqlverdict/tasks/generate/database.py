@@ -10,6 +10,7 @@ from functools import cache
 
 from sqlverdict import protocol
 from sqlverdict.client.scorer import Scorer
+from sqlverdict.errors import InputError
 from sqlverdict.protocol import Cell
 from sqlverdict.tasks.generate.columns import (
     LONGEST_VALUE,
@@ -106,6 +107,11 @@ class Database:
         self.db_id, self._scorer = db_id, scorer
         self._excluded = {name.lower() for name in exclude}
         self.schema = scorer.schema(db_id)
+        if self.schema.dialect != "sqlite":
+            raise InputError(
+                f"{db_id} is not a SQLite database, and tasks are generated only for those; "
+                "choose others with --db-id"
+            )
         self._widths = {table.name: len(table.columns) for table in self.schema.tables}
         for table in self.schema.tables:
             table.columns = [one for one in table.columns if not self.withholds(one.name)]

@@ -126,7 +126,7 @@ class _Select:
 
     def _ends(self, at: int, join: exp.Join) -> tuple[tuple[str, str], tuple[str, str]]:
         """The two columns that a join equates. Any other test in it would be lost."""
-        on, using, aliases = join.args.get("on"), join.args.get("using") or (), list(self._tables)
+        on, using, aliases = join.args.get("on"), join.args.get("using") or [], list(self._tables)
         if join.side not in ("", "LEFT") or join.method:
             raise UnfitError
         if len(using) == 1:

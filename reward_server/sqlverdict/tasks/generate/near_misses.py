@@ -7,7 +7,7 @@ these must all be told apart on the real rows, so each of them changes what the 
 from collections.abc import Collection, Iterator
 from enum import StrEnum
 
-from sqlverdict.engines.sqlite.variants.mutants import _end_of_test
+from sqlverdict.engines.sqlite.variants.mutants import end_of_test
 from sqlverdict.sql.statement import without_comments
 from sqlverdict.sql.tie_breaks import TOKEN
 
@@ -88,7 +88,7 @@ def _of_tests(texts: list[str], words: list[str]) -> Iterator[_Edit]:
 
 
 def _of_test(texts: list[str], words: list[str], first: int) -> Iterator[_Edit]:
-    last = _end_of_test(words, first)
+    last = end_of_test(words, first)
     if last < first:
         return
     is_either = words[first - 1] == "OR" or words[last + 1 : last + 2] == ["OR"]

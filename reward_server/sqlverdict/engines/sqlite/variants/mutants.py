@@ -73,11 +73,11 @@ def _edits(words: list[str], countable: Sequence[str]) -> Iterator[tuple[int, in
                 yield at, at, "(DISTINCT"
         elif word == "SELECT" and following != "DISTINCT" and not at:
             yield at, at, "SELECT DISTINCT"
-        if word in _OPENS_A_TEST and (last := _end_of_test(words, at + 1)) > at:
+        if word in _OPENS_A_TEST and (last := end_of_test(words, at + 1)) > at:
             yield from ((at + 1, last, constant) for constant in ("1", "0"))
 
 
-def _end_of_test(words: list[str], first: int) -> int:
+def end_of_test(words: list[str], first: int) -> int:
     depth, in_between = 0, False
     for at in range(first, len(words)):
         word = words[at]
