@@ -27,12 +27,16 @@ CREATE VIEW scorers AS SELECT name, goals FROM players WHERE goals > 3 ORDER BY 
 CREATE MATERIALIZED VIEW squad AS SELECT count(*) AS size FROM players;
 CREATE VIEW today AS SELECT now() AS moment;
 CREATE VIEW sleepy AS SELECT pg_sleep(5)::text AS slept;
-CREATE FUNCTION head_count() RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER
+CREATE FUNCTION head_count() RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER SET row_security = off
     AS $$ BEGIN RETURN (SELECT count(*) FROM players); END $$;
 CREATE FUNCTION looks_stable() RETURNS text LANGUAGE sql STABLE
     AS $$ SELECT pg_advisory_lock(9)::text $$;
 CREATE FUNCTION wipe() RETURNS int LANGUAGE sql SECURITY DEFINER
     AS $$ DELETE FROM t RETURNING id $$;
+CREATE FUNCTION run(statement text) RETURNS int LANGUAGE plpgsql
+    AS $$ BEGIN EXECUTE statement; RETURN 1; END $$;
+CREATE FUNCTION some_rows() RETURNS bigint RETURN (SELECT count(*) FROM t TABLESAMPLE SYSTEM (50));
+CREATE VIEW sampled AS SELECT * FROM t TABLESAMPLE BERNOULLI (50);
 
 ALTER TABLE t OWNER TO writer;
 GRANT ALL ON t TO writer;

@@ -22,16 +22,16 @@ def _children(process, word):
     return found
 
 
-def keeper(server):
-    return wait_for(lambda: _children(psutil.Process(server.process.pid), "postgres.keeper"))[0]
+def watchdog(server):
+    return wait_for(lambda: _children(psutil.Process(server.process.pid), "postgres.watchdog"))[0]
 
 
 def folder_of(server):
-    return Path(json.loads(keeper(server).cmdline()[-1])[1])
+    return Path(json.loads(watchdog(server).cmdline()[-1])[1])
 
 
 def postmaster(server):
-    return wait_for(lambda: _children(keeper(server), "listen_addresses"))[0]
+    return wait_for(lambda: _children(watchdog(server), "listen_addresses"))[0]
 
 
 def backends(server):

@@ -4,6 +4,8 @@ import os
 import signal
 import subprocess
 from contextlib import closing
+from datetime import datetime
+from unittest import mock
 
 import httpx
 import psutil
@@ -13,11 +15,12 @@ from sqlverdict import Verifier
 from sqlverdict.engines.postgres import privileges
 from sqlverdict.engines.postgres.address import ADMIN, READER, connection_options
 from sqlverdict.engines.postgres.cluster import Cluster
+from sqlverdict.engines.postgres.host import _database_name
 from sqlverdict.engines.postgres.programs import find_programs
 from sqlverdict.engines.postgres.script import statements
 from sqlverdict.engines.postgres.store import Store
 from sqlverdict.errors import InputError, ServiceError
-from tests.postgres.clusters import NEVER_CANCELLED, busy_backend, folder_of, keeper, postmaster
+from tests.postgres.clusters import NEVER_CANCELLED, busy_backend, folder_of, postmaster, watchdog
 from tests.servers import is_gone, running_server, wait_for
 
 pytestmark = pytest.mark.usefixtures("own_cache")
@@ -52,12 +55,18 @@ def written_by_pg_dump(programs, cache, tmp_path_factory):
             admin.execute(
                 f"CREATE ROLE alice; CREATE EXTENSION pg_trgm; {TABLE}"
                 "INSERT INTO notes (body) VALUES ('café; \\.'), (NULL);"
-                "ALTER TABLE notes OWNER TO alice; GRANT ALL ON notes TO PUBLIC"
+                "ALTER TABLE notes OWNER TO alice; GRANT ALL ON notes TO PUBLIC;"
+                """CREATE TABLE "O'Brien" (at timestamp DEFAULT now());"""
+                """ALTER TABLE "O'Brien" OWNER TO alice; CREATE EXTENSION moddatetime;"""
+                """CREATE TRIGGER stamp BEFORE UPDATE ON "O'Brien" FOR EACH ROW """
+                "EXECUTE FUNCTION moddatetime(at); CREATE SCHEMA app;"
+                "CREATE VIEW app.grouped AS SELECT id, body FROM notes GROUP BY id"
             )
             options = connection_options(cluster.folder, "postgres", ADMIN)
             target = [f"--{name}={options[name]}" for name in ("host", "port", "dbname", "user")]
             for name, *flags in (
                 ("plain.sql", "--create", "--clean"),
+                ("cleaned.sql", "--clean"),
                 ("custom.dump", "--format=custom"),
                 ("tarred.tar", "--format=tar", "--inserts"),
             ):
@@ -80,6 +89,9 @@ def test_dumps_load_as_people_have_them_and_hostile_ones_do_nothing(written_by_p
     out = tmp_path / "out"
     good = {
         "windows.sql": NOTES.replace("\n", "\r\n").encode("utf-16"),
+        "renamed.sql": f"{TABLE.replace('body', 'owner')}ALTER TABLE notes RENAME owner TO body;"
+        f"{NOTES.removeprefix(TABLE)}".encode(),
+        "blobs.sql": f"SELECT pg_catalog.lo_unlink('16762');{NOTES}".encode(),
         "marked.sql": NOTES.encode("utf-8-sig"),
         "latin.sql.gz": gzip.compress(f"SET client_encoding = 'LATIN1';{NOTES}".encode("latin-1")),
         "moved.sql": b"CREATE SCHEMA app AUTHORIZATION bob; SET search_path = app;"
@@ -102,7 +114,7 @@ def test_dumps_load_as_people_have_them_and_hostile_ones_do_nothing(written_by_p
     for name, content in files.items():
         (folder / name).write_bytes(content)
     with Verifier(postgres=folder, workers=1, max_build_s=3) as verifier:
-        names = ["plain", "custom", "tarred", *(name.partition(".")[0] for name in good)]
+        names = ["plain", "cleaned", "custom", "tarred", *(name.partition(".")[0] for name in good)]
         for name in names:
             assert verifier.execute(name, "TABLE notes").rows == ROWS, name
         similar = verifier.execute("custom", "SELECT similarity('a', 'a')")
@@ -111,6 +123,17 @@ def test_dumps_load_as_people_have_them_and_hostile_ones_do_nothing(written_by_p
         for result, cause in zip(verifier.reward(items).results, bad.values(), strict=True):
             assert (result.status, cause in result.detail) == ("gold_error", True), result.detail
     assert not out.exists()
+
+
+def test_only_a_hand_written_dump_is_dated_by_the_clock(written_by_pg_dump, tmp_path):
+    text = b"CREATE TABLE days AS SELECT CURRENT_DATE - 7;"
+    (plain := tmp_path / "days.sql").write_bytes(text)
+    (packed := tmp_path / "days.sql.gz").write_bytes(gzip.compress(text))
+    written = [written_by_pg_dump[0] / name for name in ("plain.sql", "custom.dump", "tarred.tar")]
+    with mock.patch("sqlverdict.engines.postgres.host.datetime") as clock:
+        clock.now.side_effect = map(datetime.fromordinal, range(1, 100))
+        dumps = [plain, packed, *written]
+        assert [one for one in dumps if _database_name(one) != _database_name(one)] == dumps[:2]
 
 
 def test_a_dump_is_restored_once_and_again_when_it_changes(tmp_path, caplog, monkeypatch):
@@ -132,7 +155,7 @@ def test_a_dump_is_restored_once_and_again_when_it_changes(tmp_path, caplog, mon
 
 @pytest.mark.slow
 def test_an_outage_is_a_5xx_and_a_killed_server_leaves_nothing(tmp_path):
-    (dump := tmp_path / "notes.sql").write_text(NOTES)
+    (dump := tmp_path / "notes.sql").write_text(f"{NOTES}CREATE TABLE lost AS SELECT 1 AS one;")
     item = {"db_id": "notes", "gold_sql": "SELECT count(*) FROM notes", "sql": "SELECT 2"}
     with running_server("--postgres", dump, "--workers=1", "--stall-limit-s=2") as server:
 
@@ -148,11 +171,17 @@ def test_an_outage_is_a_5xx_and_a_killed_server_leaves_nothing(tmp_path):
         assert (outage.status_code // 100, "PostgreSQL is down" in outage.text) == (5, True)
         assert post(item).json()["rewards"] == [1]
 
+        where = {"db_id": "notes", "sql": "SELECT pg_relation_filepath('lost')"}
+        ((path,),) = httpx.post(f"{server.url}/execute", json=where).json()["rows"]
+        os.remove(f"/proc/{postmaster(server).pid}/cwd/{path}")  # noqa: PTH107
+        damage = post(item | {"sql": "TABLE lost"})
+        assert (damage.status_code // 100, "cannot read its files" in damage.text) == (5, True)
+
         with pytest.raises(httpx.ReadTimeout):
             post(item | {"gold_sql": NEVER_CANCELLED}, timeout=0.1)
         busy_backend(server)
         folder, processes = folder_of(server), psutil.Process(server.process.pid).children(True)
-        assert keeper(server) in processes
+        assert watchdog(server) in processes
         os.kill(server.process.pid, signal.SIGKILL)
         wait_for(lambda: all(map(is_gone, processes)), 20)
         assert not folder.exists()

@@ -35,7 +35,7 @@ def test_schema(club):
     tables = {table.name: table for table in club.schema("club").tables}
     assert list(tables) == [
         *("t", "teams", "players", "fines", 'archive."Old Scores"'),
-        *("scorers", "squad", "today", "sleepy"),
+        *("scorers", "squad", "today", "sleepy", "sampled"),
     ]
     players = tables["players"]
     assert [(one.name, one.type, one.primary_key) for one in players.columns[:2]] == [

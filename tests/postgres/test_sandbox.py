@@ -11,8 +11,8 @@ from tests.postgres.clusters import (
     backends,
     busy_backend,
     folder_of,
-    keeper,
     postmaster,
+    watchdog,
 )
 from tests.servers import is_gone, wait_for
 
@@ -65,6 +65,15 @@ def test_bad_queries_earn_nothing_and_change_nothing(club, shared_cases, tmp_pat
         ("SELECT pg_current_xact_id()", "rejected"),
         ("SELECT statement_timestamp()", "rejected"),
         ("SELECT count(*) FROM t/**/TableSample SYSTEM (50)", "rejected"),
+        ("SELECT E'a'\n'\\'', id FROM t TABLESAMPLE BERNOULLI (50) --'", "rejected"),
+        ("SELECT id FROM t TABLESAMPLE pg_toast.system (50)", "rejected"),
+        ("SELECT count(*) FROM sampled", "rejected"),
+        ("SELECT some_rows()", "rejected"),
+        ("SELECT run('SELECT FROM t TABLE' || 'SAMPLE SYSTEM (50)')", "rejected"),
+        ("SELECT run('SET statement_timeout = 1')", "rejected"),
+        ("SELECT run('PREPARE lasting AS SELECT 1')", "rejected"),
+        ("SELECT run('SELECT 1'), 2", "mismatch"),
+        ("SELECT pg_tablespace_location(5)", "error"),
         ("SELECT E'\\''; COMMIT; --'", "rejected"),
         ("SELECT 1 --\r; COMMIT", "rejected"),
         ("SELECT '\0'", "rejected"),
@@ -86,6 +95,16 @@ def test_others_of_those_kinds(club, sql, status):
     assert len(result.detail) <= 1001
 
 
+def test_a_query_leaves_no_memory_taken_from_the_next(club):
+    # A backend keeps each time zone that it has seen, at over 20 KB.
+    zones = "'zone' || translate(g::text, '0123456789', 'abcdefghij') || '1'"
+    filler = f"SELECT count(now() AT TIME ZONE ({zones})) FROM generate_series(1, 2800) g"
+    large = "SELECT length(repeat('x', 40000000 + id)) - 40000000 FROM t WHERE id = 1"
+    queries = [f"{sql} -- {turn}" for turn in range(4) for sql in (filler, large)]
+    reply = club.reward([{"db_id": "club", "gold_sql": "SELECT 1", "sql": sql} for sql in queries])
+    assert reply.rewards == [0, 1] * 4, reply.results
+
+
 def test_a_slow_neighbour_outlasts_repeated_kills(club):
     slow = "SELECT count(*) FROM t a, t b, generate_series(1, 25)"
     with ThreadPoolExecutor(1) as pool:
@@ -99,7 +118,7 @@ def test_a_slow_neighbour_outlasts_repeated_kills(club):
     assert neighbour.result().rewards == [1]
 
 
-@pytest.mark.parametrize("victim", [lambda server: backends(server)[0], postmaster, keeper])
+@pytest.mark.parametrize("victim", [lambda server: backends(server)[0], postmaster, watchdog])
 def test_it_recovers_from_a_kill(club, club_server, victim):
     assert club.reward(neighbours("before")).rewards == [1, 0, 1]
     process = victim(club_server)

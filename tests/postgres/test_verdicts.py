@@ -6,6 +6,7 @@ import pytest
 from sqlverdict.sql import postgres
 
 TOP = "SELECT name FROM players ORDER BY goals DESC NULLS LAST"
+THIRD = "SELECT name FROM players WHERE id = 3"
 
 
 @pytest.mark.parametrize(
@@ -136,6 +137,14 @@ def test_what_reads_the_clock():
         ("SELECT name FROM players WHERE id = 99", "SELECT 'x' WHERE false"),
         (f"{TOP} LIMIT 1", "SELECT name FROM players WHERE id = 1"),
         ("SELECT count(*) FROM players", "SELECT max(id) FROM players"),
+        (THIRD, "SELECT chr(67) || chr(121) FROM players WHERE id = 3"),
+        (THIRD, "SELECT 'Cy' FROM players WHERE id = 3 AND head_count() > 0"),
+        (THIRD, "SELECT 'Cy' FROM players, generate_series(1, 1) WHERE id = 3"),
+        ("SELECT size FROM squad", "SELECT 4 + 4 -- head_count()"),
+        ("SELECT size FROM squad", "SELECT count(*) * 0 + 4 + 4 FROM pg_am"),
+        ("SELECT count(*) FROM pg_am WHERE amname = 'heap'", "SELECT 2 - 1"),
+        ([[8]], "SELECT reltuples FROM pg_class WHERE relname = 'players'"),
+        ([[8]], "SELECT 4 + 4 FROM players, pg_am LIMIT 1"),
         ([[8]], "SELECT 8"),
         ([["Cy"]], "SELECT 'Cy' FROM players LIMIT 1"),
     ],
@@ -197,7 +206,9 @@ def test_what_variants_cannot_check_is_said(on_club):
     stored = on_club("SELECT size FROM squad", "SELECT count(*) FROM players", variants=16)
     assert (stored.status, stored.variants_checked) == ("match", 0)
     assert "materialized view" in stored.detail
-    assert on_club([["Cy"]], "SELECT name FROM players WHERE id = 3", variants=16).reward == 1
+    assert on_club([["Cy"]], THIRD, variants=16).reward == 1
+    for gold in ([[8]], "SELECT size FROM squad"):
+        assert on_club(gold, 'SELECT public."head_count" ( )', variants=16).reward == 1
 
 
 def test_a_counterexample_can_be_written_out(on_club, club):

@@ -13,6 +13,7 @@ _PIECE = re.compile(
 )
 _COMMENT_MARK = re.compile(r"/\*|\*/")
 _WORD = re.compile(r'"([^"]+)"|([\w$]+)')
+_CALL = re.compile(r'(?:"([^"]++)"|(?<![\w$])([\w$]++))\s*+\(\s*+')
 _PLAIN_NAME = re.compile(r"[a-z_][a-z0-9_]*")
 _MAY_READ_CLOCK = re.compile(r"(?i)now|today|tomorrow|yesterday|current_|localtime|_timestamp|age")
 _CLOCK_CALL = re.compile(
@@ -77,9 +78,15 @@ def without_comments(sql: str) -> str:
     return "".join(parts) + sql[at:]
 
 
-def holds_keyword(sql: str, word: str) -> bool:
-    """`word` is in lower case. A keyword may follow a number with no space between."""
-    return word in sql.lower() and bool(re.search(rf"(?<![a-z_.]){word}\b", masked(sql).lower()))
+def with_argument(sql: str, functions: Collection[str], argument: str) -> str:
+    """With one more argument in each call of these functions, which are given in lower case."""
+
+    def edited(call: re.Match[str]) -> str:
+        if (call[1] or call[2]).lower() not in functions:
+            return call[0]
+        return call[0] + argument + ("" if call.string.startswith(")", call.end()) else ", ")
+
+    return _CALL.sub(edited, without_comments(sql)) if mentions(sql, functions) else sql
 
 
 def mentions(sql: str, names: Collection[str]) -> bool:

@@ -74,7 +74,7 @@ class Truce:
 
 
 def take_lease(folder: Path, pid: int) -> int:
-    """A descriptor. While it is open, the keeper leaves this backend to its worker."""
+    """A descriptor. While it is open, the watchdog leaves this backend to its worker."""
     draft = folder / "leases" / f"draft-{os.getpid()}"
     descriptor = os.open(draft, os.O_RDWR | os.O_CREAT, 0o600)
     fcntl.flock(descriptor, fcntl.LOCK_EX)

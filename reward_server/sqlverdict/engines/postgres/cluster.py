@@ -18,7 +18,7 @@ from typing import Any
 import psycopg
 
 from sqlverdict.engines.limits import MEGABYTE
-from sqlverdict.engines.postgres import keeper
+from sqlverdict.engines.postgres import watchdog
 from sqlverdict.engines.postgres.address import PORT, connection_options, log_file
 from sqlverdict.engines.postgres.backends import POLL_S
 from sqlverdict.engines.postgres.programs import Programs, hand_over, path_through
@@ -83,8 +83,8 @@ class Cluster:
         (self.folder / "socket").mkdir(mode=0o700)
         hand_over(self.folder / "socket")
         self._socket_folder = os.open(self.folder / "socket", os.O_RDONLY)
-        self._keeper: subprocess.Popen[bytes] | None = None
-        self._order = keeper.Order([], "", [], 0)
+        self._watchdog: subprocess.Popen[bytes] | None = None
+        self._order = watchdog.Order([], "", [], 0)
         self._changing = threading.Lock()
         self._closed = threading.Event()
 
@@ -99,7 +99,7 @@ class Cluster:
         command += [f"--{name}={value}" for name, value in settings.items()]
         descriptors = [self._store.descriptor, self._socket_folder]
         memory_bytes = (memory_mb + _OWN_MEMORY_MB) * MEGABYTE
-        self._order = keeper.Order(command, str(self.folder), descriptors, memory_bytes)
+        self._order = watchdog.Order(command, str(self.folder), descriptors, memory_bytes)
         self._spawn()
         self.connect("postgres", roles[0]).close()
 
@@ -115,7 +115,7 @@ class Cluster:
                 # libpq sends PGTZ and PGDATESTYLE, whatever it is told.
                 return connection.execute("SET timezone = UTC; SET datestyle = ISO, MDY").connection
             except psycopg.OperationalError as error:
-                has_ended = not self._keeper or self._keeper.poll() is not None
+                has_ended = not self._watchdog or self._watchdog.poll() is not None
                 if was_up or has_ended or time.monotonic() > deadline:
                     said = log_file(self.folder).read_text(errors="replace") if has_ended else error
                     cause = " ".join(str(said).split())[-500:]
@@ -128,9 +128,9 @@ class Cluster:
 
     def stop(self) -> None:
         """It can be started again."""
-        if self._keeper:
-            self._keeper.communicate(keeper.PAUSE)
-            self._keeper = None
+        if self._watchdog:
+            self._watchdog.communicate(watchdog.PAUSE)
+            self._watchdog = None
 
     def close(self) -> None:
         with self._changing:
@@ -148,8 +148,8 @@ class Cluster:
 
     def _spawn(self) -> None:
         log_file(self.folder).write_bytes(b"")
-        self._keeper = subprocess.Popen(
-            [sys.executable, "-P", "-m", keeper.__name__, json.dumps(self._order)],
+        self._watchdog = subprocess.Popen(
+            [sys.executable, "-P", "-m", watchdog.__name__, json.dumps(self._order)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             pass_fds=self._order.descriptors,
@@ -157,7 +157,7 @@ class Cluster:
         )
 
     def _restart_when_it_ends(self) -> None:
-        while ended := self._keeper:
+        while ended := self._watchdog:
             ended.wait()
             with self._changing, contextlib.suppress(OSError):  # a shortage may pass
                 if self._closed.is_set():

@@ -1,5 +1,7 @@
 """A worker's view of the restored databases: runs queries on them, and remembers their layouts."""
 
+import re
+from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +15,14 @@ from sqlverdict.errors import DatabaseError
 from sqlverdict.sql.postgres import spell_table
 
 _MOST_LAYOUTS = 256
+_SCANNED_SCHEMA = re.compile(r'"Relation Name": ".*",\s*"Schema": "(.*)"')
+_CATALOGS = {"pg_catalog", "information_schema"}
+
+
+class Reads(IntEnum):
+    NOTHING = 0
+    CATALOG = 1
+    DATA = 2
 
 
 class Restored(NamedTuple):
@@ -51,6 +61,8 @@ class Databases:
             answer = self._sandbox.run(target, sql, cpu_s, keep)
         finally:
             self._timer.relax()
+            if phase is Phase.CANDIDATE:  # gold keeps its transaction, for the candidate's clock
+                self._sandbox.free_memory(version.database)
         answer.steps = int(answer.cpu_s * self._steps_a_second)
         return answer
 
@@ -71,13 +83,16 @@ class Databases:
         tables = map(spell_table, self.layout(version).stored_tables())
         return any(self.ask(version, f"SELECT 1 FROM {table} LIMIT 1") for table in tables)
 
-    def reads_data(self, version: Restored, sql: str) -> bool:
+    def reads(self, version: Restored, sql: str) -> Reads:
         """For a query that has run. A plan does not show what the dump's functions read."""
         layout = self.layout(version)
         if layout.calls_function(sql):
-            return True
+            return Reads.DATA
         try:
             plan = self._sandbox.plan(version.database, sql, self._limits.lone_budget.cpu_s)
         except QueryError:
-            return True
-        return '"Relation Name": ' in plan or layout.calls_function(plan)
+            return Reads.DATA
+        schemas = set(_SCANNED_SCHEMA.findall(plan))
+        if schemas - _CATALOGS or layout.calls_function(plan):
+            return Reads.DATA
+        return Reads.CATALOG if schemas else Reads.NOTHING

@@ -8,7 +8,7 @@ from sqlverdict.answer import DEFAULT_SAMPLES, Answer, Row, RowFilter, Table
 from sqlverdict.engines.base import Contents, Engine, Relation, TextSource
 from sqlverdict.engines.limits import Budget, CpuTimer, Limits, Phase
 from sqlverdict.engines.postgres.address import Address
-from sqlverdict.engines.postgres.databases import Databases, Restored
+from sqlverdict.engines.postgres.databases import Databases, Reads, Restored
 from sqlverdict.engines.postgres.sandbox import Sandbox
 from sqlverdict.engines.postgres.schema import Layout, read_text
 from sqlverdict.engines.postgres.session import ConnectionLostError
@@ -75,7 +75,7 @@ class PostgresEngine(Engine[Restored]):
         return answer
 
     def reads_data(self, version: Restored, sql: str) -> bool:
-        return self._databases.reads_data(version, sql)
+        return self._databases.reads(version, sql) is Reads.DATA
 
     def schema(self, version: Restored) -> list[Table]:
         return self.sampled_schema(version, DEFAULT_SAMPLES)

@@ -5,6 +5,7 @@ import hashlib
 import logging
 import os
 import re
+import zlib
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -28,6 +29,7 @@ _DATED_ROWS = re.compile(
     rb"\b(?:CURRENT_DATE|CURRENT_TIMESTAMP|LOCALTIMESTAMP|now\s*\(|DEFAULT\s+'now')", re.IGNORECASE
 )
 _LARGEST_HAND_WRITTEN_BYTES = 1 << 24
+_GZIP = zlib.MAX_WBITS | 16
 # An archive is compressed, and the limits of a build go by the size of a script.
 _EXPANSION = 10
 _UNLOGGED = """
@@ -195,6 +197,9 @@ def _database_name(dump: Path) -> str:
     marks = [digest_of(dump).encode(), os.fsencode(dump)]
     if dump.stat().st_size <= _LARGEST_HAND_WRITTEN_BYTES:
         text = dump.read_bytes()
-        if _DATED_ROWS.search(text) and b"-- Dumped by pg_dump" not in text:
+        with contextlib.suppress(zlib.error):  # as a rule, it is not compressed
+            text = zlib.decompressobj(_GZIP).decompress(text, _LARGEST_HAND_WRITTEN_BYTES)
+        is_hand_written = not text.startswith(b"PGDMP") and b"-- Dumped by pg_dump" not in text
+        if is_hand_written and _DATED_ROWS.search(text):
             marks.append(datetime.now(UTC).date().isoformat().encode())
     return "dump_" + hashlib.sha256(b"\0".join(marks)).hexdigest()[:24]

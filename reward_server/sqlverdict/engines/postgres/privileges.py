@@ -6,10 +6,11 @@ from sqlverdict.engines.postgres.address import ADMIN, FIRST_USER_OID, READER, V
 from sqlverdict.engines.postgres.cluster import Connection
 from sqlverdict.errors import ServiceError
 
-# They are not marked volatile, yet show other sessions, or differ from one query to the next.
+# They are not marked volatile, yet show other sessions, take locks, or differ from query to query.
 _ALSO_REFUSED = (
     "^(pg_stat_|txid_|pg_current_|pg_cursor|pg_prepared_|pg_backend_pid|pg_postmaster_start_time"
-    "|pg_conf_load_time|pg_listening_channels|pg_export_snapshot|pg_logical_|statement_timestamp)"
+    "|pg_conf_load_time|pg_listening_channels|pg_export_snapshot|pg_logical_|statement_timestamp"
+    "|pg_get_object_address)"
 )
 # A dump's own functions are volatile unless it says otherwise. They stay, since they run with the
 # reader's rights, and so cannot call these either.
@@ -25,9 +26,25 @@ _FORGET_GRANTS = f"""
         WHERE oid >= {FIRST_USER_OID} AND relnamespace <> 'sqlverdict'::regnamespace;
     UPDATE pg_attribute SET attacl = NULL WHERE attrelid >= {FIRST_USER_OID} AND attacl NOTNULL;
     UPDATE pg_namespace SET nspacl = NULL WHERE oid >= {FIRST_USER_OID} OR nspname = 'public';
-    UPDATE pg_proc SET proacl = NULL, prosecdef = false
+    UPDATE pg_proc SET proacl = NULL, prosecdef = false, proconfig = (
+            SELECT array_agg(one) FROM unnest(proconfig) one WHERE one !~ '^(role|row_security)=')
         WHERE oid >= {FIRST_USER_OID} AND proowner <> '{ADMIN}'::regrole;
     UPDATE pg_proc SET proacl = '{{{ADMIN}=X/{ADMIN}}}' WHERE {_REFUSED};
+"""
+# In a stable function, text runs only as a query: not as SET, nor as PREPARE, which would last.
+_ONLY_QUERIES_FROM_TEXT = f"""
+    UPDATE pg_proc SET provolatile = 's'
+    WHERE provolatile = 'v' AND proowner <> '{ADMIN}'::regrole AND prosrc ~* '\\mexecute\\M'
+"""
+# No right is checked for a method of sampling, so the methods go to a schema that is closed.
+# What is stored already parsed needs no name for them.
+_NO_SAMPLING = f"""
+    UPDATE pg_proc SET pronamespace = 'pg_toast'::regnamespace
+        WHERE prorettype = 'tsm_handler'::regtype;
+    UPDATE pg_proc SET proacl = '{{{ADMIN}=X/{ADMIN}}}'
+        WHERE prosqlbody::text ~ 'TABLESAMPLECLAUSE';
+    UPDATE pg_class SET relacl = NULL WHERE relkind = 'v' AND oid >= {FIRST_USER_OID}
+        AND oid IN (SELECT ev_class FROM pg_rewrite WHERE ev_action::text ~ 'TABLESAMPLECLAUSE');
 """
 _SCHEMAS = "SELECT nspname FROM pg_namespace WHERE nspname !~ '^(pg_|information_schema$)'"
 _POLICIES = "SELECT polname, polrelid::regclass::text FROM pg_policy"
@@ -74,11 +91,13 @@ def lock_down(admin: Connection) -> None:
     for policy, table in admin.execute(_POLICIES).fetchall():
         admin.execute(SQL("DROP POLICY {} ON {}").format(Identifier(policy), SQL(table)))
     admin.execute(_FORGET_GRANTS)
+    admin.execute(_ONLY_QUERIES_FROM_TEXT)
     for (view,) in admin.execute(_VIEWS).fetchall():
         admin.execute(f"ALTER VIEW {view} SET (security_invoker)")
     for (schema,) in admin.execute(_SCHEMAS).fetchall():
         for what in ("USAGE ON SCHEMA", "SELECT ON ALL TABLES IN SCHEMA"):
             admin.execute(SQL(f"GRANT {what} {{}} TO {_READERS}").format(Identifier(schema)))
+    admin.execute(_NO_SAMPLING)
 
 
 def check_reader(reader: Connection) -> None:

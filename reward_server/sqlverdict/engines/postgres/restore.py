@@ -33,13 +33,15 @@ def _starting(pattern: str) -> re.Pattern[bytes]:
 
 
 _NAME = r'(?:"(?:[^"]|"")*"|[^\s;"]+)'
+# Names and keywords, but no string, and not the words before `owner TO` where that is a column.
+_WORDS = r"""(?>"[^"]*+"|(?!\bRENAME\s)[^;'"])*"""
 # Who may do what, and what ties a database to its own server.
 _IGNORED = _starting(
     r"(?:GRANT|REVOKE|SECURITY LABEL|REASSIGN OWNED|ALTER DEFAULT PRIVILEGES|ALTER SYSTEM"
     r"|(?:RE)?SET (?:SESSION |LOCAL )?(?:ROLE|SESSION AUTHORIZATION|default_tablespace)"
     r"|(?:CREATE|ALTER|DROP|COMMENT ON) (?:ROLE|USER|GROUP|DATABASE|TABLESPACE|POLICY|PUBLICATION"
     r"|SUBSCRIPTION|EVENT TRIGGER|SERVER|FOREIGN)|IMPORT FOREIGN)\b"
-    rf"|ALTER [^;']* OWNER TO {_NAME}\s*\Z|ALTER TABLE [^;']* ROW LEVEL SECURITY\s*\Z"
+    rf"|ALTER {_WORDS}\sOWNER TO {_NAME}\s*\Z|ALTER TABLE {_WORDS}\sROW LEVEL SECURITY\s*\Z"
 )
 _SEARCH_PATH = _starting(rf"ALTER DATABASE {_NAME} SET search_path(?: TO |\s*=)(.*)")
 _OWNED_SCHEMA = _starting(rf"(CREATE SCHEMA (?:IF NOT EXISTS )?{_NAME}) AUTHORIZATION {_NAME}\s*\Z")
@@ -56,15 +58,24 @@ _FORGIVEN: dict[re.Pattern[bytes], tuple[type[psycopg.Error], ...]] = {
         errors.UndefinedFile,
         errors.DuplicateObject,
     ),
-    _starting(r"DROP |ALTER TABLE [^;']* DROP (?:CONSTRAINT|DEFAULT)"): (
+    # From `pg_dump --clean`, which empties a view before it drops it.
+    _starting(rf"CREATE OR REPLACE VIEW {_WORDS}\sAS SELECT NULL::"): (
+        errors.InvalidSchemaName,
+        errors.UndefinedObject,
+    ),
+    _starting(r"SELECT pg_catalog\.lo_unlink\("): (errors.UndefinedObject,),
+    _starting(rf"DROP |ALTER TABLE {_WORDS}\sDROP (?:CONSTRAINT|DEFAULT)"): (
         errors.UndefinedTable,
         errors.UndefinedObject,
         errors.UndefinedFunction,
         errors.InvalidSchemaName,
         errors.InsufficientPrivilege,
     ),
-    _starting(r"ALTER TABLE [^;']* (?:DIS|EN)ABLE TRIGGER ALL"): (errors.InsufficientPrivilege,),
+    _starting(rf"ALTER TABLE {_WORDS}\s(?:DIS|EN)ABLE TRIGGER ALL"): (
+        errors.InsufficientPrivilege,
+    ),
 }
+_TRIGGER = _starting(r"CREATE (?:CONSTRAINT )?TRIGGER ")
 _EXTENSION = _starting(rf"CREATE EXTENSION (?:IF NOT EXISTS )?({_NAME})")
 _HARMLESS_COMMAND = _starting(
     r"\\(?:(?:un)?restrict|q?echo|timing|pset|set (?:ON_ERROR_|QUIET|ECHO))"
@@ -122,6 +133,8 @@ class Restore:
         if _IGNORED.match(sql):
             return
         forgiven = next((kinds for form, kinds in _FORGIVEN.items() if form.match(sql)), ())
+        if self._left_out and _TRIGGER.match(sql):  # such as moddatetime's; no query can fire it
+            forgiven = (errors.UndefinedFunction,)
         is_nested = forgiven and self._owner.info.transaction_status != TransactionStatus.IDLE
         try:
             with self._owner.transaction() if is_nested else contextlib.nullcontext():

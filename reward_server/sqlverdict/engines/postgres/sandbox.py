@@ -20,7 +20,6 @@ from sqlverdict.engines.postgres.address import MOST_SESSIONS, VARIANT_READER, A
 from sqlverdict.engines.postgres.backends import Truce, crash_of
 from sqlverdict.engines.postgres.session import ConnectionLostError, Session
 from sqlverdict.errors import DatabaseError, ServiceError
-from sqlverdict.sql.postgres import holds_keyword
 from sqlverdict.sql.statement import POSTGRES, single_query
 from sqlverdict.verdict import Cause, Status
 
@@ -42,7 +41,9 @@ _CAUSES = {
     "42703": Cause.UNKNOWN_COLUMN,
     "42883": Cause.UNKNOWN_FUNCTION,
 }
-_NOT_READ_ONLY = re.compile(r"INTO is not allowed|data-modifying|^permission denied for (?!func)")
+_NOT_READ_ONLY = re.compile(r"INTO is not allowed|data-modifying|in a non-volatile function")
+# The readers can see no method of sampling, and no view that uses one.
+_SAMPLES = re.compile(r"tablesample method|permission denied for view")
 _WRITES = re.compile(r'syntax error at or near "(?:insert|update|delete|merge)"', re.IGNORECASE)
 
 
@@ -67,10 +68,16 @@ class Sandbox:
 
     def moment(self, database: str) -> float:
         """Which transaction the next item's queries will share."""
+        self.free_memory(database)
         session = self._session(database)
         if time.monotonic() - session.moment > _TRANSACTION_S:
             session.renew()
         return session.moment
+
+    def free_memory(self, database: str) -> None:
+        """Of what earlier queries have left behind. It may begin a new transaction."""
+        if session := self._sessions.get(database):
+            session.close_if_grown()
 
     def recover(self, loss: ConnectionLostError) -> None:
         """Makes ready to do an item again. One lost connection means, as a rule, all of them."""
@@ -99,8 +106,6 @@ class Sandbox:
     def run(self, target: Target, sql: str, cpu_s: float, keep: RowFilter = iter) -> Answer:
         """Raises QueryError for the query's faults, and ConnectionLostError."""
         query = single_query(sql, POSTGRES)
-        if holds_keyword(query, "tablesample"):
-            raise QueryError(Status.REJECTED, "TABLESAMPLE is not allowed: it picks rows at random")
         session = self._session(target.database)
         if self._lost:
             self._blame_crashes(query)
@@ -144,7 +149,8 @@ class Sandbox:
 
     def plan(self, database: str, sql: str, cpu_s: float) -> str:
         """Of a query that has run, as JSON."""
-        explain = f"EXPLAIN (FORMAT JSON) DECLARE result CURSOR FOR {single_query(sql, POSTGRES)}"
+        query = single_query(sql, POSTGRES)
+        explain = f"EXPLAIN (VERBOSE, FORMAT JSON) DECLARE result CURSOR FOR {query}"
         result = self._sound(self._session(database).start([explain.encode()], cpu_s))
         return (result.get_value(0, 0) or b"").decode()
 
@@ -170,9 +176,12 @@ class Sandbox:
                 pq.DiagnosticField.MESSAGE_HINT,
             )
         )
+        source = result.error_field(pq.DiagnosticField.SOURCE_FILE)
+        # This reads the tables' files. The code would not tell, as a query can earn the same one.
+        if source == b"md.c":
+            raise ServiceError(f"PostgreSQL cannot read its files: {message}; restart the server")
         # A function of the dump's can raise an error with any code.
-        is_raised = result.error_field(pq.DiagnosticField.SOURCE_FILE) == b"pl_exec.c"
-        raise self._blame("P0001" if is_raised else code, message, hint, query)
+        raise self._blame("P0001" if source == b"pl_exec.c" else code, message, hint, query)
 
     def _blame(self, code: str, message: str, hint: str, query: str) -> Exception:
         heap_mb = self._limits.max_heap_mb
@@ -188,6 +197,9 @@ class Sandbox:
             return DatabaseError(f"the restored database is damaged: {message}; clear the cache")
         if code.startswith("54"):
             return QueryError(Status.LIMIT, message)
+        if code.startswith("42") and _SAMPLES.match(message):
+            detail = "TABLESAMPLE is not allowed: it picks rows at random"
+            return QueryError(Status.REJECTED, detail)
         if code == "42501" and " function " in message:
             name = message.partition(" function ")[2]
             detail = f"{name}() is not allowed: it has side effects, or its result varies"

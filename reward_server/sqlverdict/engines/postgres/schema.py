@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from sqlverdict.answer import DEFAULT_SAMPLES, Column, ForeignKey, QueryError, Row, Table, as_json
-from sqlverdict.engines.base import Relation, TextSource, columns_in
+from sqlverdict.engines.base import Relation, TextSource
 from sqlverdict.engines.postgres.address import FIRST_USER_OID
 from sqlverdict.sql import postgres
 from sqlverdict.sql.outline import NamedQuery
@@ -100,8 +100,9 @@ class Layout:
         return {name: NamedQuery("", (body or "").rstrip(";")) for name, body in bodies.items()}
 
     def column_names(self, table: str) -> list[str]:
-        """Raises QueryError if there is no such table."""
-        return columns_in(self.relations, table)
+        """No names for what is not the dump's, such as a catalog or `generate_series`."""
+        relation = self.relations.get(table.lower())
+        return relation.columns if relation else []
 
     def calls_function(self, sql: str) -> bool:
         return postgres.mentions(sql, self.functions)

@@ -32,6 +32,10 @@ _UNDO = b"ROLLBACK TO query"
 _READS_UNWATCHED = 4
 # libpq's buffer and its result each hold the reply, and the buffer doubles as it grows.
 _COPIES_OF_A_REPLY = 2
+# Well within what a backend is given beyond a query's own memory.
+_MOST_GROWTH_BYTES = 16 * MEGABYTE
+# Little memory can be filled in this much CPU time.
+_WEIGH_EVERY_S = 0.005
 _SYNC, _FAILED = int(pq.ExecStatus.PIPELINE_SYNC), int(pq.ExecStatus.FATAL_ERROR)
 _CONNECTED = int(pq.ConnStatus.OK)
 _LOSSES = (psycopg.OperationalError, psutil.NoSuchProcess, OSError)
@@ -56,7 +60,8 @@ class Session:
         self._lease: int | None = take_lease(Path(address.folder), self.pid)
         try:
             self._backend = psutil.Process(self.pid)
-            self._cpu_at_end = cpu_time(self.pid)
+            self._cpu_at_end = self._cpu_when_weighed = cpu_time(self.pid)
+            self._first_size = self._backend.memory_info().vms
             self._connection.nonblocking = 1
             self._connection.enter_pipeline_mode()
             self._poll = select.poll()
@@ -125,8 +130,16 @@ class Session:
         """What the backend has spent on this query."""
         return self._cpu_at_end - self._cpu_at_start
 
+    def close_if_grown(self) -> None:
+        """A backend never frees some caches, as of time zones, and later queries need the room."""
+        if self.is_open and self._cpu_at_end > self._cpu_when_weighed + _WEIGH_EVERY_S:
+            self._cpu_when_weighed = self._cpu_at_end
+            with contextlib.suppress(psutil.NoSuchProcess):  # the next query finds that out
+                if self._backend.memory_info().vms > self._first_size + _MOST_GROWTH_BYTES:
+                    self.close()
+
     def close(self) -> None:
-        """If the backend is still at work, the keeper ends it."""
+        """If the backend is still at work, the watchdog ends it."""
         self._connection.finish()
         if self._lease is not None:
             os.close(self._lease)

@@ -25,7 +25,7 @@ from sqlverdict.errors import ServiceError
 from sqlverdict.files import atomic_write, sync
 
 # Raise it when a restored database would come out differently.
-_FORMAT = 2
+_FORMAT = 3
 # For the cluster of a server that has just been killed.
 _SHUTDOWN_S = 6
 # ICU sorts as most servers do, and alike on every machine, whatever locales it has.

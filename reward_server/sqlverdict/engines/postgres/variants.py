@@ -16,9 +16,9 @@ from sqlverdict.engines import tolerances
 from sqlverdict.engines.base import Gold, NoVariantsError, OnVariant, Outcome, Variants
 from sqlverdict.engines.limits import MEGABYTE, Budget, Limits, Phase
 from sqlverdict.engines.postgres.address import VARIANT_COUNT
-from sqlverdict.engines.postgres.databases import Databases, Restored
+from sqlverdict.engines.postgres.databases import Databases, Reads, Restored
 from sqlverdict.sql.outline import outline_of
-from sqlverdict.sql.postgres import spell_table
+from sqlverdict.sql.postgres import spell_table, with_argument
 from sqlverdict.sql.projections import Kind, projections_of
 from sqlverdict.sql.statement import POSTGRES, quote_name, single_query
 from sqlverdict.sql.tie_breaks import with_inner_ties_broken
@@ -64,7 +64,7 @@ class PostgresVariants(Variants[Restored]):
                 gave = tolerances.shown(got.rows, wanted.rows, how)
                 return Outcome(checked, None, number, show_rows(wanted.rows), gave)
         why = self.why_unchecked(gold, count)
-        if sql != gold.sql and self._is_memorised(gold, sql, is_unchecked=bool(why)):
+        if sql != gold.sql and self._is_memorised(gold, count, sql, is_unchecked=bool(why)):
             return Outcome(checked, is_constant=True)
         return Outcome(0 if why else checked, why)
 
@@ -90,8 +90,9 @@ class PostgresVariants(Variants[Restored]):
     ) -> tuple[bool, int]:
         """A look-up of one row gives that row or nothing, so sameness alone proves little."""
         version, sql, real = query
-        if not self._databases.reads_data(version, sql):
+        if self._databases.reads(version, sql) < Reads.DATA:
             return True, 0
+        is_written_out = self._selects_constants(query)  # which also knows the dump's functions
         tried = 0
         for tried in range(1, VARIANT_COUNT + 1):
             with contextlib.suppress(QueryError):
@@ -189,31 +190,36 @@ class PostgresVariants(Variants[Restored]):
                 return None
         return how
 
-    def _is_memorised(self, gold: Gold[Restored], sql: str, *, is_unchecked: bool) -> bool:
+    def _is_memorised(
+        self, gold: Gold[Restored], count: int, sql: str, *, is_unchecked: bool
+    ) -> bool:
         """No value changes in a subset, so `SELECT 'Ann' FROM t WHERE id = 7` passes them all."""
         version, rows = gold.version, gold.answer.rows
-        reads_data = partial(self._databases.reads_data, version)
-        if is_unchecked and not reads_data(sql):
-            return reads_data(gold.sql)
-        if not is_unchecked and (len(set(rows)) != 1 or not _may_spell(sql, rows)):
+        if is_unchecked and (reads := self._databases.reads(version, sql)) < Reads.DATA:
+            return reads < self._databases.reads(version, gold.sql)
+        if not is_unchecked and (len(set(rows)) != 1 or self._takes_other_values(gold, count)):
             return False  # which spares most matches the parser
         if not rows or tolerances.spells_out(gold.sql, rows):
             return False
         # Where gold finds nothing in the sample, a test of a table's size hides any constant.
         if is_unchecked and _quotes(sql, rows):
             return True
-        layout = self._databases.layout(version)
+        return self._selects_constants(gold._replace(sql=sql)) and not self._selects_constants(gold)
 
-        def selects_constants(query: str) -> bool:
-            found = projections_of(query, gold.answer.width, layout.column_names, POSTGRES)
-            is_known = found and not layout.calls_function(query)
-            return bool(is_known) and all(one.kind is Kind.CONSTANT for one in found or ())
+    def _takes_other_values(self, gold: Gold[Restored], count: int) -> bool:
+        """For a gold query with one distinct row. A constant has then failed already."""
+        real, aggregates = gold.answer.rows[0], tolerances.aggregates(gold.sql)
+        return any(
+            real not in wanted.rows and says_something(wanted.rows, aggregates)
+            for _, wanted in self._on_each(gold, count)
+        )
 
-        return selects_constants(sql) and not selects_constants(gold.sql)
-
-
-def _may_spell(sql: str, rows: list[Row]) -> bool:
-    return "'" in sql or tolerances.spells_out(sql, rows)
+    def _selects_constants(self, query: Gold[Restored]) -> bool:
+        layout = self._databases.layout(query.version)
+        # A function of the dump's may read any table, so it is made to look as if it took a column.
+        sql = with_argument(query.sql, layout.functions, "sqlverdict_column")
+        found = projections_of(sql, query.answer.width, layout.column_names, POSTGRES)
+        return {one.kind for one in found or ()} == {Kind.CONSTANT}
 
 
 def _quotes(sql: str, rows: list[Row]) -> bool:

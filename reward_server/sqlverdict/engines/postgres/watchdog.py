@@ -1,4 +1,4 @@
-"""The parent of the cluster: `python -m sqlverdict.engines.postgres.keeper ORDER`.
+"""The parent of the cluster: `python -m sqlverdict.engines.postgres.watchdog ORDER`.
 
 It stops the cluster when the server closes its standard input, as a killed server does too. It also
 ends backends that outlive their worker. It exits when the cluster does, leaving no process behind.
@@ -92,7 +92,7 @@ def _watch(postmaster: subprocess.Popen[bytes], folder: Path) -> bool:
 
 def _confine(memory_bytes: int) -> None:
     """Runs in the child, after it has changed its user."""
-    _prctl(_PR_SET_PDEATHSIG, signal.SIGQUIT)  # should the keeper itself be killed
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGQUIT)  # should the watchdog itself be killed
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     # `work_mem` does not bound a single value or an aggregate. This gives a clean error.
     _, most = resource.getrlimit(resource.RLIMIT_DATA)
