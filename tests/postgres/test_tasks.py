@@ -10,6 +10,7 @@ from sqlverdict.episodes.gold_queries import GoldQuery
 from sqlverdict.errors import InputError
 from sqlverdict.server.local import Dump
 from sqlverdict.tasks.files import read_tasks
+from sqlverdict.tasks.generate import generate_tasks
 from sqlverdict.tasks.prompts import PromptBuilder, PromptSettings
 from sqlverdict_train.cli.model_setup import setup_from
 from tests.playground import Playground
@@ -74,6 +75,11 @@ def test_an_episode_is_played_and_judged(club):
     episode.act("<solution>SELECT extract(year FROM min(born)) FROM players</solution>")
     item = {"db_id": "club", "gold_rows": [[1990]], "completion": episode.solution}
     assert (club.reward([item]).rewards, episode.errors) == ([1], 1)
+
+
+def test_tasks_are_not_generated_in_the_wrong_dialect(club):
+    with pytest.raises(InputError, match="club is not a SQLite database"):
+        generate_tasks(club, ["club"], 5)
 
 
 def test_every_command_that_serves_databases_takes_dumps():
