@@ -32,7 +32,7 @@ _GROUP = 16
 #: Of 16 published predictions for a Spider question, 9 are distinct on average.
 _WORKLOADS = {"9 distinct": 9, "16 distinct": 16}
 _PLAIN = "A plain psycopg loop"
-_ROUNDS = 3
+_ROUNDS = 5
 # Connecting for each query is slow, so that scorer gets every tenth group.
 _EVERY = 10
 _ITEMS_FOR_MEMORY, _READINGS = 100_000, 5
@@ -122,30 +122,41 @@ def _defog_reward(address: Address, item: Item) -> float:
     return float(one.equals(other))
 
 
-def _on_processes(count: int, reward: Callable[[Item], float], items: Sequence[Item]) -> Timed:
+def _on_processes(
+    count: int, reward: Callable[[Item], float], passes: Sequence[Sequence[Item]]
+) -> list[Timed]:
     with ProcessPoolExecutor(count) as pool:
         list(pool.map(abs, range(8)))  # starting the processes is not timed
-        return timed(lambda: list(pool.map(reward, items, chunksize=4 * _GROUP)))
+
+        def score(items: Sequence[Item]) -> list[float | None]:
+            return list(pool.map(reward, items, chunksize=4 * _GROUP))
+
+        return [timed(partial(score, items)) for items in passes]
 
 
-def _one_round(items: list[Item]) -> dict[tuple[str, int], float]:
-    """Items a second, by scorer and number of processes."""
+def _one_round(items: list[Item]) -> dict[tuple[str, int], list[float]]:
+    """Items a second in each pass, by scorer and number of processes."""
+    # The second pass finds the connections open, but no query that has been seen before.
+    again = [item | {key: f"{item[key]} -- again" for key in ("sql", "gold_sql")} for item in items]
+    passes = [items, again]
     with ours.cold_server(Dump(defog_dumps())) as url:
-        own = ours.in_batches(url, items)
+        own = [ours.in_batches(url, one) for one in passes]
         with Client(url) as client:
-            as_sets = client.reward(items, compare="bird").rewards
+            as_sets = client.reward(again, compare="bird").rewards
     dumps = find_dumps([defog_dumps()], follow_symlinks=True)
     host = Host(dumps, VerifierSettings().limits(), workers=ours.WORKERS, stall_limit_s=30)
-    some = [item for at, item in enumerate(items) if at // _GROUP % _EVERY == 0]
+    some = [[item for at, item in enumerate(one) if at // _GROUP % _EVERY == 0] for one in passes]
     with closing(host):
-        plain = {n: _on_processes(n, partial(_plain_reward, host.address), items) for n in (2, 1)}
+        plain = {n: _on_processes(n, partial(_plain_reward, host.address), passes) for n in (2, 1)}
         defog = _on_processes(2, partial(_defog_reward, host.address), some)
-    check_agreement("the plain loop", plain[2].rewards, as_sets)
-    return {
-        ("sqlverdict, 1,024 items a request", 2): len(items) / own.seconds,
-        **{(_PLAIN, n): len(items) / one.seconds for n, one in plain.items()},
-        ("defog's way", 2): len(some) / defog.seconds,
+    for one in plain[2]:
+        check_agreement("the plain loop", one.rewards, as_sets)
+    times = {
+        ("sqlverdict, 1,024 items a request", 2): own,
+        **{(_PLAIN, n): each for n, each in plain.items()},
+        ("defog's way", 2): defog,
     }
+    return {key: [len(one.rewards) / one.seconds for one in each] for key, each in times.items()}
 
 
 def speed(scratch: Path) -> None:
@@ -156,9 +167,15 @@ def speed(scratch: Path) -> None:
     rows = []
     for name, rates in rounds.items():
         for scorer in rates[0]:
-            ratios = (median(one[scorer] / one[_PLAIN, n] for one in rates) for n in (1, 2))
-            rate = median(one[scorer] for one in rates)
-            rows.append([name, *scorer, f"{rate:,.0f}", *(f"{ratio:.2f}" for ratio in ratios)])
+            speeds = (f"{median(one[scorer][at] for one in rates):,.0f}" for at in (0, 1))
+            ratios = (
+                ", ".join(
+                    f"{median(one[scorer][at] / one[_PLAIN, n][at] for one in rates):.2f}"
+                    for at in (0, 1)
+                )
+                for n in (1, 2)
+            )
+            rows.append([name, *scorer, ", ".join(speeds), *ratios])
     about = ["Items a second", "Speed against the loop", "Against the loop on two processes"]
     print_table(["Group", "Scorer", "Processes", *about], rows)
 

@@ -249,3 +249,12 @@ def test_words():
     pairs |= {"address": "addresses", "date of birth": "dates of birth", "staff": "staff"}
     assert {one: plural(one) for one in pairs} == pairs
     assert [singular(word) for word in (*pairs, *pairs.values())] == [*pairs, *pairs]
+
+
+def test_nobody_is_named_after_a_job(tmp_path):
+    rows = ", ".join(f"('P{n}', '{('Clerk', 'Driver', 'Cook')[n % 3]}')" for n in range(10))
+    script = f"CREATE TABLE staff (name TEXT, title TEXT); INSERT INTO staff VALUES {rows}"
+    build(tmp_path / "jobs.sqlite", script)
+    with Verifier(tmp_path / "jobs.sqlite", workers=1) as verifier:
+        text = " ".join(str(one.phrasings) for one in generate_tasks(verifier, ["jobs"], 30).tasks)
+    assert set(re.findall(r"(named|called|titled) \W*(?:Clerk|Driver|Cook)", text)) == {"titled"}

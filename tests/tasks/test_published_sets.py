@@ -1,5 +1,6 @@
 """Rows in the layouts of published data sets. The rows themselves are made up."""
 
+import json
 import logging
 
 import pytest

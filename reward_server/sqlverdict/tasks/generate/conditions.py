@@ -70,6 +70,8 @@ _DEGREES = {
     ),
 }
 _PARTICIPLE = re.compile(r"\w{3,}ed|born|built|made|sold|paid")
+# A title may be a job's, which nobody is named.
+_NAMING = {"name": "[named|called]", "title": "titled"}
 _SEXES = {"f": "female", "female": "female", "m": "male", "male": "male"}
 COMPARISONS = {
     ">": "[more than|greater than|above|over|higher than|larger than] {v}",
@@ -151,9 +153,9 @@ def _presence(column: Column, is_there: bool) -> Condition:
     return _test(column, "IS NOT NULL" if is_there else "IS NULL", phrase)
 
 
-def _having_value(column: Column, value: Wording, is_label: bool = False) -> Wording:
+def _having_value(column: Column, value: Wording, naming: str | None = None) -> Wording:
     others = ["[from|in] {state}"] * 3 * column.is_place
-    others += ["[named|called] {state}"] * 2 * is_label
+    others += [f"{naming} {{state}}"] * 2 if naming else []
     others += ["of {c} {state}"] * column.is_kind
     return say(
         "whose {c} is {state}", "with [the|] {c} {state}", *others, c=column.noun, state=value
@@ -166,7 +168,7 @@ def equal_to(rng: Random, column: Column, value: Cell) -> Condition:
         adjective = _SEXES.get(str(value).lower())
     elif column.is_kind and re.fullmatch(r"[^\W\d]{3,}", str(value)):
         adjective = str(value)
-    phrase = _having_value(column, mention(value), column.phrases[0] in ("name", "title"))
+    phrase = _having_value(column, mention(value), _NAMING.get(column.phrases[0]))
     return _test(column, f"= {literal(value)}", phrase, adjective)
 
 
