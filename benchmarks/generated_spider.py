@@ -19,6 +19,8 @@ from sqlverdict_train.run_folder.layout import RunFolder
 from sqlverdict_train.run_folder.storage import read_jsonl
 
 DATABASES = ("concert_singer", "pets_1", "employee_hire_evaluation")
+#: The control learns as much SQL and wording, but not the tested databases.
+OTHER_DATABASES = ("museum_visit", "orchestra", "battle_death")
 TASKS = 2400
 RECIPE = {
     "stages": ["sft"],
@@ -41,10 +43,10 @@ def _sqlverdict(*arguments: object) -> None:
     check(done.returncode == 0, f"sqlverdict {arguments[0]} failed")
 
 
-def main(folder: Path, settings: Sequence[str]) -> None:
+def _train(folder: Path, db_ids: Sequence[str], settings: Sequence[str]) -> RunFolder:
     databases, train = (spider_folder() / "database").resolve(), folder / "train.jsonl"
     if not train.exists():
-        chosen = [f"--db-id={name}" for name in DATABASES]
+        chosen = [f"--db-id={name}" for name in db_ids]
         sizes = (f"--count={TASKS}", "--test-share=0")
         _sqlverdict("generate", "--db", databases, *chosen, *sizes, "--out", train)
     questions = [one for one in read_tasks(spider_folder() / "dev.json") if one.db_id in DATABASES]
@@ -53,10 +55,17 @@ def main(folder: Path, settings: Sequence[str]) -> None:
     (folder / "recipe.toml").write_text(tomli_w.dumps(RECIPE | {"data": data}))
     changes = (f"--set={setting}" for setting in settings)
     _sqlverdict("train", folder / "recipe.toml", "--out", folder / "run", *changes)
+    return RunFolder(folder / "run")
 
-    run, rows = RunFolder(folder / "run"), []
-    for model in run.models():
-        records = read_jsonl(run.predictions(model, "test"))
+
+def main(folder: Path, settings: Sequence[str]) -> None:
+    own = _train(folder, DATABASES, settings)
+    control = _train(folder / "control", OTHER_DATABASES, settings)
+    files = {model: own.predictions(model, "test") for model in own.models()}
+    files["control"] = control.predictions(control.models()[-1], "test")
+    rows = []
+    for model, file in files.items():
+        records = read_jsonl(file)
         parts = [[one for one in records if one["db_id"] == name] for name in DATABASES]
         shares = (f"{measure(part)['accuracy']:.1%} of {len(part)}" for part in (*parts, records))
         rows.append([model, *shares, json.dumps(measure(records)["interval"])])
