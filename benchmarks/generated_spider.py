@@ -62,7 +62,7 @@ def main(folder: Path, settings: Sequence[str]) -> None:
     own = _train(folder, DATABASES, settings)
     control = _train(folder / "control", OTHER_DATABASES, settings)
     files = {model: own.predictions(model, "test") for model in own.models()}
-    files["control"] = control.predictions(control.models()[-1], "test")
+    files["control"] = control.predictions([*control.models()][-1], "test")
     rows = []
     for model, file in files.items():
         records = read_jsonl(file)

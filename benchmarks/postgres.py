@@ -169,13 +169,13 @@ def speed(scratch: Path) -> None:
         for scorer in rates[0]:
             speeds = (f"{median(one[scorer][at] for one in rates):,.0f}" for at in (0, 1))
             ratios = (
-                ", ".join(
+                " / ".join(
                     f"{median(one[scorer][at] / one[_PLAIN, n][at] for one in rates):.2f}"
                     for at in (0, 1)
                 )
                 for n in (1, 2)
             )
-            rows.append([name, *scorer, ", ".join(speeds), *ratios])
+            rows.append([name, *scorer, " / ".join(speeds), *ratios])
     about = ["Items a second", "Speed against the loop", "Against the loop on two processes"]
     print_table(["Group", "Scorer", "Processes", *about], rows)
 
