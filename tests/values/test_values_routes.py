@@ -109,7 +109,8 @@ def test_a_schema_has_as_many_samples_as_were_asked_for(client, url):
     assert samples(10) == [list(range(10)), [f"kind {at}" for at in range(10)]]
     assert list(map(len, samples(MOST_SAMPLES))) == [MOST_SAMPLES, 12]
     assert (samples(0), samples(1)) == ([[], []], [[0], ["kind 0"]])
-    assert httpx.get(f"{url}/databases/library", headers=KEY).json().keys() == {"db_id", "tables"}
+    unasked = httpx.get(f"{url}/databases/library", headers=KEY).json()
+    assert unasked.keys() == {"db_id", "tables", "dialect"}
 
 
 @pytest.mark.parametrize("count", [MOST_SAMPLES + 1, -1, "many"])

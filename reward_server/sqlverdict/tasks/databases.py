@@ -35,7 +35,12 @@ def with_database(
     tasks = list(tasks)
     is_users = len(db_ids) == 1 and SAMPLE_DATABASES.isdisjoint(db_ids)
     if len(db_ids) == 1 and fetch_schema:
-        tasks = _on_served(tasks, next(iter(db_ids)), fetch_schema, in_part=is_users)
+        # Plain questions among the prompts can only be about the served database.
+        is_meant = is_users or (
+            any(not task.db_id and not task.shown_sql for task in tasks)
+            and not any(task.db_sql for task in tasks)
+        )
+        tasks = _on_served(tasks, next(iter(db_ids)), fetch_schema, in_part=is_meant)
     if all(task.db_id for task in tasks):
         return tasks
     first = next((task for task in tasks if task.shown_sql and not task.db_id), None)
