@@ -217,7 +217,7 @@ def _start_postgres(
     if not find_spec("psycopg"):
         raise InputError(
             "--postgres needs the `postgres` extra: run pip install '.[postgres]' in sqlverdict's "
-            "folder"
+            "folder, or scripts/setup postgres if that installed it"
         )
     from sqlverdict.engines.postgres.host import Host
 

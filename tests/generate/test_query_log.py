@@ -111,13 +111,37 @@ def test_a_log_that_cannot_be_read(log_of, text, words):
 
 def test_only_values_that_a_comment_names_are_varied(tasks_of):
     tasks, _ = tasks_of("""
-        -- How many women are over 30 (as of 30.5)?
+        -- How many women are over 30, as of 30.5?
         SELECT count(*) FROM staff s WHERE s.gender = 'F' AND s.age > 30
     """)
     assert len(tasks) > 5
     for task in tasks:
         age = re.fullmatch(r".*gender = 'F' AND s.age > (\d+)", task.gold_sql)[1]
-        assert task.question == f"How many women are over {age} (as of 30.5)?"
+        assert task.question == f"How many women are over {age}, as of 30.5?"
+
+
+@pytest.mark.parametrize(
+    ("comment", "test", "is_varied"),
+    [
+        ("How many Regions are named North? Count them.", "name = 'North'", True),
+        ("How many regions are named North, Norway?", "name = 'North'", False),
+        ("How many Arctic regions are named North?", "name = 'North'", False),
+        ("How many regions are named 'North' (the top one)?", "name = 'North'", False),
+        ("How many regions come after number 4 (four)?", "id > 4", False),
+    ],
+)
+def test_a_value_that_the_comment_says_more_about_stays(tasks_of, comment, test, is_varied):
+    tasks, _ = tasks_of(f"-- {comment}\nSELECT count(*) FROM regions WHERE {test}")
+    assert comment in [task.question for task in tasks]
+    assert (len(tasks) > 1) == is_varied
+
+
+def test_a_threshold_needs_no_real_row_on_it(tasks_of, firm):
+    gold = "SELECT count(*) FROM staff WHERE salary > 50001"
+    (task,), skipped = tasks_of(f"-- How many are well paid?\n{gold}")
+    assert (task.gold_sql, skipped) == (gold, {})
+    slip = {"db_id": "firm", "gold_sql": gold, "sql": gold.replace(">", ">=")}
+    assert [firm.reward([slip], variants=n).rewards for n in (0, 16)] == [[1], [0]]
 
 
 def test_parameters_get_real_values(tasks_of):
@@ -192,6 +216,8 @@ def described(firm):
         ("SELECT age FROM staff JOIN regions ON age = id", ["(matching staff age to region id)"]),
         ("SELECT tax FROM `order` WHERE strftime('%Y', placed_on) = '2024'", ["year of the"]),
         ("SELECT sum(quantity * unit_price) FROM line", ["total (quantity times unit price)"]),
+        ("SELECT round(age, 1), round(zip, 2) FROM staff", ["1 place ", "2 places"]),
+        ("SELECT age FROM staff LEFT JOIN regions ON region_id = id", ["regions (if any)"]),
         ("SELECT age FROM staff WHERE zip = 1 AND age = 2 OR age = 3", ["(the zip", "2) or"]),
         ("SELECT age FROM staff WHERE age > (SELECT avg(age) FROM staff)", ["(the ", " age of "]),
     ],

@@ -3,7 +3,7 @@
 import gzip
 import io
 import subprocess
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import openpyxl
@@ -195,6 +195,13 @@ def test_folders_sheets_and_parts_become_tables_and_names_stay_text(imported):
         (odd,),
     ]
     assert "notes.txt: skipped" in result.notes
+
+
+def test_a_duration_is_in_hours_as_the_sheet_shows_it(imported):
+    spans = {"26:00:00": 93_600, "00:01:05.500": 65.5, "-01:30:00": -5400}
+    rows = [["took"], *([timedelta(seconds=seconds)] for seconds in spans.values())]
+    result = imported({"t.xlsx": workbook(t=rows)})
+    assert result.query("SELECT took FROM t") == [(text,) for text in spans]
 
 
 def test_parquets_own_types_hold_without_loss(imported):

@@ -175,3 +175,7 @@ def test_the_user_sets_a_type_and_a_cell_that_does_not_fit_it_is_named(column):
         column("1.5", types=["t.value=integer"])
     with pytest.raises(InputError, match="did you mean value"):
         column("1", types=["t.valu=text"])
+
+
+def test_a_minus_at_the_end_is_noted(column):
+    assert (column("10-", "20"), column.notes) == ([-10, 20], "5- is -5")

@@ -4,6 +4,7 @@ import random
 import pytest
 from typer.main import get_command
 
+from sqlverdict import Verifier
 from sqlverdict.cli.main import build_app
 from sqlverdict.episodes import Episode
 from sqlverdict.episodes.gold_queries import GoldQuery
@@ -80,6 +81,15 @@ def test_an_episode_is_played_and_judged(club):
 def test_tasks_are_not_generated_in_the_wrong_dialect(club):
     with pytest.raises(InputError, match="club is not a SQLite database"):
         generate_tasks(club, ["club"], 5)
+
+
+def test_a_dump_given_as_sqlite_is_sent_to_its_flag(tmp_path, own_cache):
+    with pytest.raises(InputError, match="--postgres"):
+        Verifier(CLUB, workers=1).databases()
+    (custom := tmp_path / "club.dump").write_bytes(b"PGDMP" + bytes(999))
+    with Verifier(custom, workers=1) as verifier:
+        item = {"db_id": verifier.databases()[0], "gold_sql": "SELECT 1", "sql": "SELECT 1"}
+        assert "--postgres" in verifier.reward([item]).results[0].detail
 
 
 def test_every_command_that_serves_databases_takes_dumps():

@@ -218,3 +218,9 @@ def test_a_counterexample_can_be_written_out(on_club, club):
     file.deserialize(club.variant("club", gold, result.counterexample))
     assert f"({file.execute(gold).fetchone()[0]})" == result.variant_results.gold
     file.close()
+
+
+def test_a_refusal_names_its_cause(on_club):
+    assert "permission denied for table pg_authid" in on_club(THIRD, "TABLE pg_authid").detail
+    each = "SELECT DISTINCT ON (team_id) name FROM players ORDER BY team_id, id"
+    assert "keep_distinct" in on_club(each, each, compare="spider").detail

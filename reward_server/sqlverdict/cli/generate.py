@@ -148,6 +148,7 @@ def generate(
         raise InputError(
             f"no task could be made for {list_names(db_ids)}, since tasks are made of real values; "
             + ("check that the log is for this database" if log else "give a database with rows")
+            + ", and what --exclude leaves" * bool(exclude)
         )
     if hold_out or split_by is SplitBy.SHAPE:
         shapes = set(hold_out or splits.held_out_shapes(tasks, test_share, seed))

@@ -24,7 +24,7 @@ CURRENCIES = frozenset({*_SIGNS, *_CODES.split("|")})
 FRACTION, POINT_ZERO, PERCENT, ROUNDED = "fraction", "point zero", "percent", "rounded"
 #: A number with no unit; one with marks between thousands; one that a float cannot hold.
 BARE, GROUPED, TOO_EXACT = "bare", "grouped", "too exact"
-NOT_WHOLE = "not whole"
+NOT_WHOLE, MINUS_LAST = "not whole", "minus last"
 #: As in `CAD 101`, which may be no sum of money; and accounting's `$-`.
 CODE_FIRST, DASH = "code first", "dash"
 TIME, SHORT_YEAR = "time", "short year"
@@ -103,6 +103,8 @@ def _number(pattern: re.Pattern[str], text: str, traits: set[str]) -> int | floa
     if len(whole) > MOST_DIGITS or (opened and not (before or after or fraction or mark)):
         raise ValueError(text)
     minus = "-" if opened or sign or late or last else ""
+    if last:
+        traits.add(MINUS_LAST)
     if before or after:
         traits.update(PERCENT if unit == "%" else unit for unit in (before, after) if unit)
         if before and before.isalpha():

@@ -200,6 +200,7 @@ class Profile:
             notes += ["read with a decimal comma"] * (name == "comma")
             notes += ["marks between thousands removed"] * (cells.GROUPED in traits)
             notes += ["5% is 0.05" if one == cells.PERCENT else f"{one} removed" for one in units]
+            notes += ["5- is -5"] * (cells.MINUS_LAST in traits)
             notes += ["a currency with a dash is 0"] * (cells.DASH in traits)
             notes += ["ids that a spreadsheet has rounded?"] * (cells.ROUNDED in traits)
         unused: set[str] = set()

@@ -178,7 +178,8 @@ class Grid:
         gaps = self._after_gaps if 2 * self._gaps <= count + 2 else ()
         kept = len(rows) if self._verbatim else _before_footer(rows, gaps, width)
         for line, cells in rows[kept:]:
-            self._note(f"{self._place} {line}: skipped, below the table: {_shown(cells)}")
+            what = f"skipped, below the table: {_shown(cells)}; --verbatim keeps it"
+            self._note(f"{self._place} {line}: {what}")
         footer = rows[kept][0] if rows[kept:] else math.inf
         for lines, words in (
             (short, "too few cells, so NULL at the end"),

@@ -90,7 +90,11 @@ def _cell_text(cell: Any) -> str:
     if isinstance(value, str):
         text = _ESCAPED_CONTROL.sub(lambda found: chr(int(found[1], 16)), value)
         return StoredText(text) if shown == "@" else text
-    if isinstance(value, date | time | timedelta | bool):
+    if isinstance(value, timedelta):  # In hours, as the sheet shows it.
+        minutes, seconds = divmod(round(abs(value).total_seconds(), 3), 60)
+        clock = f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
+        return "-" * (value.days < 0) + clock.removesuffix(".000")
+    if isinstance(value, date | time | bool):
         return str(value)
     if isinstance(value, float) and (not value.is_integer() or abs(value) >= 1e15):
         return StoredNumber(f"{value:.15g}")  # All that Excel keeps.

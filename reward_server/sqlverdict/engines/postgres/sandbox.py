@@ -204,6 +204,8 @@ class Sandbox:
             name = message.partition(" function ")[2]
             detail = f"{name}() is not allowed: it has side effects, or its result varies"
             return QueryError(Status.REJECTED, detail)
+        if code == "42501" and message.startswith("permission denied for "):
+            return QueryError(Status.REJECTED, message)
         is_write = query[:4].upper() == "WITH" and _WRITES.match(message)
         if code in ("25006", "42501") or is_write or _NOT_READ_ONLY.search(message):
             return QueryError(Status.REJECTED, "not exactly one read-only query")

@@ -249,6 +249,8 @@ def unreadable(snapshot: Snapshot, error: Exception, limits: Limits) -> Database
         raise OSError(errno.EIO, f"{snapshot.name}: {error}")
     if isinstance(error, apsw.CorruptError | apsw.NotADBError):
         cure = "replace it with a sound SQLite file"
+        if isinstance(error, apsw.NotADBError):
+            cure += ", or give it as --postgres if it is a PostgreSQL dump"
     elif isinstance(error, apsw.BusyError | apsw.LockedError):
         cure = "let the program that is writing to it finish, or serve a copy"
     elif snapshot.has_journal:

@@ -223,7 +223,8 @@ def _run(script: Path, text: str, connection: apsw.Connection) -> None:
                 raise
             offset = max(getattr(error, "error_offset", 0), 0)
             start += len(statement.encode()[:offset].decode(errors="ignore"))
-            cause = guard.refusal or f"{_cause(error)}; mend the script, which must be for SQLite"
+            cure = "mend the script, which must be for SQLite (one for PostgreSQL needs --postgres)"
+            cause = guard.refusal or f"{_cause(error)}; {cure}"
             raise ScriptError.at(script, text, start, cause) from None
     if connection.in_transaction:
         cause = "this transaction has no COMMIT; is the file cut short?"

@@ -149,7 +149,7 @@ class _Select:
                 sides = (f"{singular(nouns[table])} {' '.join(words_of(c))}" for table, c in ends)
                 notes.append(f"(matching {' to '.join(sides)})")
             if join.side:
-                nouns[list(nouns)[at + 1]] += ", if any,"
+                nouns[list(nouns)[at + 1]] += " (if any)"
         is_inner = not any(join.side for join in self._joins)
         first, *others = (nouns[t] for t in sorted(nouns, key=lambda t: is_inner and t in parents))
         if not others:
@@ -210,7 +210,8 @@ class _Select:
             return say(f"{FUNCTIONS[name]} {{x}}", x=self._operand(node.this))
         if isinstance(node, exp.Round):
             places = node.args.get("decimals") or exp.Literal.number(0)
-            return say("{x} rounded to {n} places", x=self._value(node.this), n=self._value(places))
+            rounded = "{x} rounded to {n} place" + "s" * (places.name != "1")
+            return say(rounded, x=self._value(node.this), n=self._value(places))
         if isinstance(node, exp.TimeToStr) and (unit := _PERIODS.get(node.args["format"].name)):
             inner = node.this.this if isinstance(node.this, exp.TsOrDsToTimestamp) else node.this
             return say(f"{unit} of the {{x}}", x=self._value(inner))

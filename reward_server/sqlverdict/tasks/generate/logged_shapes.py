@@ -12,11 +12,12 @@ from sqlglot import exp
 from sqlverdict.judging.audit.names import Node
 from sqlverdict.protocol import Cell
 from sqlverdict.sql.statement import QUOTED
+from sqlverdict.tasks.generate.columns import Role
 from sqlverdict.tasks.generate.conditions import UnfitError, literal, pick
 from sqlverdict.tasks.generate.database import Database
 from sqlverdict.tasks.generate.describing import describe
 from sqlverdict.tasks.generate.drawing import Collection
-from sqlverdict.tasks.generate.english import Wording, any_of
+from sqlverdict.tasks.generate.english import Wording, any_of, singular
 from sqlverdict.tasks.generate.query_log import LoggedQuery, QueryLog
 from sqlverdict.tasks.generate.screening import faults_of
 from sqlverdict.tasks.generate.shapes import Shape
@@ -33,6 +34,9 @@ _BLANK = "\ufffc"
 _TESTS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.In, exp.Between)
 _LONGEST_QUERY = 5000
 _A_BATCH = 256
+# A user's own threshold, such as 300000, seldom has a real row on it, but a variant has.
+_VARIANTS = 16
+_LATER_WORD = re.compile(r"(?<=[^.?!:\s])\s+\W?(\w\w+)")
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,8 @@ def _add_originals(
     some: list[tuple[str, LoggedQuery]],
     word: Unworded | None,
 ) -> None:
-    faults = faults_of(collection.scorer, collection.db.db_id, [one.sql for _, one in some])
+    golds = [one.sql for _, one in some]
+    faults = faults_of(collection.scorer, collection.db.db_id, golds, variants=_VARIANTS)
     unworded = []
     for (name, one), fault in zip(some, faults, strict=True):
         try:
@@ -156,7 +161,7 @@ def _mentions(*texts: str) -> re.Pattern[str]:
 
 
 def _slots(logged: LoggedQuery, db: Database) -> Iterator[_Slot]:
-    """A comment stays true only if it names the value once, and that value has one meaning."""
+    """Only a value that has one meaning, and that any comment stays true without."""
     try:
         tree = _parsed(logged.sql)
     except UnfitError:
@@ -166,7 +171,7 @@ def _slots(logged: LoggedQuery, db: Database) -> Iterator[_Slot]:
         alike.setdefault(node.name, []).append(node)
     is_worded = logged.comment and _BLANK not in logged.sql
     for text, nodes in alike.items():
-        if not text or (is_worded and len(_mentions(text).findall(logged.comment or "")) != 1):
+        if not text or (is_worded and not _stands_alone(nodes[0], logged, db)):
             continue
         probes = {_probe(node, tree, db) for node in nodes}
         if (
@@ -182,6 +187,21 @@ def _slots(logged: LoggedQuery, db: Database) -> Iterator[_Slot]:
         ]
         if values:
             yield _Slot(text, tuple((n.meta["start"], n.meta["end"] + 1) for n in nodes), values)
+
+
+def _stands_alone(node: exp.Literal, logged: LoggedQuery, db: Database) -> bool:
+    """Named once, and with nothing that holds for it alone, as in "Paris, France" or "4 (top)"."""
+    comment = logged.comment or ""
+    named = list(_mentions(node.name).finditer(comment))
+    if len(named) != 1 or re.match(r"""["']?\s*\(""", comment[named[0].end() :]):
+        return False
+    if not node.is_string:
+        return True
+    columns = (column for table in db.tables for column in table.having(Role.CATEGORY))
+    stored = {str(value).casefold() for one in columns if one.is_place for value in one.values}
+    names = (w for w in _LATER_WORD.findall(comment) if w[0].isupper() or w.casefold() in stored)
+    sql = logged.sql.casefold()
+    return all(name in sql or singular(name) in sql for name in map(str.casefold, names))
 
 
 def _probe(node: exp.Literal, tree: Node, db: Database) -> str | None:

@@ -10,7 +10,11 @@ _SLOW_S = 2.0
 
 
 def faults_of(
-    scorer: Scorer, db_id: str, golds: Sequence[str], most_rows: int | None = None
+    scorer: Scorer,
+    db_id: str,
+    golds: Sequence[str],
+    most_rows: int | None = None,
+    variants: int = 0,
 ) -> list[str | None]:
     """Why each gold is unfit, as a phrase that many can share, or None. Cheap checks go first."""
     faults: list[str | None] = [None] * len(golds)
@@ -30,7 +34,8 @@ def faults_of(
 
     misses = [(at, *miss) for at in left() for miss in near_misses(golds[at]).items()]
     items = [{"db_id": db_id, "gold_sql": golds[at], "sql": miss} for at, miss, _ in misses]
-    for (at, _, slip), verdict in zip(misses, scorer.reward(items).results, strict=True):
+    verdicts = scorer.reward(items, variants=variants).results
+    for (at, _, slip), verdict in zip(misses, verdicts, strict=True):
         if verdict.status is Status.MATCH:
             faults[at] = f"give the same result as a near miss ({slip})"
     audited = left()
