@@ -14,7 +14,9 @@ from sqlverdict.verdict import Cause
 _SPLIT_OPERATOR = re.compile(r"([<>!]) =")
 _DISTINCT = re.compile(rf"({QUOTED}|{COMMENT})|(?<![\w$])distinct(?![\w$])", re.IGNORECASE)
 _THIS_YEAR = re.compile(r"year\s*+\(\s*+curdate\s*+\(\s*+\)\s*+\)\s*+", re.IGNORECASE)
-_IS_DISTINCT = re.compile(r"\bis\s+(?:not\s+)?distinct\s+from\b|\bdistinct\s+on\b", re.IGNORECASE)
+_NEEDS_DISTINCT = re.compile(
+    r"\bis\s+(?:not\s+)?distinct\s+from\b|\bdistinct\s+on\b", re.IGNORECASE
+)
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _OTHER_TYPE = Difference(
     Cause.NUMBER_TYPE, "an integer for a float, which Spider's evaluator refuses in this row"
@@ -30,9 +32,9 @@ def rewrite(sql: str, *, keep_distinct: bool) -> str:
 
 
 def explain_error(error: QueryError, written: str, *, keep_distinct: bool) -> str:
-    """Adds the cause if `rewrite` has broken the query by taking DISTINCT out of an operator."""
+    """Adds the cause if `rewrite` has broken the query by taking out a DISTINCT that it needs."""
     may_be_broken = error.cause is Cause.SYNTAX and not keep_distinct
-    if may_be_broken and _IS_DISTINCT.search(re.sub(QUOTED, "", without_comments(written))):
+    if may_be_broken and _NEEDS_DISTINCT.search(re.sub(QUOTED, "", without_comments(written))):
         return (
             f"{error.detail}; `spider` mode removes DISTINCT even from IS DISTINCT FROM "
             "and DISTINCT ON, as the original does, unless keep_distinct is set"

@@ -6,7 +6,7 @@ It is read through a Scorer, so within the sandbox's limits and from a server as
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from sqlverdict import protocol
 from sqlverdict.client.scorer import Scorer
@@ -134,6 +134,12 @@ class Database:
         self._link([(child, key) for child, key, _ in keys])
         #: What a question can be about.
         self.subjects = [table for table in self.tables if not table.is_bridge] or self.tables
+
+    @cached_property
+    def places(self) -> set[str]:
+        """The sampled cities, countries and the like, casefolded."""
+        columns = (column for table in self.tables for column in table.columns if column.is_place)
+        return {str(value).casefold() for column in columns for value in column.values}
 
     def withholds(self, column: str) -> bool:
         return not column.strip() or is_secret(column) or column.lower() in self._excluded

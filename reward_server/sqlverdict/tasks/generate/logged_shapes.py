@@ -12,7 +12,6 @@ from sqlglot import exp
 from sqlverdict.judging.audit.names import Node
 from sqlverdict.protocol import Cell
 from sqlverdict.sql.statement import QUOTED
-from sqlverdict.tasks.generate.columns import Role
 from sqlverdict.tasks.generate.conditions import UnfitError, literal, pick
 from sqlverdict.tasks.generate.database import Database
 from sqlverdict.tasks.generate.describing import describe
@@ -197,9 +196,7 @@ def _stands_alone(node: exp.Literal, logged: LoggedQuery, db: Database) -> bool:
         return False
     if not node.is_string:
         return True
-    columns = (column for table in db.tables for column in table.having(Role.CATEGORY))
-    stored = {str(value).casefold() for one in columns if one.is_place for value in one.values}
-    names = (w for w in _LATER_WORD.findall(comment) if w[0].isupper() or w.casefold() in stored)
+    names = (w for w in _LATER_WORD.findall(comment) if w[0].isupper() or w.casefold() in db.places)
     sql = logged.sql.casefold()
     return all(name in sql or singular(name) in sql for name in map(str.casefold, names))
 
